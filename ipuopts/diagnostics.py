@@ -1,0 +1,129 @@
+"""What ipuopts reports, and where a value came from."""
+
+from __future__ import annotations
+
+import os
+
+from ipuopts.values import Record
+from ipuopts.wording import printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Iterable
+
+ERROR, WARNING, NOTE = "error", "warning", "note"
+TRAIN, INFERENCE = MODES = ("train", "inference")
+
+
+class Origin(Record):
+    """Where a value was given: a place in a file, or a `label` such as "arguments", "override" or "tuning"."""
+
+    __slots__ = ("label", "file", "line", "column", "spelling")
+
+    def __init__(
+        self,
+        label: str,
+        file: str | None = None,
+        line: int | None = None,
+        column: int | None = None,
+        spelling: str | None = None,
+    ) -> None:
+        self.label = label
+        self.file = file
+        self.line = line
+        self.column = column
+        self.spelling = spelling
+
+    def at(self, node: object, spelling: str | None = None) -> Origin:
+        """Return this origin, narrowed to a node of its file and to the alias that was used."""
+        if self.file is None:
+            return Origin(self.label, spelling=spelling) if spelling else self
+        line, column = getattr(node, "line", self.line), getattr(node, "column", self.column)
+        return Origin(self.label, self.file, line, column, spelling)
+
+    def __str__(self) -> str:
+        if self.file is None:
+            return self.label
+        file = f"preset {os.path.basename(self.file)}" if self.label == "preset" else self.file
+        return file if self.line is None else f"{file}:{self.line}"
+
+
+DEFAULT = Origin("default")
+TUNING = Origin("tuning")
+LAUNCHER = Origin("launcher")
+
+
+class Diagnostic(Record):
+    """One finding. `details` says where the values involved came from; each of `fixes` mends it alone."""
+
+    __slots__ = ("rule", "severity", "message", "key", "file", "line", "column", "config", "mode", "details", "fixes")
+
+    def __init__(
+        self,
+        rule: str,
+        severity: str,
+        message: str,
+        key: str | None = None,
+        file: str | None = None,
+        line: int | None = None,
+        column: int | None = None,
+        config: str | None = None,
+        mode: str | None = None,
+        details: tuple[str, ...] = (),
+        fixes: tuple[str, ...] = (),
+    ) -> None:
+        self.rule = rule
+        self.severity = severity
+        self.message = message
+        self.key = key
+        self.file = file
+        self.line = line
+        self.column = column
+        self.config = config
+        self.mode = mode
+        self.details = details
+        self.fixes = fixes
+
+    @classmethod
+    def at(
+        cls, origin: Origin, rule: str, severity: str, message: str, key: str | None = None, fix: str = ""
+    ) -> Diagnostic:
+        fixes = (fix,) if fix else ()
+        return cls(rule, severity, message, key, origin.file, origin.line, origin.column, fixes=fixes)
+
+    @property
+    def place(self) -> str:
+        """`file:line:column`, as far as it is known."""
+        return ":".join(str(part) for part in (self.file, self.line, self.column) if part is not None)
+
+    @property
+    def help(self) -> list[str]:
+        """The lines that follow the message."""
+        return [*self.details, *(["fix: " + ", or ".join(self.fixes)] if self.fixes else [])]
+
+    def __str__(self) -> str:
+        head = f"{self.severity}: {self.message} [{self.rule}]"
+        return "\n   ".join(map(printable, [f"{self.place}: {head}" if self.place else head, *self.help]))
+
+
+class ConfigError(ValueError):
+    """A config that cannot be read, or that the SDK would refuse. `diagnostics` holds every error found."""
+
+    def __init__(self, diagnostics: Iterable[Diagnostic]) -> None:
+        self.diagnostics = list(diagnostics)
+        super().__init__("\n".join(map(str, self.diagnostics)))
+
+    @classmethod
+    def at(cls, origin: Origin, rule: str, message: str, key: str | None = None, fix: str = "") -> ConfigError:
+        return cls([Diagnostic.at(origin, rule, ERROR, message, key, fix)])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.diagnostics,)
+
+
+class ConfigWarning(UserWarning):
+    """A config that runs, but probably not as meant."""
+
+
+def errors_in(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+    return [diagnostic for diagnostic in diagnostics if diagnostic.severity == ERROR]

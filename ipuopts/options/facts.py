@@ -1,0 +1,43 @@
+"""Facts for checks, and host settings"""
+
+from __future__ import annotations
+
+from ipuopts.schema.kinds import BOOL, Choice
+from ipuopts.schema.option import FACT, Option
+from ipuopts.sdk.hardware import RELEASES, SYSTEMS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class _Release(Choice):
+    def parse(self, raw: Any) -> str:
+        is_full_version = isinstance(raw, str) and raw.count(".") > 1
+        return super().parse(".".join(raw.split(".")[:2]) if is_full_version else raw)
+
+
+precision = Option(
+    Choice(
+        "16.16",
+        "16.32",
+        "32.32",
+        also={
+            **dict.fromkeys(("float16", "fp16", "half", "16"), "16.16"),
+            **dict.fromkeys(("mixed", "masterweight"), "16.32"),
+            **dict.fromkeys(("float32", "fp32", "float", "single", "32"), "32.32"),
+        },
+    ),
+    "The bits of the model's compute and of its weights. It does not choose the partials type.",
+    role=FACT,
+)
+overlap_io = Option(BOOL, "Whether the model calls set_overlap_for_input or set_overlap_for_output.", role=FACT)
+system = Option(
+    Choice(*SYSTEMS, also={maker + name: name for name in SYSTEMS if name != "c600" for maker in ("bow-", "ipu-")}),
+    "The machine that the config is for. It also picks from the per-pod maps of an ipu_config.json.",
+    role=FACT,
+)
+sdk = Option(_Release(*RELEASES), "The Poplar SDK release that the config is for.", role=FACT)
+cudnn_deterministic = Option(BOOL, "For reference runs on a GPU: `setup` sets cuDNN's deterministic flag.", role=FACT)
+cudnn_benchmark = Option(BOOL, "For reference runs on a GPU: `setup` sets cuDNN's benchmark flag.", role=FACT)
+allow_tf32 = Option(BOOL, "For reference runs on a GPU: `setup` allows or forbids TF32.", role=FACT)

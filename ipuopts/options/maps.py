@@ -1,0 +1,75 @@
+"""Raw maps"""
+
+from __future__ import annotations
+
+from ipuopts.schema.kinds import BOOL, Choice
+from ipuopts.schema.maps import SPELLED, Map, PopartMap
+from ipuopts.schema.option import Option
+from ipuopts.sdk import vocabulary
+from ipuopts.sdk.popart_keys import KEYS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from ipuopts.schema.draft import Draft
+    from ipuopts.sdk.settings import Settings
+
+# PopART's maps that have an option of their own.
+OWN_OPTION = {
+    "engineOptions": "engine_options",
+    "convolutionOptions": "convolution_options",
+    "matmulOptions": "matmul_options",
+    "patterns": "patterns",
+}
+POPART = PopartMap()
+
+popart = Option(
+    POPART,
+    "Any PopART key, with enums by name or number. A raw key wins over a named option of the same or an earlier "
+    "layer. saveInitializersToFile: <tempfile> gives each build a new temporary file.",
+)
+engine_options = Option(Map(SPELLED, vocabulary.ENGINE), "Poplar engine options.")
+convolution_options = Option(
+    # PopART reads the dithering key as an integer, so "true" would fail where a bool becomes 1.
+    Map(SPELLED, vocabulary.CONVOLUTION, {"enableConvDithering": BOOL}),
+    "Options for every convolution.",
+)
+matmul_options = Option(Map(SPELLED, vocabulary.MATMUL), "PopLibs options for every matmul.")
+patterns = Option(
+    Map(BOOL, vocabulary.OPTIONAL_PATTERNS), "PopART graph patterns to turn on or off. Only training uses them."
+)
+patterns_level = Option(
+    Choice("no_patterns", "minimal", "default", "all", enum="PatternsLevel", rule="pattern-invalid"),
+    "The set of patterns that `patterns` starts from.",
+    default="default",
+    sets="patterns_level",
+)
+
+
+def plan(draft: Draft) -> None:
+    for setting, name in OWN_OPTION.items():
+        for key, entry, value in draft.under(name):
+            draft.merge(key, setting, entry, value)
+    for key, setting, value in draft.under("popart"):
+        if setting in KEYS:
+            draft.put(key, setting, POPART.kind_of(setting).to_sdk(value), raw=True)
+        else:
+            name, _, entry = setting.partition(".")
+            draft.merge(key, name, entry, value)
+    held = draft.settings.popart
+    if "patterns" in draft.popart_written and "patterns_level" not in held:
+        draft.put("patterns", "patterns_level", 2)
+    if "patterns_level" in draft.popart_written and "patterns" not in held:
+        draft.put("patterns_level", "patterns", {})
+
+
+def recover(left: Settings, values: dict[str, Any]) -> None:
+    for setting, value in left.popart.items():
+        name = OWN_OPTION.get(setting, f"popart.{setting}")
+        if isinstance(value, dict) and KEYS.get(setting, ("map",))[0] == "map":
+            values.update({f"{name}.{entry}": item for entry, item in value.items()})
+        elif setting in KEYS or not (isinstance(value, (list, tuple, set)) and not value):
+            values[name] = list(value) if isinstance(value, dict) else value
+    if values.get("patterns_level") == "default" and left.popart.get("patterns"):
+        del values["patterns_level"]

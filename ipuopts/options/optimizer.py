@@ -1,0 +1,67 @@
+"""Optimizer"""
+
+from __future__ import annotations
+
+from ipuopts.schema.kinds import BOOL, Choice, Float, List
+from ipuopts.schema.option import FACT, Alias, Option
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Mapping
+
+    from ipuopts.schema.kinds import Kind
+
+_DTYPE = Choice(
+    "float16",
+    "float32",
+    also={"fp16": "float16", "half": "float16", "fp32": "float32", "float": "float32"},
+    rule="accumulator-dtype",
+)
+_AMOUNT = Float(min=0)
+
+
+def _fact(kind: Kind, doc: str, *aliases: str | Alias, default: Any = None) -> Option:
+    return Option(kind, doc, role=FACT, aliases=aliases, default=default)
+
+
+optimizer = _fact(
+    Choice(
+        "sgd",
+        "sgd_combined",
+        "adam",
+        "adamw",
+        "lamb",
+        "lamb_no_bias_correction",
+        "rmsprop",
+        "rmsprop_tf",
+        rule="optimizer-unsupported",
+    ),
+    "What build_optimizer makes. sgd_combined keeps velocity and accumulator in one tensor.",
+)
+lr = _fact(_AMOUNT, "The learning rate.", Alias("learning_rate", weak=True))
+weight_decay = _fact(_AMOUNT, "Weight decay. Biases and norms get none unless decay_biases_and_norms is true.")
+decay_biases_and_norms = _fact(BOOL, "Apply weight decay to one-dimensional parameters too.", default=False)
+momentum = _fact(_AMOUNT, "Momentum, for SGD and RMSprop.")
+nesterov = _fact(BOOL, "Nesterov momentum, for SGD.")
+betas = _fact(List(_AMOUNT, length=2), "The two decay rates of Adam, AdamW and LAMB.", Alias("adam_betas", weak=True))
+optimizer_eps = _fact(_AMOUNT, "The term that keeps the denominator from zero.", Alias("adam_eps", weak=True))
+rmsprop_decay = _fact(_AMOUNT, "RMSprop's smoothing constant, alpha.")
+loss_scaling = _fact(
+    _AMOUNT, "The loss scale; with auto_loss_scaling, its first value.", Alias("loss_scale", weak=True)
+)
+velocity_scaling = _fact(_AMOUNT, "The velocity's scale in sgd_combined. It defaults to the loss scale.")
+max_grad_norm = _fact(Float(min=0, finite=False), "Clip gradients to this norm (SGD, Adam, AdamW). 0 is no clipping.")
+max_weight_norm = _fact(_AMOUNT, "LAMB's limit on the weight norm in its trust ratio.")
+accum_type = _fact(_DTYPE, "The type of the gradient accumulators.")
+velocity_accum_type = _fact(_DTYPE, "The type of SGD's velocity.")
+first_order_momentum_accum_type = _fact(
+    _DTYPE,
+    "The type of the first moment.",
+    "first_order_type",
+    Alias("enable_half_first_order_momentum", lambda raw: "float16" if BOOL.parse(raw) else None),
+)
+second_order_momentum_accum_type = _fact(_DTYPE, "The type of the second moment.", "second_order_type")
+
+
+def clips_gradients(values: Mapping[str, Any]) -> bool:
+    return bool(0 < values.get("max_grad_norm", 0) < float("inf"))

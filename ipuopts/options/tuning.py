@@ -1,0 +1,46 @@
+"""What a mode adds to a config and takes from it. Tuning is the fixed choices of Graphcore's CNN application."""
+
+from __future__ import annotations
+
+from ipuopts.options import option_of
+from ipuopts.schema.option import KEPT
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Mapping
+
+EVERY_MODE = {"engine_options.target.deterministicWorkers": "portable"}
+TRAINING = {
+    "disable_stable_batchnorm": False,
+    "output_mode": "sum",
+    "save_optimizer_state": False,
+    "merge_collectives": True,
+    "popart.disableGradAccumulationTensorStreams": True,
+    "popart.scheduleNonWeightUpdateGradientConsumersEarly": True,
+    "popart.accumulateOuterFragmentSettings.schedule": "OverlapMemoryOptimized",
+}
+WITH_IO_TILES = {"execution": "sharded", "buffering_depth": 3}
+TUNED_KEYS = (*EVERY_MODE, *TRAINING, *WITH_IO_TILES)
+
+_RAW_RECOMPUTATION = ("popart.autoRecomputation", "popart.explicitRecomputation")
+_RAW_TRAINING = (
+    "popart.enableGradientAccumulation",
+    "popart.enableStochasticRounding",
+    "popart.automaticLossScalingSettings.",
+    "popart.replicatedCollectivesSettings.",
+)
+# These fail without explicit recomputation, in inference too.
+_NEED_RECOMPUTATION = ("popart.aliasZeroCopy", "popart.enableExplicitMainLoops")
+
+
+def tuned(values: Mapping[str, Any], training: bool) -> dict[str, Any]:
+    if values.get("tuning") == "none":
+        return {}
+    return {**EVERY_MODE, **(TRAINING if training else {}), **(WITH_IO_TILES if values.get("num_io_tiles") else {})}
+
+
+def is_for_training(key: str, values: Mapping[str, Any]) -> bool:
+    """Say whether inference drops this key from a config that serves both modes."""
+    if key in _RAW_RECOMPUTATION:
+        return not any(values.get(flag) for flag in _NEED_RECOMPUTATION)
+    return option_of(key).scope != KEPT or key.startswith(_RAW_TRAINING)

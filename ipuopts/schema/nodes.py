@@ -1,0 +1,81 @@
+"""Values read from a file: ordinary str, list and dict that also know their position."""
+
+from __future__ import annotations
+
+import re
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    AnyList = list[Any]
+    AnyDict = dict[Any, Any]
+else:
+    AnyList, AnyDict = list, dict
+
+NULLS = frozenset(("", "~", "null", "Null", "NULL", "None"))
+BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+class Scalar(str):
+    """A scalar's text as typed. The option that takes it decides what it means, so `3.10` stays 3.10."""
+
+    __slots__ = ("line", "column")
+    line: int
+    column: int
+
+
+class Plain(Scalar):
+    """A scalar written without quotes."""
+
+    __slots__ = ()
+
+
+class Sequence(AnyList):
+    __slots__ = ("line", "column")
+    line: int
+    column: int
+
+
+class Table(AnyDict):
+    """A mapping with `Scalar` keys. `merged` holds those that came from `<<`."""
+
+    __slots__ = ("line", "column", "merged")
+    line: int
+    column: int
+    merged: frozenset[str]
+
+
+def is_null(raw: object) -> bool:
+    return raw is None or (type(raw) is Plain and raw in NULLS)
+
+
+def to_python(raw: Any) -> Any:
+    """Return a value that no option takes as the application would expect it. Containers are copied."""
+    kind = type(raw)
+    if kind is Plain:
+        return plain_value(str(raw))
+    if kind is Scalar:
+        return str(raw)
+    if kind is Sequence or kind is list:
+        return [to_python(item) for item in raw]
+    if kind is Table or kind is dict:
+        return {to_python(key): to_python(item) for key, item in raw.items()}
+    return raw
+
+
+def plain_value(text: str) -> Any:
+    """Return what an unquoted scalar means when no option says."""
+    if text in NULLS:
+        return None
+    if len(text) > 64:
+        return text
+    if text.lower() in BOOLEANS:
+        return BOOLEANS[text.lower()]
+    if re.fullmatch(r"[-+]?(0|[1-9][0-9]*(_[0-9]+)*)", text):
+        return int(text)
+    if re.fullmatch(r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)", text):
+        return float(text)
+    if re.fullmatch(r"[-+]?\.inf|\.nan", text.lower()):
+        return float(text.replace(".", ""))
+    return text

@@ -1,0 +1,78 @@
+"""Calls on PopTorch as data: they can be made on any backend, or printed as Python."""
+
+from __future__ import annotations
+
+from ipuopts.values import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class Name(Record):
+    """A dotted name in the `poptorch` module, such as `OutputMode.Sum`."""
+
+    __slots__ = ("path",)
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+
+class Call(Record):
+    """A call by dotted name: on the options, or as an argument, on the `poptorch` module. `then` is chained to it."""
+
+    __slots__ = ("path", "args", "kwargs", "then")
+
+    def __init__(
+        self, path: str, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None, then: tuple[Call, ...] = ()
+    ) -> None:
+        self.path, self.args, self.kwargs, self.then = path, args, kwargs or {}, then
+
+    def make(self, target: Any, module: Any) -> Any:
+        args = [_evaluate(arg, module) for arg in self.args]
+        kwargs = {name: _evaluate(arg, module) for name, arg in self.kwargs.items()}
+        result = look_up(target, self.path)(*args, **kwargs)
+        for call in self.then:
+            result = call.make(result, module)
+        return result
+
+    def __str__(self) -> str:
+        args = [_source(arg) for arg in self.args] + [f"{name}={_source(arg)}" for name, arg in self.kwargs.items()]
+        return ".".join([f"{self.path}({', '.join(args)})", *map(str, self.then)])
+
+
+class TemporaryFile:
+    """A path that is new for each build, so that processes never share it."""
+
+
+def look_up(target: Any, path: str) -> Any:
+    for name in path.split("."):
+        target = getattr(target, name)
+    return target
+
+
+def _evaluate(arg: Any, module: Any) -> Any:
+    if isinstance(arg, Name):
+        return look_up(module, arg.path)
+    if isinstance(arg, Call):
+        return arg.make(module, module)
+    if isinstance(arg, (list, tuple)):
+        return type(arg)(_evaluate(item, module) for item in arg)
+    if isinstance(arg, dict):
+        return {key: _evaluate(item, module) for key, item in arg.items()}
+    if arg is TemporaryFile:
+        import tempfile
+
+        with tempfile.NamedTemporaryFile() as file:
+            return file.name
+    return arg
+
+
+def _source(arg: Any) -> str:
+    if isinstance(arg, Name):
+        return f"poptorch.{arg.path}"
+    if isinstance(arg, Call):
+        return f"poptorch.{arg}"
+    if isinstance(arg, list):
+        return f"[{', '.join(map(_source, arg))}]"
+    return "tempfile.NamedTemporaryFile().name" if arg is TemporaryFile else ascii(arg)

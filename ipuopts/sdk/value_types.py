@@ -1,0 +1,37 @@
+"""Whether a Python value reaches C++. Its type picks the table that the key is looked up in; nothing is coerced."""
+
+from __future__ import annotations
+
+from ipuopts.sdk.popart_keys import ENUMS, KEYS, LARGEST
+from ipuopts.sdk.settings import DEFAULTS, TYPES, Settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_CONTAINERS = (list, tuple, set, dict)
+_PYTHON_TYPES: dict[str, Any] = {"bool": bool, "double": float, "string": str, "list": _CONTAINERS, "map": dict}
+
+
+def wanted_type(key: str, own: bool) -> Any:
+    if own:
+        return _CONTAINERS if TYPES[key] in (list, tuple) else TYPES[key]
+    name = KEYS[key][0] if key in KEYS else "uint64"
+    return int if name in LARGEST or name in ENUMS else _PYTHON_TYPES[name]
+
+
+def fits(value: object, wanted: Any) -> bool:
+    return isinstance(value, wanted) and not (wanted is int and isinstance(value, bool))
+
+
+def is_known(key: str) -> bool:
+    return key in KEYS or key == "patterns_level"
+
+
+def well_typed(settings: Settings) -> Settings:
+    """Return the settings that C++ would take. Only options built by hand can hold others."""
+    own = {key: value for key, value in settings.own.items() if key in TYPES and fits(value, wanted_type(key, True))}
+    popart = {
+        key: value for key, value in settings.popart.items() if is_known(key) and fits(value, wanted_type(key, False))
+    }
+    return Settings({**DEFAULTS, **own}, popart)
