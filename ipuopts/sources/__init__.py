@@ -1,0 +1,1 @@
+"""Each kind of input becomes a `Layer` of keys, values and origins."""

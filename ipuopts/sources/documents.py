@@ -1,0 +1,145 @@
+"""Config files: what they hold, and how a name such as `FILE:ENTRY` or `resnet50:pod64` finds one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+
+from ipuopts.diagnostics import ConfigError, Origin
+from ipuopts.options import OPTIONS, SPELLINGS
+from ipuopts.schema.nodes import is_null
+from ipuopts.sources import dialects
+from ipuopts.sources.native import is_ipu_option, spelled
+from ipuopts.sources.presets import preset_files, preset_path
+from ipuopts.sources.text import read_text
+from ipuopts.sources.unknown_keys import near_miss
+from ipuopts.sources.yaml_tree import Tree
+from ipuopts.wording import listed, shown, suggestion
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from ipuopts.diagnostics import Diagnostic
+
+
+class Document:
+    """One file. `entries` maps each name to its content; a file with one config has the single name None."""
+
+    def __init__(self, path: str, preset: str | None = None, dialect: str | None = None) -> None:
+        self.path, self.preset, self.dialect = path, preset, dialect
+        self.origin = Origin("preset" if preset else "file", path)
+        self.problems: list[Diagnostic] = []
+        self.bases: set[str] = set()  # entries that others build on
+        text = read_text(path)
+        if dialect == "poptorch_calls" or (dialect is None and dialects.is_call_per_line(text, path)):
+            self.dialect = "poptorch_calls"
+            self.entries: dict[str | None, Any] = {None: text}
+            return
+        tree = Tree(text, self.origin)
+        self.problems, root = tree.problems, tree.root
+        if not isinstance(root, Mapping):
+            raise self._not_a_map(root)
+        if self._holds_entries(root):
+            self.entries = {str(name): entry for name, entry in root.items()}
+            self._find_bases(root, tree.reused)
+        else:
+            self.entries = {None: root}
+
+    def _not_a_map(self, root: Any) -> ConfigError:
+        origin = self.origin.replace(line=1, column=1).at(root)
+        if root is None:
+            return ConfigError.at(origin, "no-ipu-options", "the file is empty, so it holds no IPU option")
+        message = f"the file holds no IPU option: expected a map of keys to values, not {shown(root)}"
+        return ConfigError.at(origin, "no-ipu-options", message, fix="write one `key: value` a line")
+
+    def _holds_entries(self, root: Mapping[str, Any]) -> bool:
+        return (
+            len(root) > 0
+            and all(isinstance(entry, Mapping) for entry in root.values())
+            and not any(spelled(name).partition(".")[0] in SPELLINGS for name in root)
+            and (self.dialect or dialects.infer(root, None)) not in ("graphium", "poptorch_json")
+            and not any(name in ("inference_replication_factor", "inference_device_iterations") for name in root)
+        )
+
+    def _find_bases(self, root: Mapping[str, Any], reused: set[int]) -> None:
+        for name, entry in root.items():
+            if id(entry) in reused:
+                self.bases.add(str(name))
+            parents = entry.get("extends")
+            for parent in parents if isinstance(parents, list) else [parents]:
+                if isinstance(parent, str) and parent != name and parent in root:
+                    self.bases.add(str(parent))
+
+    def name_of(self, entry: str | None) -> str:
+        return (self.preset or self.path) + ("" if entry is None else f":{entry}")
+
+    def holds_options(self, certainly: bool = False) -> bool:
+        """Say whether any key is an option or a typo of one; `certainly`, one that only an IPU config would have."""
+
+        def counts(key: str, raw: Any) -> bool:
+            name = spelled(key).partition(".")[0]
+            if is_ipu_option(key) or certainly:
+                return is_ipu_option(key) and not is_null(raw)
+            is_generic = name in ("version", "data", "lr", "learning_rate", "batch_size")
+            return (name in SPELLINGS and not is_generic) or (name not in OPTIONS and near_miss(name) is not None)
+
+        return self.dialect not in (None, "native") or any(
+            dialects.infer(content, self.path) != "native"
+            or any(counts(key, raw) for _, (key, raw) in zip(range(2000), content.items()))
+            for content in self.entries.values()
+        )
+
+    def require_options(self) -> None:
+        if not self.holds_options():
+            keys = [shown(key) for _, key in zip(range(6), next(iter(self.entries.values())))]
+            message = "the file holds no IPU option" + (f": its keys include {listed(keys)}" if keys else "")
+            origin = self.origin.replace(line=1, column=1)
+            raise ConfigError.at(origin, "no-ipu-options", message, fix="see `ipuopts explain` for the options")
+
+    def pick(self, entry: str | None, asked_at: Origin) -> str | None:
+        """Return the entry that a reference means. A preset's first entry is its default."""
+        if entry in self.entries:
+            return entry
+        if entry is None and (self.preset or len(self.entries) == 1):
+            return next(iter(self.entries))
+        names = [name for name in self.entries if name is not None]
+        known = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+        file = self.name_of(None)
+        if entry is None:
+            message = f"{file} holds several entries: {known}"
+            raise ConfigError.at(asked_at, "source-not-found", message, fix=f"name one, as in {self.name_of(names[0])}")
+        hint = f"{suggestion(entry, names[:2000]) or '.'} It holds {known}" if names else "; it holds a single config"
+        raise ConfigError.at(asked_at, "source-not-found", f"{file} has no entry {shown(entry)}{hint}")
+
+
+_presets: dict[str, Document] = {}  # shipped files do not change while a process runs
+
+
+def shipped(name: str) -> Document:
+    if name not in _presets:
+        _presets[name] = Document(str(preset_path(name)), name)
+    return _presets[name]
+
+
+def locate(reference: str, asked_at: Origin, folder: str = "") -> tuple[str, bool, str | None]:
+    """Return a file's path or a preset's name, whether it is a preset, and the entry."""
+    splits = [(reference, None)] + [
+        (reference[:at], reference[at + 1 :])
+        for at in range(min(len(reference), 4096) - 1, 0, -1)
+        if reference[at] == ":"
+    ]
+    for name, entry in splits:
+        path = os.path.join(folder, os.path.expanduser(name) if name.startswith("~") and "\0" not in name else name)
+        if name and os.path.exists(path) and not os.path.isdir(path):
+            return (os.path.normpath(path) if folder else path), False, entry
+    for name, entry in splits:
+        if preset_path(name):
+            return name, True, entry
+    name = reference.partition(":")[0]
+    if name and os.path.isdir(os.path.join(folder, name)):
+        message = f"{shown(name)} is a folder; name a file in it"
+    else:
+        hint = "" if "." in name or os.sep in name else suggestion(name, preset_files()) or "; see `ipuopts presets`"
+        message = f"there is no file or preset {shown(os.path.join(folder, name) if '.' in name else name)}{hint}"
+    raise ConfigError.at(asked_at, "source-not-found", message)

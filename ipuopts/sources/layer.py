@@ -1,0 +1,94 @@
+"""A layer of a config, and how a later one goes over an earlier one."""
+
+from __future__ import annotations
+
+from ipuopts.options import OPTIONS, option_of
+from ipuopts.schema.option import TRAINING_FIRST
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Iterable
+
+    from ipuopts.diagnostics import Diagnostic, Origin
+
+SECTION = "inference."
+_ACCUMULATED = ("unset", "ignore", SECTION + "unset", SECTION + "ignore")
+
+
+def covers(name: str, key: str) -> bool:
+    """Say whether `name` is `key`, or a map that holds it."""
+    return key == name or key.startswith(name + ".")
+
+
+class Layer:
+    """Values by flat key: `seed`, `popart.outlineThreshold`, `inference.replicas`.
+
+    `extra` holds the application's own keys, unread, with their origins. `stated_elsewhere` names options whose
+    absence says nothing, because the format keeps them in another file.
+    """
+
+    __slots__ = ("values", "origins", "extra", "problems", "stated_elsewhere")
+
+    def __init__(self) -> None:
+        self.values: dict[str, Any] = {}
+        self.origins: dict[str, Origin] = {}
+        self.extra: dict[str, tuple[Any, Origin]] = {}
+        self.problems: dict[Diagnostic, None] = {}  # an ordered set: two parents can share an ancestor
+        self.stated_elsewhere: set[str] = set()
+
+    def put(self, key: str, value: Any, origin: Origin) -> None:
+        self.values[key], self.origins[key] = value, origin
+
+    def remove(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            if key in self.values:
+                del self.values[key], self.origins[key]
+
+    def report(self, *problems: Diagnostic) -> None:
+        self.problems.update(dict.fromkeys(problems))
+
+    def add(self, later: Layer) -> Layer:
+        """Put `later` over this layer, in place."""
+        if self.values or self.extra:
+            self._clear_for(later)
+        for key in _ACCUMULATED:
+            if key in later.values and key in self.values:
+                later = Layer().add(later)
+                later.values[key] = tuple(dict.fromkeys(self.values[key] + later.values[key]))
+        return self.put_all(later)
+
+    def put_all(self, later: Layer) -> Layer:
+        """Take in more keys of the same layer, which replace nothing but themselves."""
+        self.values.update(later.values)
+        self.origins.update(later.origins)
+        self.extra.update(later.extra)
+        self.problems.update(later.problems)
+        self.stated_elsewhere |= later.stated_elsewhere
+        return self
+
+    def add_overrides(self, overrides: Layer) -> Layer:
+        """Put `overrides` over this layer and over its inference section too."""
+        if overrides.values and any(key.startswith(SECTION) for key in self.values):
+            for key, value in overrides.values.items():
+                if key.startswith(SECTION) or key in _ACCUMULATED:
+                    continue
+                if option_of(key).scope == TRAINING_FIRST and SECTION + key in self.values:
+                    self.put(SECTION + key, value, overrides.origins[key])
+                else:
+                    self.remove(SECTION + name for name in (key, *option_of(key).replaces))
+            self._unset([SECTION + name for name in overrides.values.get("unset", ())])
+        return self.add(overrides)
+
+    def _clear_for(self, later: Layer) -> None:
+        self._unset(later.values.get("unset", ()))
+        self._unset([SECTION + name for name in later.values.get(SECTION + "unset", ())])
+        for key in later.values:
+            if key in OPTIONS:
+                self.remove(OPTIONS[key].replaces)
+            elif key.startswith(SECTION):
+                self.remove(SECTION + name for name in option_of(key).replaces)
+
+    def _unset(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.remove([key for key in self.values if covers(name, key)])
+            self.extra.pop(name, None)

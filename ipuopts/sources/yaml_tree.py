@@ -1,0 +1,205 @@
+"""YAML or JSON text as a tree of positioned values, built from the parser's events.
+
+PyYAML's own composer loses an alias's line and recurses without limit, and its constructors guess at scalars.
+"""
+
+from __future__ import annotations
+
+import re
+
+import yaml
+
+from ipuopts.diagnostics import ERROR, WARNING, ConfigError, Diagnostic, Origin
+from ipuopts.schema.nodes import Plain, Scalar, Sequence, Table, is_null, to_python
+from ipuopts.wording import shown
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+MOST_DEPTH = 64
+MOST_WRITTEN = 500_000
+MOST_EXPANDED = 3_000_000
+_STANDARD = "tag:yaml.org,2002:"
+_TAGS = {"!", *(_STANDARD + name for name in "str int float bool null map seq merge python/tuple".split())}
+_PARSER: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_NO_KEYS: frozenset[str] = frozenset()
+
+
+class Tree:
+    """`root` is None for an empty document. `reused` holds the ids of the maps that others merge or alias."""
+
+    def __init__(self, text: str, origin: Origin) -> None:
+        self.origin = origin
+        self.root: Any = None
+        self.problems: list[Diagnostic] = []
+        self.reused: set[int] = set()
+        self._anchors: dict[str, tuple[Any, int, int] | None] = {}  # node, expanded size, height; None while open
+        self._expanded = 0
+        if "\\ud" in text or "\\uD" in text:
+            text = _without_surrogates(text)
+        try:
+            self._build(_PARSER(text.lstrip("\t") if text[:1] == "\t" and text.lstrip()[:1] == "{" else text))
+        except (yaml.YAMLError, UnicodeError) as error:
+            raise _syntax_error(error, text, origin) from None
+
+    def _refuse(self, node: object, rule: str, message: str, fix: str = "") -> ConfigError:
+        return ConfigError.at(self.origin.at(node), rule, message, fix=fix)
+
+    def _build(self, parser: Any) -> None:
+        # Each open collection: its node, children so far, anchor, the expanded size at its start, and its height.
+        stack: list[list[Any]] = []
+        documents: list[Any] = []
+        children, written = documents, 0
+        for event in iter(parser.get_event, None):
+            kind = type(event)
+            if kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
+                node, items, anchor, start, height = stack.pop()
+                self._fill(node, items)
+                if anchor:
+                    self._anchors[anchor] = (node, self._expanded - start, height)
+                children = stack[-1][1] if stack else documents
+                if stack:
+                    stack[-1][4] = max(stack[-1][4], height + 1)
+                continue
+            if kind is yaml.ScalarEvent:
+                node = (
+                    Scalar(event.value) if event.style or event.tag in ("!", _STANDARD + "str") else Plain(event.value)
+                )
+            elif kind is yaml.AliasEvent:
+                node = Scalar(event.anchor)
+            elif kind is yaml.MappingStartEvent:
+                node = Table()
+            elif kind is yaml.SequenceStartEvent:
+                node = Sequence()
+            else:
+                continue
+            mark = event.start_mark
+            node.line, node.column = mark.line + 1, mark.column + 1
+            written += 1
+            if written > MOST_WRITTEN:
+                raise self._refuse(node, "input-too-large", f"the file holds more than {MOST_WRITTEN:,} values")
+            if kind is yaml.AliasEvent:
+                children.append(self._alias(node, stack))
+                continue
+            if event.tag is not None and event.tag not in _TAGS:
+                message = f"the tag {shown(event.tag.replace(_STANDARD, '!!'))} is not read: a config holds only data"
+                raise self._refuse(node, "invalid-syntax", message, "write the value without a tag")
+            children.append(node)
+            if kind is yaml.ScalarEvent:
+                self._expanded += 1
+                if event.anchor:
+                    self._anchors[event.anchor] = (node, 1 + len(node) // 16, 0)
+                self._expanded += len(node) // 16
+                continue
+            if len(stack) == MOST_DEPTH:
+                raise self._refuse(node, "input-too-large", f"values are nested deeper than {MOST_DEPTH} levels")
+            if event.anchor:
+                self._anchors[event.anchor] = None
+            children = []
+            stack.append([node, children, event.anchor, self._expanded, 1])
+            self._expanded += 1
+        documents = [document for document in documents if not is_null(document)]
+        if len(documents) > 1:
+            fix = "make them named entries, or separate files"
+            raise self._refuse(documents[1], "invalid-syntax", "the file holds more than one YAML document", fix)
+        self.root = documents[0] if documents else None
+
+    def _alias(self, name: Scalar, stack: list[list[Any]]) -> Any:
+        if name not in self._anchors:
+            raise self._refuse(name, "invalid-syntax", f"the alias *{name} has no anchor &{name} above it")
+        target = self._anchors[name]
+        if target is None:
+            raise self._refuse(name, "circular-reference", f"the alias *{name} is inside its own anchor")
+        node, size, height = target
+        self._expanded += size
+        if self._expanded > MOST_EXPANDED:
+            raise self._refuse(name, "input-too-large", f"aliases expand to more than {MOST_EXPANDED:,} values")
+        if len(stack) + height > MOST_DEPTH:
+            raise self._refuse(name, "input-too-large", f"aliases nest values deeper than {MOST_DEPTH} levels")
+        siblings = stack[-1][1] if stack else []
+        is_merged = isinstance(node, Table) and bool(siblings) and siblings[-1] == "<<"
+        self.reused.add(id(node))
+        if stack:
+            stack[-1][4] = max(stack[-1][4], height + (not is_merged))
+        if is_merged:
+            return node
+        twin = type(node)(node)
+        twin.line, twin.column = name.line, name.column
+        if isinstance(node, Table):
+            twin.merged = node.merged
+        return twin
+
+    def _fill(self, node: Any, items: list[Any]) -> None:
+        if isinstance(node, Sequence):
+            node.extend(items)
+            return
+        own: dict[Any, Any] = {}
+        first_use: dict[Any, Any] = {}
+        parents: list[Any] = []
+        for key, value in zip(items[::2], items[1::2]):
+            if not isinstance(key, Scalar):
+                raise self._refuse(key, "invalid-syntax", "a key must be plain text, not a list or a map")
+            if key == "<<" and type(key) is Plain:
+                parents += value if isinstance(value, Sequence) else [value]
+                continue
+            if key in own and len(self.problems) < 100:
+                self._report_duplicate(first_use[key], own[key], key, value)
+            first_use.setdefault(key, key)
+            own[key] = value
+        for parent in parents:
+            if not isinstance(parent, Table):
+                raise self._refuse(parent, "invalid-syntax", f"<< merges maps, not {shown(parent)}", "<<: *anchor")
+            node.update({key: value for key, value in parent.items() if key not in own and key not in node})
+        node.merged = frozenset(node) if parents else _NO_KEYS
+        node.update(own)
+
+    def _report_duplicate(self, first: Scalar, before: Any, key: Scalar, value: Any) -> None:
+        if to_python(before) == to_python(value) or before == value:
+            severity, message = WARNING, f"{shown(key)} is given twice, here and on line {first.line}"
+        else:
+            severity = ERROR
+            message = f"{shown(key)} is {shown(value)} here but {shown(before)} on line {first.line}"
+        origin = self.origin.at(key)
+        self.problems.append(Diagnostic.at(origin, "duplicate-key", severity, message, str(key), "remove one of them"))
+
+
+def parse_value(text: str, origin: Origin) -> Any:
+    """Read a value typed on a command line: text as it is, unless it opens with a bracket or a quote."""
+    if text.lstrip()[:1] not in ("[", "{", '"', "'"):
+        return Plain(text)
+    tree = Tree(text, origin)
+    if any(problem.severity == ERROR for problem in tree.problems):
+        raise ConfigError(tree.problems)
+    return tree.root
+
+
+def _without_surrogates(text: str) -> str:
+    """JSON writes a character beyond U+FFFF as two escapes, which YAML refuses."""
+
+    def joined(match: re.Match[str]) -> str:
+        if not match[1]:
+            return match[0]
+        return f"\\U{0x10000 + ((int(match[1], 16) - 0xD800) << 10) + int(match[2], 16) - 0xDC00:08x}"
+
+    pair = r"\\\\|\\u([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})"
+    return re.sub(pair, joined, text, count=100_000) if text.lstrip()[:1] == "{" else text
+
+
+def _syntax_error(error: Any, text: str, origin: Origin) -> ConfigError:
+    mark = getattr(error, "problem_mark", None)
+    if mark is None:
+        found = re.search("[^\t\n\r\x20-\x7e\x85\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]", text)
+        start = found.start() if found else 0
+        line, column = text.count("\n", 0, start), start - text.rfind("\n", 0, start) - 1
+        problem = f"the character U+{ord(text[start]):04X} is not allowed"
+    else:
+        line, column = mark.line, mark.column
+        opened = getattr(error, "context_mark", None)
+        problem = error.problem + (f" ({error.context} from line {opened.line + 1})" if opened else "")
+    fix = ""
+    shown_line = re.match(rf"(?:.*\n){{{min(line, 100_000)}}}(.*)", text)
+    if shown_line and "\t" in shown_line[1][: column + 1]:
+        problem, fix = "a tab indents this line, and YAML allows only spaces there", "replace the tab with spaces"
+    where = Origin(origin.label, origin.file, line + 1, column + 1) if origin.file else origin
+    return ConfigError.at(where, "invalid-syntax", f"cannot be read as YAML or JSON: {problem}", fix=fix)
