@@ -1,0 +1,68 @@
+"""Declarative, checked `poptorch.Options` for Graphcore IPUs."""
+
+from __future__ import annotations
+
+__version__ = "1.0.0"
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ipuopts import offline
+    from ipuopts.api import (
+        build_inference_options,
+        build_train_options,
+        check,
+        from_options,
+        inference_settings,
+        load,
+        train_settings,
+    )
+    from ipuopts.config import Config
+    from ipuopts.diagnostics import ConfigError, ConfigWarning, Diagnostic
+    from ipuopts.training.arguments import parse_args
+    from ipuopts.training.optimizers import build_optimizer
+    from ipuopts.training.run import setup
+    from ipuopts.training.seeding import set_seed
+
+__all__ = [
+    "Config",
+    "ConfigError",
+    "ConfigWarning",
+    "Diagnostic",
+    "build_inference_options",
+    "build_optimizer",
+    "build_train_options",
+    "check",
+    "from_options",
+    "inference_settings",
+    "load",
+    "offline",
+    "parse_args",
+    "set_seed",
+    "setup",
+    "train_settings",
+]
+
+# Each name is imported when it is first used, so that a command pays only for what it needs.
+_MODULES = {
+    "Config": "config",
+    **dict.fromkeys(("ConfigError", "ConfigWarning", "Diagnostic"), "diagnostics"),
+    "build_optimizer": "training.optimizers",
+    "parse_args": "training.arguments",
+    "set_seed": "training.seeding",
+    "setup": "training.run",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'ipuopts' has no attribute {name!r}")
+        from importlib import import_module
+
+        if name == "offline":
+            return import_module("ipuopts.offline")
+        return globals().setdefault(name, getattr(import_module(f"ipuopts.{_MODULES.get(name, 'api')}"), name))
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

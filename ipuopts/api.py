@@ -1,0 +1,104 @@
+"""The public functions that need neither torch nor the SDK."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ipuopts.building import Build, report
+from ipuopts.checking import Checker
+from ipuopts.config import Config
+from ipuopts.diagnostics import ERROR, INFERENCE, MODES, TRAIN, WARNING, Diagnostic, errors_in
+from ipuopts.examine import reading_problems
+from ipuopts.loading import Loader, from_settings
+from ipuopts.options import tuning
+from ipuopts.sdk.settings import Settings, is_options
+
+_REFERENCE_INFERENCE = (
+    *"""model_cache_path data synthetic_data half_partial enable_fast_groupnorm profile profile_dir
+    exchange_memory_target num_io_tiles compile_only offline_target_ipu_version""".split(),
+)
+_REFERENCE_TRAINING = (
+    *_REFERENCE_INFERENCE,
+    *"""enable_stochastic_rounding disable_stable_batchnorm enable_fp_exceptions recompute_mode offload_optimizer
+    enable_optimizer_rts available_memory_proportion auto_loss_scaling""".split(),
+)
+
+
+def load(source: Any, **overrides: Any) -> Config:
+    """Read a Namespace, Mapping, Config, path or preset name. Raises `ConfigError` for what cannot be read."""
+    config = Loader(overrides).load(source)
+    known = set(reading_problems(source)) if isinstance(source, Config) else set()
+    report(problem for problem in reading_problems(config) if problem.severity == ERROR or problem not in known)
+    return config
+
+
+def check(source_or_options: Any, mode: str | None = None, **overrides: Any) -> list[Diagnostic]:
+    """Return all that is wrong with a source, a folder, or options built by hand. A bad config never raises."""
+    checker = Checker(mode and _valid(mode), overrides)
+    checker.check(source_or_options)
+    return checker.diagnostics
+
+
+def from_options(options: Any, mode: str, **facts: Any) -> Config:
+    """Return the config of real or offline options, or of their `toDict()`. `facts` add what options do not hold."""
+    if not is_options(options):
+        raise TypeError(f"from_options takes an Options or its toDict(), not {type(options).__name__}")
+    config = from_settings(Settings.of(options), _valid(mode), facts)
+    report(reading_problems(config))
+    return config
+
+
+def build_train_options(source: Any, opts: Any = None, *, backend: str = "auto", **overrides: Any) -> Any:
+    """Check the config, then return `poptorch.Options` for training. Given `opts`, it adds to them."""
+    return _build(source, TRAIN, opts, backend, overrides)
+
+
+def build_inference_options(source: Any, opts: Any = None, *, backend: str = "auto", **overrides: Any) -> Any:
+    """The same for inference or validation. It leaves torch's global RNG as it was."""
+    return _build(source, INFERENCE, opts, backend, overrides)
+
+
+def train_settings(args: Any, opts: Any) -> Any:
+    """A drop-in for the function of that name in Graphcore's CNN application: it sets what that sets, and no more."""
+    return _reference_settings(args, TRAIN, opts, _REFERENCE_TRAINING)
+
+
+def inference_settings(args: Any, opts: Any) -> Any:
+    """A drop-in for the function of that name in Graphcore's CNN application: it sets what that sets, and no more."""
+    return _reference_settings(args, INFERENCE, opts, _REFERENCE_INFERENCE)
+
+
+def _valid(mode: str) -> str:
+    mode = INFERENCE if mode == "validation" else mode
+    if mode not in MODES:
+        raise ValueError(f"mode must be train or inference, not {mode!r}")
+    return mode
+
+
+def _build(source: Any, mode: str, opts: Any, backend: str, overrides: dict[str, Any]) -> Any:
+    build = Build(Loader(overrides, mode).load(source), mode, opts, backend)
+    # Whoever loaded a Config has had its warnings.
+    known = set(reading_problems(source)) if isinstance(source, Config) else set()
+    return build.finish([found for found in build.diagnostics if found.severity == ERROR or found not in known])
+
+
+def _reference_settings(args: Any, mode: str, opts: Any, settable: tuple[str, ...]) -> Any:
+    config = Loader({"unset": "mode"}).load(args)
+    keys = {*settable, *tuning.TUNED_KEYS}
+    if mode == INFERENCE:
+        keys.difference_update(tuning.TRAINING)
+    # The reference acts on these only when they are on.
+    for group in (["auto_loss_scaling"], ["synthetic_data"], ["offload_optimizer", "enable_optimizer_rts"]):
+        if not any(getattr(config, key) for key in group):
+            keys.difference_update(group)
+    build = Build(config, mode, opts, only=keys)
+    if errors_in(reading_problems(config)):
+        report(reading_problems(config))
+    # The caller sets the rest, before or after. Its arguments say what it means to set, so those faults only warn.
+    whole = Build(config, mode, opts)
+    theirs = [
+        found.replace(severity=WARNING) if found.severity == ERROR else found
+        for found in whole.diagnostics
+        if found.key not in keys and (found.key is None or found.key in config.given or found.mode is None)
+    ]
+    return build.finish([found for found in whole.diagnostics if found.key in keys] + theirs)

@@ -1,0 +1,139 @@
+"""Run the rules on one mode of one config, and turn their findings into diagnostics."""
+
+from __future__ import annotations
+
+from ipuopts.diagnostics import DEFAULT, ERROR, NOTE, TUNING, WARNING, Diagnostic
+from ipuopts.launch import under_launch
+from ipuopts.options import OPTIONS, SPELLINGS
+from ipuopts.plan import plan
+from ipuopts.rules import CHECKS, every_rule
+from ipuopts.rules.rule import RULES
+from ipuopts.rules.seen import Seen, Situation
+from ipuopts.sdk.settings import Settings
+from ipuopts.wording import listed, shown, suggestion
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Collection, Iterator
+
+    from ipuopts.config import Config
+    from ipuopts.rules.rule import Finding, Rule
+
+STATIC = Situation(Settings())
+_BY_MODE = {mode: [rule for rule in CHECKS if rule.mode in (None, mode)] for mode in ("train", "inference")}
+_LAYOUT_KEYS = ("pipeline_splits", "layers_per_ipu", "ipus_per_replica", "stage_ipus", "execution")
+
+
+class Examination:
+    """`config` is the mode's own. `excused` holds what a base entry is not faulted for; `lacking`, absent facts."""
+
+    def __init__(
+        self,
+        source: Config,
+        mode: str,
+        situation: Situation = STATIC,
+        may_use_poprun: bool = False,
+        only: Collection[str] | None = None,
+    ) -> None:
+        config = self.config = under_launch(source.for_mode(mode), situation.launch)
+        self.draft = plan(config, situation.base, only)
+        seen = self.seen = Seen(config, self.draft, situation, may_use_poprun)
+        self.excused: list[Diagnostic] = []
+        self.diagnostics = list(reading_problems(config))
+        if source.mode not in (None, mode):
+            self.diagnostics.append(_mode_not_served(source, mode))
+            return
+        ignored = config.given.get("ignore", ())
+        self._unread = {problem.key for problem in self.diagnostics if problem.severity == ERROR}
+        for rule in _BY_MODE[mode]:
+            if rule.check and (rule.on is None or rule.on in seen.raw):
+                for finding in rule.check(seen):
+                    if rule.firm or not (rule.id in ignored or "all" in ignored):
+                        self._add(rule, finding, mode)
+
+    def _add(self, rule: Rule, finding: Finding, mode: str) -> None:
+        config, keys = self.config, finding.keys
+        layout_unread = self.draft.layout.key in keys and not self._unread.isdisjoint(_LAYOUT_KEYS)
+        if layout_unread or not self._unread.isdisjoint(keys):
+            return  # it would only echo the error about the value that could not be read
+        diagnostic = self._diagnostic(rule, finding, mode)
+        if keys and diagnostic.severity != NOTE and not rule.firm and config.origin(keys[0]) is DEFAULT:
+            if keys[0] in config._layer.stated_elsewhere:
+                self.seen.lacking.add(keys[0])
+                return
+            if "extends" in self._unread:
+                return
+            if config.is_base:
+                self.excused.append(diagnostic)
+                return
+        self.diagnostics.append(diagnostic)
+
+    def _diagnostic(self, rule: Rule, finding: Finding, mode: str) -> Diagnostic:
+        config, keys = self.config, finding.keys
+        severity = finding.severity or rule.severity
+        origins = {key: config.origin(key) for key in keys}
+        in_files = [key for key in keys if origins[key].file]
+        # Point at the user's own file where it is involved, since a preset is not theirs to change.
+        placed = next((key for key in in_files if origins[key].label != "preset"), in_files[0] if in_files else None)
+        place = origins[placed] if placed else config.place
+        is_typed = any(origin not in (DEFAULT, TUNING) for origin in origins.values())
+        if not placed and (severity == NOTE or is_typed):
+            place = place.replace(line=None, column=None)
+        details = []
+        for key, origin in origins.items():
+            is_evident = key == placed or (origin is DEFAULT and (key != keys[0] or self.seen.situation.by_hand))
+            if not is_evident and (severity != NOTE or origin.file):
+                value = config.given.get(key)
+                stated = "is not set" if origin is DEFAULT else f"comes from {origin}"
+                details.append(f"{origin.spelling or key}{'' if value is None else ': ' + shown(value)} {stated}")
+        fixes = tuple([self._as_spelled(fix) for fix in finding.fixes])
+        main = keys[0] if keys else None
+        where = place.file, place.line, place.column
+        return Diagnostic(rule.id, severity, finding.message, main, *where, config.name, mode, tuple(details), fixes)
+
+    def _as_spelled(self, fix: str) -> str:
+        """Name an option as the user did, since a second spelling beside it would be a conflict."""
+        key, colon, rest = fix.partition(": ")
+        spelling = self.config.origin(key).spelling if colon and key in OPTIONS else None
+        alias = SPELLINGS.get(spelling or "", (None, None))[1]
+        return f"{alias.name}: {rest}" if alias and not alias.convert else fix
+
+
+def reading_problems(config: Config) -> Iterator[Diagnostic]:
+    """Yield what the readers found, less what `ignore` may silence, and what is wrong with `ignore` itself."""
+    ignored = config.given.get("ignore", ())
+    for problem in config.diagnostics:
+        is_unreadable = problem.severity == ERROR and problem.rule != "unknown-key-typo"
+        if is_unreadable or not (problem.rule in ignored or "all" in ignored):
+            yield problem.replace(config=config.name)
+    for name in [name for name in ignored if name != "all" and name not in RULES][:20]:
+        from ipuopts.rules.fates import NEEDS, PREVENTED
+
+        known = [*every_rule(), *NEEDS, *PREVENTED]
+        if name not in known:
+            message = f"ignore names {shown(name)}, which is no rule{suggestion(name, known)}"
+            problem = Diagnostic.at(config.origin("ignore"), "unknown-rule", WARNING, message, "ignore")
+            yield problem.replace(config=config.name)
+
+
+def unknown_keys(*configs: Config) -> list[Diagnostic]:
+    """Return one note that lists the application's own keys, if there are any."""
+    keys = {
+        key: origin
+        for config in configs
+        if {"all", "unknown-keys"}.isdisjoint(config.given.get("ignore", ()))
+        for key, (_, origin) in config._layer.extra.items()
+    }
+    if not keys:
+        return []
+    names = [shown(key) for key in list(keys)[:200]] + [f"{len(keys) - 200} more"] * (len(keys) > 200)
+    place = configs[0].place.replace(line=None, column=None)
+    note = Diagnostic.at(place, "unknown-keys", NOTE, f"passed through to the application: {listed(names)}")
+    return [note.replace(config=configs[0].name if len(configs) == 1 else None)]
+
+
+def _mode_not_served(config: Config, mode: str) -> Diagnostic:
+    message = f"mode: {config.mode} restricts this config, so it does not serve {mode}"
+    fix = "remove mode, or override it with unset: [mode]"
+    problem = Diagnostic.at(config.origin("mode"), "mode-not-served", ERROR, message, "mode", fix)
+    return problem.replace(config=config.name, mode=mode)

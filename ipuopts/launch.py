@@ -1,0 +1,92 @@
+"""How this process was launched, and how the launcher shares out replicas."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from ipuopts.config import RANK_KEYS, Config
+from ipuopts.diagnostics import LAUNCHER, WARNING, ConfigError, Diagnostic, Origin
+from ipuopts.values import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Mapping
+
+POPRUN = "PopRun"
+_VARIABLES = {"mpirun": ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"), "torchrun": ("WORLD_SIZE", "RANK")}
+
+
+class Launch(Record):
+    """`launcher` is None for a lone process. Only PopRun knows `replicas` and `ipus_per_replica`."""
+
+    __slots__ = ("launcher", "rank", "processes", "replicas", "ipus_per_replica")
+
+    def __init__(
+        self,
+        launcher: str | None = None,
+        rank: int = 0,
+        processes: int = 1,
+        replicas: int | None = None,
+        ipus_per_replica: int | None = None,
+    ) -> None:
+        self.launcher, self.rank, self.processes = launcher, rank, processes
+        self.replicas, self.ipus_per_replica = replicas, ipus_per_replica
+
+
+ALONE = Launch()
+
+
+def detect(variables: tuple[str, ...] = ()) -> Launch:
+    """Read the launch from PopDist if it is imported, or else from the environment."""
+    popdist: Any = sys.modules.get("popdist")
+    if popdist is not None and popdist.isPopdistEnvSet():
+        counts = popdist.getNumInstances(), popdist.getNumTotalReplicas(), popdist.getNumIpusPerReplica()
+        return Launch(POPRUN, popdist.getInstanceIndex(), *counts)
+    environment = os.environ
+    if "POPDIST_NUM_TOTAL_REPLICAS" in environment:
+        total = _number("POPDIST_NUM_TOTAL_REPLICAS", 1)
+        local = _number("POPDIST_NUM_LOCAL_REPLICAS", 1, max(1, total // _number("OMPI_COMM_WORLD_SIZE", 1, 1)))
+        rank = _number("OMPI_COMM_WORLD_RANK", 0, _number("POPDIST_REPLICA_INDEX_OFFSET", 0) // local)
+        return Launch(POPRUN, rank, max(1, total // local), total, _number("POPDIST_NUM_IPUS_PER_REPLICA", 1) or None)
+    for launcher, (size, rank_name) in {**({"the launcher": variables} if variables else {}), **_VARIABLES}.items():
+        if size in environment and (rank_name in environment or launcher != "torchrun"):
+            return Launch(launcher, _number(rank_name, 0), _number(size, 1))
+    return ALONE
+
+
+def _number(variable: str, least: int, default: int = 0) -> int:
+    text = os.environ.get(variable)
+    if text is None:
+        return default
+    if not text.strip().isdecimal() or len(text) > 9 or int(text) < least:
+        message = f"{variable} must be a whole number from {least} up, not {text!r}"
+        raise ConfigError.at(Origin("environment"), "environment-invalid", message, fix=f"unset {variable}")
+    return int(text)
+
+
+def under_launch(config: Config, launch: Launch) -> Config:
+    """Return the config with the launcher's replicas and processes. Disagreements join its diagnostics."""
+    if launch.launcher is None and "distributed_processes" not in config.given:
+        return config
+    layer = config._edit()
+    layer.remove([key for key in RANK_KEYS if config.origin(key) == LAUNCHER])  # from an earlier launch
+    given = layer.values
+    if launch.launcher is None or (launch.launcher != POPRUN and given.get("distributed_processes") == 1):
+        return config._with(layer)
+    if launch.replicas is not None and given.get("replicas", launch.replicas) != launch.replicas:
+        layer.report(_replicas_replaced(config, given, launch.replicas))
+    if launch.replicas is not None or "replicas" not in given:
+        layer.put("replicas", launch.replicas or launch.processes, LAUNCHER)
+    layer.put("distributed_processes", launch.processes, LAUNCHER)
+    layer.put("distributed_process_id", launch.rank, LAUNCHER)
+    return config._with(layer)
+
+
+def _replicas_replaced(config: Config, given: Mapping[str, Any], replicas: int) -> Diagnostic:
+    message = f"PopRun runs {replicas} replicas, and that wins over replicas: {config.replicas}"
+    if "gradient_accumulation" in given:
+        batch = config.global_batch_size // config.replicas * replicas
+        message += f"; accumulation stays, so the global batch goes from {config.global_batch_size} to {batch}"
+    fix = f"replicas: {replicas}"
+    return Diagnostic.at(config.origin("replicas"), "launcher-replicas", WARNING, message, "replicas", fix)

@@ -1,0 +1,320 @@
+"""Precision, optimizer and loss scaling"""
+
+from __future__ import annotations
+
+from ipuopts.diagnostics import ERROR, INFERENCE, NOTE, TRAIN, WARNING
+from ipuopts.rules.rule import Finding, Rule
+from ipuopts.rules.seen import SCHEDULE, SERIAL
+from ipuopts.sdk.settings import (
+    DEFAULTS,
+    LOCATIONS,
+    MEAN_STRATEGY,
+    REDUCTION,
+)
+from ipuopts.wording import listed, shown
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ipuopts.rules.rule import Findings
+    from ipuopts.rules.seen import Seen
+
+_SCALING = "automaticLossScalingSettings."
+_ENABLED = _SCALING + "enabled"
+
+
+@Rule(
+    "partials-string-invalid",
+    ERROR,
+    source="popart:willow/src/op/matmul.cpp:422",
+    bad="popart.partialsTypeMatMuls: float16",
+    good="popart.partialsTypeMatMuls: half",
+)
+def _partials(s: Seen) -> Findings:
+    """PopART knows the partials types half and float, in any case."""
+    for setting, entry in (("partialsTypeMatMuls", None), ("convolutionOptions", "partialsType")):
+        value = s.raw.get(setting, {}).get(entry) if entry else s.raw.get(setting) or None
+        if value is not None and str(value).lower() not in ("half", "float"):
+            key = s.key(setting, entry)
+            fix = f"{key}: {'half' if '16' in str(value) else 'float'}"
+            yield Finding(f"the partials type must be half or float, not {shown(value)}", key, fix=fix)
+
+
+def _runs_mean(s: Seen) -> bool:
+    """Say whether PopTorch switches to the running mean, as it does for a float16 accumulator."""
+    return s.training and s.given.get("accum_type") == "float16" and s.given.get("optimizer") != "sgd_combined"
+
+
+@Rule(
+    "mean-strategy-post-and-loss",
+    ERROR,
+    source="poptorch:popart_compiler/source/SessionOptions.cpp:330",
+    bad="mean_reduction_strategy: post_and_loss",
+    good="mean_reduction_strategy: post",
+)
+def _post_and_loss(s: Seen) -> Findings:
+    """PopTorch still offers PostAndLoss, but PopART has dropped it."""
+    if s.own[MEAN_STRATEGY] == 2 and not _runs_mean(s):
+        message = "PopART no longer has the mean strategy post_and_loss"
+        yield Finding(message, "mean_reduction_strategy", fix="mean_reduction_strategy: post")
+
+
+@Rule(
+    "mean-strategy-overridden",
+    WARNING,
+    source="poptorch:python/_optimizer_attributes.py:133",
+    mode=TRAIN,
+    bad="mean_reduction_strategy: post, accum_type: float16",
+    good="mean_reduction_strategy: running",
+)
+def _mean_overridden(s: Seen) -> Findings:
+    """With a float16 accumulator, PopTorch uses the running mean whatever was asked, except in combined SGD."""
+    if s.given.get("mean_reduction_strategy", "running") != "running" and s.fact("accum_type") and _runs_mean(s):
+        message = (
+            f"mean_reduction_strategy: {s.given['mean_reduction_strategy']} becomes running with a float16 accumulator"
+        )
+        yield Finding(
+            message,
+            "mean_reduction_strategy",
+            "accum_type",
+            fix=["mean_reduction_strategy: running", "accum_type: float32"],
+        )
+
+
+@Rule(
+    "mean-strategy-with-sum",
+    WARNING,
+    source="popart:willow/src/patterns/optimizerdecompose.cpp:261",
+    mode=TRAIN,
+    bad="reduction_type: sum, mean_reduction_strategy: running",
+    good="reduction_type: mean",
+)
+def _mean_with_sum(s: Seen) -> Findings:
+    """A sum has no mean to take."""
+    if s.own[REDUCTION] == 0 and (s.own[MEAN_STRATEGY] == 0 or "mean_reduction_strategy" in s.given):
+        message = "mean_reduction_strategy is ignored with reduction_type: sum"
+        yield Finding(message, "mean_reduction_strategy", "reduction_type", fix=s.drop("mean_reduction_strategy"))
+
+
+@Rule(
+    "loss-scaling-in-inference",
+    ERROR,
+    source="popart:willow/src/transforms/automaticlossscaling.cpp:750",
+    mode=INFERENCE,
+    on=_ENABLED,
+    bad="mode: inference, auto_loss_scaling: true",
+    good="auto_loss_scaling: false",
+)
+def _scaling_inference(s: Seen) -> Findings:
+    """Inference has no loss to scale, and PopART refuses to try."""
+    if s.raw[_ENABLED]:
+        yield Finding(
+            "automatic loss scaling cannot be on in inference", s.key(_ENABLED), fix=f"{s.key(_ENABLED)}: false"
+        )
+
+
+@Rule(
+    "loss-scaling-needs-half",
+    ERROR,
+    source="popart:willow/src/transforms/automaticlossscaling.cpp:276",
+    mode=TRAIN,
+    on=_ENABLED,
+    bad="auto_loss_scaling: true, precision: '32.32'",
+    good="precision: '16.16'",
+)
+def _scaling_half(s: Seen) -> Findings:
+    """Automatic loss scaling watches float16 gradients, and fails where there are none."""
+    if s.raw[_ENABLED] and s.fact("precision") == "32.32":
+        message = "automatic loss scaling needs float16 gradients, but precision is 32.32"
+        yield Finding(message, s.key(_ENABLED), "precision", fix=f"{s.key(_ENABLED)}: false")
+
+
+@Rule(
+    "loss-scaling-user-tensors",
+    ERROR,
+    source="popart:willow/src/transforms/automaticlossscaling.cpp:295",
+    mode=TRAIN,
+    on=_SCALING + "gradientTensorTrackingMethod",
+    bad="auto_loss_scaling: true, popart.automaticLossScalingSettings.gradientTensorTrackingMethod: 2",
+    good="popart.automaticLossScalingSettings.gradientTensorTrackingMethod: 1",
+)
+def _scaling_tensors(s: Seen) -> Findings:
+    """This tracking method needs a list of tensors, which PopTorch has no key for."""
+    setting = _SCALING + "gradientTensorTrackingMethod"
+    if s.raw.get(_ENABLED) and s.raw[setting] == 2:
+        message = "PopTorch cannot name the tensors that GradientsOfUserSpecifiedTensors needs"
+        yield Finding(message, s.key(setting), s.key(_ENABLED), fix=f"popart.{setting}: ConvAndMatmulGradients")
+
+
+@Rule(
+    "loss-scaling-ranges",
+    ERROR,
+    source="popart:willow/src/transforms/automaticlossscaling.cpp:329",
+    mode=TRAIN,
+    on=_ENABLED,
+    bad="auto_loss_scaling: true, popart.automaticLossScalingSettings.binEdgeLocation: 2",
+    good="popart.automaticLossScalingSettings.binEdgeLocation: 1",
+)
+def _scaling_ranges(s: Seen) -> Findings:
+    """The bin edge and the upper count threshold are proportions from 0 to 1."""
+    for setting in (_SCALING + "binEdgeLocation", _SCALING + "thresholdUpperCountProportion"):
+        if s.raw[_ENABLED] and not 0 <= s.get(setting) <= 1:
+            yield Finding(
+                f"{setting} must be from 0 to 1, not {s.get(setting)}", s.key(setting), fix=s.drop(s.key(setting))
+            )
+
+
+@Rule(
+    "loss-scaling-pipeline-no-accumulation",
+    ERROR,
+    source="popart:willow/src/transforms/automaticlossscaling.cpp:762",
+    mode=TRAIN,
+    on="enablePipelining",
+    bad="auto_loss_scaling: true, ipus_per_replica: 2, execution: sharded, popart.enablePipelining: true",
+    good="gradient_accumulation: 3",
+)
+def _scaling_pipeline(s: Seen) -> Findings:
+    """In a pipeline, the loss scale is updated with the accumulated gradients."""
+    if s.raw.get(_ENABLED) and s.pipelining and not s.raw.get("enableGradientAccumulation", s.accumulation > 1):
+        message = "automatic loss scaling in a pipeline needs gradient accumulation"
+        yield Finding(message, s.key(_ENABLED), s.key("enablePipelining"), fix=f"{s.key(_ENABLED)}: false")
+
+
+@Rule(
+    "loss-scaling-settings-unused",
+    WARNING,
+    source="popart:willow/src/ir.cpp:1555",
+    mode=TRAIN,
+    bad="popart.automaticLossScalingSettings.updatePeriod: 4",
+    good="auto_loss_scaling: true",
+)
+def _scaling_unused(s: Seen) -> Findings:
+    """These settings are read only while automatic loss scaling is on."""
+    for setting in () if s.raw.get(_ENABLED) else s.changed_under(_SCALING):
+        yield Finding(
+            f"{setting} is ignored while automatic loss scaling is off", s.key(setting), fix=s.drop(s.key(setting))
+        )
+
+
+@Rule(
+    "loss-scale-zero",
+    ERROR,
+    source="popart:willow/src/optimizer.cpp:149",
+    mode=TRAIN,
+    bad="loss_scaling: 0",
+    good="loss_scaling: 1",
+)
+def _scale_zero(s: Seen) -> Findings:
+    """Gradients are divided by the loss scale."""
+    if s.given.get("loss_scaling") == 0:
+        yield Finding("loss_scaling cannot be 0", "loss_scaling", fix="loss_scaling: 1")
+
+
+@Rule(
+    "clipping-with-serial-schedule",
+    ERROR,
+    source="popart:willow/src/transforms/clipweightgradientsbynorm.cpp:490",
+    mode=TRAIN,
+    on=SCHEDULE,
+    bad="tuning: none, max_grad_norm: 1, ipus_per_replica: 2, gradient_accumulation: 3, "
+    "popart.accumulateOuterFragmentSettings.schedule: Serial",
+    good="popart.accumulateOuterFragmentSettings.schedule: null",
+)
+def _clipping_serial(s: Seen) -> Findings:
+    """Gradient clipping in a pipeline cannot use the serial schedule. Left unset, PopTorch picks another."""
+    if s.raw[SCHEDULE] == SERIAL and s.fact("max_grad_norm") and s.clips and s.pipelining:
+        message = "gradient clipping in a pipeline does not work with the Serial schedule"
+        yield Finding(message, s.key(SCHEDULE), "max_grad_norm", fix=f"popart.{SCHEDULE}: Scheduler")
+
+
+@Rule(
+    "clipping-schedule-forced",
+    NOTE,
+    mode=TRAIN,
+    on=SCHEDULE,
+    source="poptorch:popart_compiler/source/Compiler.cpp:583",
+    bad="max_grad_norm: 1, replicas: 1",
+    good="popart.accumulateOuterFragmentSettings.schedule: Scheduler",
+)
+def _clipping_forced(s: Seen) -> Findings:
+    """With clipping, PopTorch would choose the Scheduler schedule. An overlapped one works, with a logged warning."""
+    if s.clips and s.pipelined and s.raw[SCHEDULE] > SERIAL:
+        message = "with gradient clipping, PopTorch logs a harmless warning that the outer schedule is forced"
+        yield Finding(message, "max_grad_norm", s.key(SCHEDULE), fix=f"popart.{SCHEDULE}: Scheduler")
+
+
+@Rule(
+    "clipping-unsupported",
+    ERROR,
+    source="poptorch:python/optim.py:572",
+    mode=TRAIN,
+    bad="optimizer: lamb, max_grad_norm: 1",
+    good="optimizer: adamw",
+)
+def _clipping_optimizer(s: Seen) -> Findings:
+    """Only SGD, Adam and AdamW take max_grad_norm."""
+    if s.clips and (s.fact("optimizer") or "").startswith(("lamb", "rmsprop")):
+        message = f"{s.given['optimizer']} cannot clip gradients to max_grad_norm: {s.given['max_grad_norm']}"
+        yield Finding(message, "max_grad_norm", "optimizer", fix=s.drop("max_grad_norm"))
+
+
+@Rule(
+    "combined-sgd-ignores-dtypes",
+    WARNING,
+    source="poptorch:popart_compiler/source/CompilerImpl.cpp:846",
+    mode=TRAIN,
+    bad="optimizer: sgd_combined, accum_type: float32",
+    good="optimizer: sgd",
+)
+def _combined_types(s: Seen) -> Findings:
+    """Combined SGD holds one tensor, in the type of the weights."""
+    for key in ("accum_type", "velocity_accum_type") if s.given.get("optimizer") == "sgd_combined" else ():
+        if key in s.given:
+            yield Finding(f"sgd_combined ignores {key}", key, "optimizer", fix=s.drop(key))
+
+
+@Rule(
+    "velocity-scaling-ignored",
+    WARNING,
+    source="poptorch:python/optim.py:259",
+    mode=TRAIN,
+    bad="optimizer: sgd, velocity_scaling: 8",
+    good="optimizer: sgd_combined",
+)
+def _velocity(s: Seen) -> Findings:
+    """Only combined SGD scales its velocity apart from the loss."""
+    if "velocity_scaling" in s.given and s.fact("optimizer") not in (None, "sgd_combined"):
+        message = f"{s.given['optimizer']} ignores velocity_scaling"
+        yield Finding(message, "velocity_scaling", "optimizer", fix=s.drop("velocity_scaling"))
+
+
+@Rule(
+    "training-options-in-inference",
+    NOTE,
+    source="popart:willow/src/ir.cpp:1429",
+    mode=INFERENCE,
+    bad="mode: inference, offload_optimizer: true",
+    good="offload_optimizer: null",
+)
+def _training_only(s: Seen) -> Findings:
+    """Inference has no gradients or optimizer. These settings do no harm there, and nothing else."""
+    if not s.is_shared:
+        own = [key for key in (REDUCTION, MEAN_STRATEGY, *LOCATIONS[2:]) if s.own.get(key) != DEFAULTS.get(key)]
+        flags = ("disableGradAccumulationTensorStreams", "disableOptimizerStateTensorStreams", "mergeVarUpdate")
+        keys = [s.key(setting) for setting in (*own, *(flag for flag in flags if s.raw.get(flag)))]
+        if keys:
+            yield Finding(f"inference makes no use of {listed(keys)}", keys[0], fix=" and ".join(map(s.drop, keys)))
+
+
+@Rule(
+    "stable-norm-differs",
+    NOTE,
+    mode=INFERENCE,
+    source="examples:vision/cnns/pytorch/utils/ipu_settings.py:47",
+    bad="replicas: 1",
+    good="disable_stable_batchnorm: false",
+)
+def _stable_norm(s: Seen) -> Findings:
+    """Tuning turns the stable norm on for training only. Stating disable_stable_batchnorm sets both modes alike."""
+    if s.is_shared and s.given.get("tuning") != "none" and "enableStableNorm" not in s.raw:
+        message = "tuning gives training the stable norm but not inference, so their arithmetic differs slightly"
+        yield Finding(message, "disable_stable_batchnorm", fix="disable_stable_batchnorm: false")
