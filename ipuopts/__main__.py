@@ -1,0 +1,3 @@
+from ipuopts.cli import run
+
+run()

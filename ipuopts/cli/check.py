@@ -1,0 +1,58 @@
+"""Find what the SDK would refuse or ignore. It needs no SDK, and compiles nothing.
+
+Every entry of a file is checked, in each mode that it serves. A folder is searched for YAML, JSON and
+.config files that hold IPU options.
+
+  ipuopts check configs/ bert-large --strict
+  ipuopts check train.yml:pod64 --set replicas=32 --format github"""
+
+from __future__ import annotations
+
+import sys
+
+from ipuopts.checking import Checker
+from ipuopts.cli import NOT_CHECKED
+from ipuopts.cli.common import SOURCE_HELP, add_source_flags, overrides_of, status_of
+from ipuopts.diagnostics import NOTE
+from ipuopts.report import text
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import argparse
+
+    from ipuopts.diagnostics import Diagnostic
+
+
+def arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("sources", nargs="+", metavar="SOURCE", help=f"a folder, {SOURCE_HELP}")
+    add_source_flags(parser, ("text", "json", "github", "sarif", "junit"), "each that a config serves")
+    parser.add_argument("--strict", action="store_true", help="fail on warnings too")
+    parser.add_argument("-q", "--quiet", action="store_true", help="leave out the notes")
+
+
+def run(args: argparse.Namespace) -> int:
+    checker = Checker(args.mode, overrides_of(args))
+    for source in args.sources:
+        checker.check(source)
+    diagnostics = [found for found in checker.diagnostics if not (args.quiet and found.severity == NOTE)]
+    if args.format == "text":
+        sys.stdout.write(text.render(diagnostics, text.wants_colour(sys.stdout)) + text.summary(checker))
+    else:
+        sys.stdout.write(_for_machines(args, checker, diagnostics))
+        sys.stderr.write(text.summary(checker))
+    return status_of(diagnostics, args.strict) or (0 if checker.results else NOT_CHECKED)
+
+
+def _for_machines(args: argparse.Namespace, checker: Checker, diagnostics: list[Diagnostic]) -> str:
+    from ipuopts.report import machine
+
+    if args.format == "json":
+        return machine.as_json({"diagnostics": [found.to_dict() for found in diagnostics]})
+    if args.format != "junit":
+        return {"github": machine.github, "sarif": machine.sarif}[args.format](diagnostics)
+    cases = []
+    for (name, mode), found in checker.results.items():
+        failing = [one.message for one in found if status_of([one], args.strict)]
+        verdict = "failure" if failing else ""
+        cases.append(machine.Case(str(name), mode or "read", verdict, "; ".join(failing), "\n".join(map(str, found))))
+    return machine.junit("ipuopts check", cases)

@@ -1,0 +1,93 @@
+"""What the commands share: the flags of a source, and how trouble is reported."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from ipuopts.cli import FINDINGS, FINE, WRONG_USAGE
+from ipuopts.diagnostics import ERROR, MODES, WARNING, ConfigError, errors_in
+from ipuopts.loading import OVERRIDE, Loader
+from ipuopts.report.text import render, wants_colour
+from ipuopts.sources.yaml_tree import parse_value
+from ipuopts.wording import printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Sequence
+
+    from ipuopts.config import Config
+    from ipuopts.diagnostics import Diagnostic
+
+SOURCE_HELP = "a file, FILE:ENTRY, or a preset such as resnet50:pod64"
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not key or not equals:
+        raise argparse.ArgumentTypeError(f"expected KEY=VALUE, such as replicas=4, not {text!r}")
+    return key, value
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text[:10]) <= 65536:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 to 65536, not {text!r}")
+    return int(text)
+
+
+def add_source_flags(parser: argparse.ArgumentParser, formats: Sequence[str], default_mode: str) -> None:
+    parser.add_argument(
+        "--set",
+        action="append",
+        type=_assignment,
+        default=[],
+        metavar="KEY=VALUE",
+        help="override a value; repeatable, and dots reach into maps",
+    )
+    parser.add_argument("--mode", choices=MODES, help=f"default: {default_mode}")
+    parser.add_argument("--format", choices=formats, default=formats[0], help=f"default: {formats[0]}")
+
+
+def overrides_of(args: argparse.Namespace) -> dict[str, Any]:
+    overrides: dict[str, Any] = {}
+    for key, text in args.set:
+        value = parse_value(text, OVERRIDE)
+        if key in ("ignore", "unset") and key in overrides:
+            value = [*_items(overrides[key]), *_items(value)]
+        overrides[key] = value
+    return overrides
+
+
+def _items(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else str(value).replace(",", " ").split()
+
+
+def load_one(args: argparse.Namespace, source: str) -> tuple[Config, str]:
+    """Return a source's config and the mode to use. Raises `ConfigError`, with all findings, if it cannot be read."""
+    config = Loader(overrides_of(args), args.mode).load(source)
+    mode = args.mode or config.modes[0]
+    if errors_in(config.diagnostics) or mode not in config.modes:
+        from ipuopts.examine import Examination
+
+        errors = errors_in(Examination(config, mode, may_use_poprun=True).diagnostics)
+        if errors:
+            raise ConfigError(errors)
+    return config, mode
+
+
+def status_of(diagnostics: Sequence[Diagnostic], strict: bool = False) -> int:
+    if any(found.rule == "source-not-found" and found.key is None for found in diagnostics):
+        return WRONG_USAGE
+    failing = (ERROR, WARNING) if strict else (ERROR,)
+    return FINDINGS if any(found.severity in failing for found in diagnostics) else FINE
+
+
+def complain(diagnostics: Sequence[Diagnostic]) -> None:
+    sys.stdout.flush()
+    sys.stderr.write(render(diagnostics, wants_colour(sys.stderr)))
+
+
+def tell(*lines: str) -> None:
+    """Say something that is not a result."""
+    sys.stdout.flush()
+    sys.stderr.write("".join(printable(line) + "\n" for line in lines))

@@ -1,0 +1,43 @@
+"""Move a config to another number of IPUs at the same global batch, and print it as `show` does.
+
+Where no accumulation gives the same batch, it exits 1 and lists the nearest choices.
+
+  ipuopts scale bert-large:128-pod16 --ipus 64 --format yaml
+  ipuopts scale resnet50:pod16 --ipus 64 --nearest"""
+
+from __future__ import annotations
+
+import argparse
+
+from ipuopts.cli import FINDINGS
+from ipuopts.cli.common import SOURCE_HELP, add_source_flags, load_one, positive, tell
+from ipuopts.cli.show import DEFAULT_MODE, FORMATS, show
+from ipuopts.loading import Loader
+from ipuopts.scaling import Scaling
+
+
+def arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SOURCE", help=SOURCE_HELP)
+    parser.add_argument("--ipus", type=positive, required=True, metavar="N", help="the IPUs of the other system")
+    parser.add_argument("--nearest", action="store_true", help="let the global batch drift as little as it must")
+    add_source_flags(parser, FORMATS, DEFAULT_MODE)
+
+
+def run(args: argparse.Namespace) -> int:
+    config, mode = load_one(args, args.source)
+    scaling = Scaling(config, mode, args.ipus)
+    if not scaling.is_exact and not args.nearest:
+        minimum = f", where the pipeline needs accumulation of at least {scaling.least}" if scaling.least > 1 else ""
+        tell(f"error: a global batch of {scaling.config.global_batch_size} cannot be kept on {args.ipus} IPUs{minimum}")
+        tell("The nearest choices (--nearest takes the first):", *("  " + scaling.describe(c) for c in scaling.choices))
+        if scaling.smaller_micro_batch:
+            tell("With a smaller micro batch:", "  " + scaling.describe(scaling.smaller_micro_batch))
+        return FINDINGS
+    changes = scaling.overrides()
+    assignments = [f"{key}={' '.join(value) if key == 'unset' else value}" for key, value in changes.items() if value]
+    status = show(args, Loader(changes).load(config), mode, assignments)
+    tell(
+        f"On {args.ipus} IPUs: {scaling.describe(scaling.choices[0])}",
+        *(f"note: {line}" for line in scaling.reminders()),
+    )
+    return status

@@ -1,0 +1,62 @@
+"""Print a config's values with their origins, its batch arithmetic, its IPUs and the calls that will be made.
+
+formats: yaml is a complete config that needs no preset; python, a function that needs only PopTorch;
+poprun, the launch line; json, the values and the options' toDict().
+
+  ipuopts show resnet50:pod64 --set micro_batch_size=16
+  ipuopts show ipu_config.json --format yaml > config.yaml"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from typing import Sequence
+
+from ipuopts.building import Build
+from ipuopts.cli.common import SOURCE_HELP, add_source_flags, complain, load_one, status_of
+from ipuopts.config import Config
+from ipuopts.diagnostics import NOTE, errors_in
+from ipuopts.loading import Loader
+from ipuopts.report import export
+from ipuopts.report.machine import as_json
+from ipuopts.report.overview import overview
+from ipuopts.rules.rule import RULES
+
+FORMATS = ("text", "json", "yaml", "python", "poprun")
+DEFAULT_MODE = "train, unless the config is for inference"
+
+
+def arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SOURCE", help=SOURCE_HELP)
+    add_source_flags(parser, FORMATS, DEFAULT_MODE)
+
+
+def run(args: argparse.Namespace) -> int:
+    return show(args, *load_one(args, args.source))
+
+
+def show(args: argparse.Namespace, config: Config, mode: str, more_overrides: Sequence[str] = ()) -> int:
+    """Print the config even if the compiler would refuse it, unless PopTorch's own setters would."""
+    build = Build(config, mode, backend="offline", may_use_poprun=True)
+    diagnostics = [
+        found for found in build.diagnostics if found.severity != NOTE or found.rule.startswith("environment")
+    ]
+    if not any(found.rule in RULES and RULES[found.rule].firm for found in errors_in(diagnostics)):
+        assignments = [*(f"{key}={value}" for key, value in args.set), *more_overrides]
+        sys.stdout.write(_formatted(args, config, build, assignments))
+    complain(diagnostics)
+    return status_of(diagnostics)
+
+
+def _formatted(args: argparse.Namespace, config: Config, build: Build, assignments: list[str]) -> str:
+    if args.format == "text":
+        return overview(config, build.examination, build.calls())
+    if args.format == "json":
+        values = {**build.config.to_dict(), **export.batch_figures(build.config)}
+        return as_json({"config": values, "options": export.options_data(build.apply(keep_host_rng=True))})
+    if args.format == "yaml":
+        chosen = Loader({"tuning": "none"}).load(config.for_mode(args.mode)) if args.mode else config
+        return export.dump_yaml(export.complete(chosen))
+    if args.format == "python":
+        return export.python_function(config, build.mode)
+    return export.poprun_line(build.config, ["--config", args.source, *assignments])

@@ -1,0 +1,44 @@
+"""The presets as a Hydra config group, and the optimizer as a node for `instantiate`. Needs the `hydra` extra."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from hydra.core.config_store import ConfigStore
+from omegaconf import OmegaConf
+
+from ipuopts.catalogue import presets
+from ipuopts.config import Config
+from ipuopts.options import OPTIONS
+from ipuopts.schema.maps import Map
+from ipuopts.training.optimizers import RECIPES
+
+
+def register(group: str = "ipu", optimizer_group: str = "optimizer") -> None:
+    """Call before Hydra composes. Then `ipu=resnet50:pod64 ipu.replicas=32 optimizer=from_config` all work."""
+    OmegaConf.register_new_resolver(
+        "ipuopts.unless", lambda value, other: value if other is None else None, replace=True
+    )
+    store = ConfigStore.instance()
+    # Last to first, so that a model's name alone ends up meaning its first entry.
+    for config in reversed(presets() + presets(bases=True)):
+        for name in (str(config.name), str(config.name).partition(":")[0]):
+            store.store(group=group, name=name, node=_node(config), provider="ipuopts")
+    target = {"_target_": "ipuopts.build_optimizer", "_recursive_": False, "source": f"${{oc.select:{group},null}}"}
+    store.store(group=optimizer_group, name="from_config", node={**target, "lr": None}, provider="ipuopts")
+    for name in RECIPES:
+        store.store(
+            group=optimizer_group, name=name, node={**target, "optimizer": name, "lr": None}, provider="ipuopts"
+        )
+
+
+def _node(config: Config) -> dict[str, Any]:
+    """Every option is a key, so that overriding one needs no `+`. Maps start empty, and merge through `extends`."""
+    given = config.to_dict()
+    node: dict[str, Any] = {
+        name: {} if isinstance(option.kind, Map) else given.get(name) for name, option in OPTIONS.items()
+    }
+    if "gradient_accumulation" in given:
+        # Hydra flattens its layers, so accumulation must step back by itself when a global batch is given.
+        node["gradient_accumulation"] = f"${{ipuopts.unless:{config.gradient_accumulation},${{.global_batch_size}}}}"
+    return {**node, "extends": config.name}

@@ -1,0 +1,128 @@
+"""A config in a form to keep: complete YAML, a standalone function, a launch line, or JSON data."""
+
+from __future__ import annotations
+
+import enum
+import json
+import os
+import shlex
+from typing import Any, Iterable, Mapping
+
+import yaml
+
+from ipuopts.config import Config
+from ipuopts.examine import Examination
+from ipuopts.options import SPELLINGS
+from ipuopts.options.meta import FORMAT_VERSION
+from ipuopts.schema.kinds import unboxed
+from ipuopts.schema.nodes import plain_value
+from ipuopts.sdk.hardware import fewest_processes
+from ipuopts.sdk.setters import calls_for
+from ipuopts.sdk.settings import TEMPORARY_FILE, Settings
+from ipuopts.sources import dialects
+from ipuopts.sources.native import spelled
+from ipuopts.sources.unknown_keys import AMBIGUOUS, near_miss
+from ipuopts.wording import printable
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes what our reader, unlike YAML 1.1, would take for something other than text, such as `1e-4` or `None`."""
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.Node:
+        is_bare = isinstance(plain_value(text), str) and text.isascii() and text.isprintable()
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style=None if is_bare else '"')
+
+    def represent_items(self, items: list[Any]) -> yaml.Node:
+        is_flat = not any(isinstance(item, (list, dict)) for item in items)
+        return self.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=is_flat)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(list, _Dumper.represent_items)
+
+
+def dump_yaml(data: Any) -> str:
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, width=2**16)
+
+
+def plain_data(value: Any, depth: int = 0) -> Any:
+    """Return an application's value as data that YAML and JSON can hold; any other object becomes its text."""
+    value = value.value if isinstance(value, enum.Enum) else unboxed(value)
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, Mapping) and depth < 60:
+        return {
+            key if type(key) in (int, str) else str(key): plain_data(item, depth + 1) for key, item in value.items()
+        }
+    if isinstance(value, (list, tuple, set, frozenset)) and depth < 60:
+        return [plain_data(item, depth + 1) for item in value]
+    return os.fsdecode(value) if isinstance(value, os.PathLike) else str.__str__(str(value))
+
+
+def complete(config: Config) -> dict[str, Any]:
+    """Return all that a config holds, as data that loads to the same options with no other file at hand."""
+    data = {"version": FORMAT_VERSION, **config.to_dict()}
+    data.setdefault("tuning", config.tuning)
+    apart = {}
+    for key, value in config.extra.items():
+        name = spelled(key).partition(".")[0]
+        if key == "data" and value == config.data:
+            continue
+        is_plain_key = name.isidentifier() and name not in SPELLINGS and name not in AMBIGUOUS and not near_miss(name)
+        if is_plain_key and not isinstance(value, Mapping) and dialects.infer({key: value}, None) == "native":
+            data[key] = plain_data(value)
+        else:
+            apart[key] = plain_data(value)
+    return {**data, "application_keys": apart} if apart else data
+
+
+def batch_figures(config: Config) -> dict[str, int]:
+    names = ("micro_batch_size", "device_iterations", "gradient_accumulation", "replicas", "global_batch_size")
+    return {name: getattr(config, name) for name in names}
+
+
+def options_data(options: Any) -> dict[str, Any]:
+    """Return `toDict()` with `auto_stage`, as it is after a trip through JSON."""
+    data = {key: value for key, value in options.toDict().items() if not callable(value)}
+    data["auto_stage"] = Settings.of(options).own["auto_stage"]
+    plain: dict[str, Any] = json.loads(json.dumps(data, default=plain_data))
+    return plain
+
+
+def python_function(config: Config, mode: str) -> str:
+    draft = Examination(config, mode).draft
+    calls = [f"    opts.{call}" for call in calls_for(draft.settings, draft.own_written, draft.popart_written)]
+    needs_tempfile = draft.settings.popart.get("saveInitializersToFile") == TEMPORARY_FILE
+    source = ascii(config.name)[1:-1] if config.name else "a config"
+    lines = [
+        *(["import tempfile", ""] if needs_tempfile else []),
+        "import poptorch",
+        "",
+        "",
+        f"# Exported by ipuopts from {source}, for {mode}.",
+        "def build_options():",
+        "    opts = poptorch.Options()",
+        *calls,
+        "    return opts",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def poprun_line(config: Config, script_arguments: Iterable[str]) -> str:
+    """Return the launch line of one mode's config, with enough instances for 64 IPUs a process."""
+    replicas, each = config.replicas, config.ipus_per_replica
+    instances = max(config.distributed_processes or 1, fewest_processes(replicas, each))
+    words = ["poprun", "--num-instances", instances, "--num-replicas", replicas, "--ipus-per-replica", each]
+    if config.model_cache_path:
+        words.append(f"--executable-cache-path={config.model_cache_path}")
+    return " ".join(_shell_word(str(word)) for word in (*words, "python", "train.py", *script_arguments)) + "\n"
+
+
+def _shell_word(text: str) -> str:
+    if printable(text) == text:
+        return shlex.quote(text)
+    octal = "".join(f"\\{byte:03o}" for byte in text.encode("utf-8", "backslashreplace"))
+    return f"\"$(printf '{octal}')\""

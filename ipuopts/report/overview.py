@@ -1,0 +1,82 @@
+"""What a person reads before a long compile."""
+
+from __future__ import annotations
+
+from typing import Sequence
+
+from ipuopts.config import Config
+from ipuopts.diagnostics import INFERENCE, TRAIN
+from ipuopts.examine import Examination
+from ipuopts.report.text import table
+from ipuopts.sdk.calls import Call
+from ipuopts.sdk.hardware import rounded_up
+from ipuopts.wording import counted, listed, printable, shown
+
+_MODE_NAMES = {TRAIN: "training", INFERENCE: "inference"}
+
+
+def batch_arithmetic(config: Config) -> list[str]:
+    """Return the two products of one mode's config."""
+    factors = [f"micro batch {config.micro_batch_size}"]
+    if config.mode == TRAIN:
+        factors.append(f"accumulation {config.gradient_accumulation}")
+    replicas = counted(config.replicas, "replica")
+    if (config.distributed_processes or 1) > 1:
+        replicas += f" ({config.local_replicas} in each of {config.distributed_processes} processes)"
+    iterations = counted(config.device_iterations, "device iteration")
+    return [
+        f"global batch {config.global_batch_size} = {' x '.join([*factors, replicas])}",
+        f"samples per step {config.samples_per_step} = global batch {config.global_batch_size} x {iterations}",
+    ]
+
+
+def ipu_layout(examination: Examination) -> list[str]:
+    seen, config = examination.seen, examination.config
+    layout, total = seen.layout, seen.total_replicas * seen.layout.ipus
+    lines = [f"{counted(total, 'IPU')} = {counted(seen.total_replicas, 'replica')} x {counted(layout.ipus, 'IPU')}"]
+    if seen.own["auto_round_num_ipus"] and rounded_up(seen.ipus) != seen.ipus:
+        lines[0] += f", and {rounded_up(seen.ipus) * seen.processes} are reserved"
+    if seen.needs_poprun:
+        lines[0] += f", in {seen.processes} PopRun instances"
+    if layout.key is None:
+        lines.append("no layout is given, so one IPU a replica is assumed")
+    elif len(layout.path) > 1:
+        lines.append(f"{counted(len(layout.path), 'stage')}, {config.execution}")
+        for stage, ipu in enumerate(layout.path):
+            line = f"  stage {stage} on IPU {ipu}"
+            if stage < len(config.layers_per_ipu) > 1 and config.layers_per_ipu[stage] != "auto":
+                line += f", {counted(int(config.layers_per_ipu[stage]), 'layer')}"
+            if 0 < stage <= len(config.pipeline_splits):
+                line += f", from {config.pipeline_splits[stage - 1]}"
+            lines.append(line)
+    return lines
+
+
+def dropped(source: Config) -> list[str]:
+    """Return the keys of a config that inference leaves out."""
+    kept = source.for_mode(INFERENCE).given
+    return [key for key in source.dropped_in_inference() if key not in kept and source.given[key] is not False]
+
+
+def overview(source: Config, examination: Examination, calls: Sequence[Call]) -> str:
+    config = examination.config
+    mode = str(config.mode)
+    values = [(key, shown(value), str(config.origin(key))) for key, value in config.given.items() if key != "mode"]
+    environment = [found.message for found in examination.diagnostics if found.rule.startswith("environment-")]
+    sections = {
+        "Batch": batch_arithmetic(config),
+        "IPUs": ipu_layout(examination),
+        "Left out, being for training only": [listed(dropped(source))] if mode == INFERENCE else [],
+        "Passed through to the application": [listed(map(shown, config._layer.extra))],
+        "Environment": environment,
+        "Calls": [f"opts.{call}" for call in calls],
+    }
+    text = (
+        printable(f"{config.name or 'The arguments'}, for {_MODE_NAMES[mode]}")
+        + "\n\nValues\n"
+        + table(values, "  ", 56)
+    )
+    for title, lines in sections.items():
+        if any(lines):
+            text += f"\n{title}\n" + "".join(f"  {printable(line)}\n" for line in lines)
+    return text

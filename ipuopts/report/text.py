@@ -1,0 +1,107 @@
+"""Diagnostics for a person at a terminal."""
+
+from __future__ import annotations
+
+import os
+
+from ipuopts.diagnostics import ERROR, NOTE, WARNING, ConfigError
+from ipuopts.sources.text import read_text
+from ipuopts.wording import counted, listed, printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Iterable, Sequence, TextIO
+
+    from ipuopts.checking import Checker
+    from ipuopts.diagnostics import Diagnostic
+
+_COLOURS = {ERROR: "1;31", WARNING: "1;33", NOTE: "36", "place": "1", "faint": "2"}
+_WIDEST_EXCERPT = 110
+
+
+def wants_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def render(diagnostics: Iterable[Diagnostic], colour: bool = False) -> str:
+    def paint(text: str, style: str) -> str:
+        return f"\033[{_COLOURS[style]}m{text}\033[0m" if colour else text
+
+    texts: dict[str, _Lines] = {}
+    out = []
+    for found in diagnostics:
+        place = paint(printable(found.place) + ":", "place") + " " if found.place else ""
+        label, rule = paint(found.severity + ":", found.severity), paint(f"[{found.rule}]", "faint")
+        out.append(f"{place}{label} {printable(found.message)} {rule}")
+        if found.file and found.line and found.severity != NOTE:
+            if found.file not in texts:
+                texts[found.file] = _Lines(found.file)
+            source, indent = _excerpt(texts[found.file].line(found.line), found.column or 1)
+            if source.strip():
+                out.append(paint(f"   {found.line} | ", "faint") + source)
+                out.append(
+                    paint(f"   {' ' * len(str(found.line))} | ", "faint") + " " * indent + paint("^", found.severity)
+                )
+        out += ["   " + printable(line) for line in found.help]
+    return "".join(line + "\n" for line in out)
+
+
+class _Lines:
+    """Finds lines without splitting the text, which may hold millions of them."""
+
+    def __init__(self, path: str) -> None:
+        try:
+            self._text = read_text(path) if os.path.isfile(path) else ""
+        except ConfigError:
+            self._text = ""
+        self._number, self._start = 1, 0
+
+    def line(self, number: int) -> str:
+        if number < self._number:
+            self._number, self._start = 1, 0
+        if number - self._number > 1_000_000:
+            return ""
+        while self._number < number:
+            end = self._text.find("\n", self._start)
+            if end < 0:
+                return ""
+            self._number, self._start = self._number + 1, end + 1
+        end = self._text.find("\n", self._start)
+        return self._text[self._start : end if end >= 0 else None]
+
+
+def _excerpt(line: str, column: int) -> tuple[str, int]:
+    """Return the part of a line round a column, and how far in the column then is."""
+    start = max(0, column - 1 - _WIDEST_EXCERPT // 2) if len(line) > _WIDEST_EXCERPT else 0
+    before = "..." * bool(start) + printable(line[start : column - 1])
+    after = printable(line[column - 1 : start + _WIDEST_EXCERPT]) + "..." * (len(line) > start + _WIDEST_EXCERPT)
+    return before + after, len(before)
+
+
+def tally(diagnostics: Sequence[Diagnostic]) -> str:
+    counts = {level: sum(found.severity == level for found in diagnostics) for level in (ERROR, WARNING, NOTE)}
+    return ", ".join(counted(count, level) for level, count in counts.items())
+
+
+def summary(checker: Checker) -> str:
+    """Say what was checked, what was not, and that nothing was compiled."""
+    checked = [(name, mode) for name, mode in checker.results if mode is not None]
+    modes = listed(dict.fromkeys(mode for _, mode in checked))
+    configs = counted(len({name for name, _ in checked}), "config")
+    lines = [
+        f"Checked {configs}{f' for {modes}' if modes else ''}: {tally(checker.diagnostics)}. Nothing was compiled."
+    ]
+    if checker.lacking:
+        facts = [f"{fact} ({counted(len(names), 'config')})" for fact, names in sorted(checker.lacking.items())]
+        lines.append(f"Skipped for want of facts: the checks that need {listed(facts)}.")
+    if checker.skipped:
+        more = [f"{len(checker.skipped) - 5} more"] * (len(checker.skipped) > 5)
+        lines.append(f"Not checked: {listed(checker.skipped[:5] + more)}.")
+    return "".join(printable(line) + "\n" for line in lines)
+
+
+def table(rows: Sequence[Sequence[str]], indent: str = "", widest: int = 60) -> str:
+    """Align columns. A cell wider than `widest` pushes its own row along, and not the whole column."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max((len(cell) for cell in column if len(cell) <= widest), default=0) for column in zip(*cells)]
+    return "".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in cells)

@@ -1,0 +1,1 @@
+"""What a training script needs round its options: arguments, set-up, seeds and the optimizer."""

@@ -1,0 +1,86 @@
+"""The start of a run: resolve, check, log and save."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from typing import Any, NoReturn
+
+from ipuopts import runs
+from ipuopts.building import Build, log, report
+from ipuopts.config import Config
+from ipuopts.diagnostics import INFERENCE, NOTE, TRAIN, ConfigError, Diagnostic, errors_in
+from ipuopts.launch import under_launch
+from ipuopts.loading import Loader
+from ipuopts.report.overview import batch_arithmetic, dropped, ipu_layout, overview
+from ipuopts.report.text import render, wants_colour
+from ipuopts.wording import listed, printable
+
+
+def setup(args: Any, evaluation: bool = False) -> Config:
+    """Resolve and check the arguments, log the batch arithmetic, and save the run if `run_dir` is set.
+
+    The config returned has the launcher's replicas, and in evaluation, the values that inference uses.
+    With `args.dry_run` it prints the config and exits: 0, or 1 on errors.
+    """
+    mode = INFERENCE if evaluation else TRAIN
+    _start_logging(args)
+    if _argument(args, "dry_run") or _argument(args, "dryrun"):
+        _dry_run(args, mode)
+    source = Loader().load(args)
+    build = Build(source, mode, backend="offline")
+    report(build.diagnostics)
+    say = log.info if build.launch.rank == 0 else log.debug
+    for line in batch_arithmetic(build.config) + ipu_layout(build.examination)[:1]:
+        say("%s", printable(line))
+    if evaluation and dropped(source):
+        say("Evaluation drops these training settings: %s", listed(dropped(source)))
+    launched = under_launch(source, build.launch)
+    if launched.run_dir:
+        runs.save(launched, mode, build.launch, build.apply(keep_host_rng=True))
+        say("The config is saved in %s", printable(launched.run_dir))
+    _set_host(source)
+    return build.config if evaluation else launched
+
+
+def _argument(args: Any, name: str) -> Any:
+    return args.get(name) if isinstance(args, dict) else getattr(args, name, None)
+
+
+def _dry_run(args: Any, mode: str) -> NoReturn:
+    try:
+        source = Loader().load(args)
+        build = Build(source, mode, backend="offline", may_use_poprun=True)
+        diagnostics: list[Diagnostic] = [found for found in build.diagnostics if found.severity != NOTE]
+        if source.mode in (None, mode):
+            print(overview(source, build.examination, build.calls()), end="", flush=True)
+    except ConfigError as error:
+        diagnostics = error.diagnostics
+    sys.stderr.write(render(diagnostics, wants_colour(sys.stderr)))
+    sys.exit(1 if errors_in(diagnostics) else 0)
+
+
+def _start_logging(args: Any) -> None:
+    """Show this package's log for a script that took its flags, and leave the root logger to the script."""
+    if not hasattr(args, "log_level"):
+        return
+    named = getattr(logging, str(args.log_level).upper(), None)
+    log.setLevel(named if isinstance(named, int) else logging.DEBUG if _argument(args, "verbose") else logging.INFO)
+    if not log.handlers:
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("ipuopts: %(message)s"))
+        handler.addFilter(lambda record: not logging.getLogger().handlers)
+        log.addHandler(handler)
+
+
+def _set_host(config: Config) -> None:
+    if all(value is None for value in (config.cudnn_deterministic, config.cudnn_benchmark, config.allow_tf32)):
+        return
+    import torch
+
+    if config.cudnn_deterministic is not None:
+        torch.backends.cudnn.deterministic = config.cudnn_deterministic
+    if config.cudnn_benchmark is not None:
+        torch.backends.cudnn.benchmark = config.cudnn_benchmark
+    if config.allow_tf32 is not None:
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = config.allow_tf32

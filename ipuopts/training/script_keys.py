@@ -1,0 +1,57 @@
+"""Hand a config's values to a script's own flags, through their `type` and `choices`."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from ipuopts.schema.kinds import BOOL, Int, Unreadable
+from ipuopts.schema.nodes import Scalar, to_python
+from ipuopts.wording import listed, shown
+
+
+def converted(action: argparse.Action | None, raw: Any) -> Any:
+    """Return what the flag would hold had the value been typed. Raises `Unreadable`."""
+    if action is None:
+        return to_python(raw)
+    if action.nargs == 0:
+        if isinstance(action, argparse._CountAction):
+            return Int().parse(raw)
+        return BOOL.parse(raw) if action.const is None or isinstance(action.const, bool) else to_python(raw)
+    if action.nargs in ("*", "+") or isinstance(action.nargs, int) or isinstance(action, argparse._AppendAction):
+        items = list(raw) if isinstance(raw, (list, tuple)) else [raw]
+        if (
+            isinstance(action.nargs, int)
+            and len(items) != action.nargs
+            and not isinstance(action, argparse._AppendAction)
+        ):
+            raise Unreadable(f"must be a list of {action.nargs}, not {shown(raw)}", raw)
+        return [_one(action, item) for item in items]
+    return _one(action, raw)
+
+
+def _one(action: argparse.Action, raw: Any) -> Any:
+    is_scalar = not isinstance(raw, (list, tuple, dict))
+    text = str(raw) if isinstance(raw, str) else repr(raw)
+    if not is_scalar and action.type in (int, float, str):
+        raise Unreadable(f"must be a single value, not {shown(raw)}", raw)
+    if action.type is bool:
+        value: Any = BOOL.parse(raw)  # bool("false") is true
+    elif callable(action.type) and is_scalar:
+        try:
+            value = action.type(text)
+        except (argparse.ArgumentTypeError, ValueError, TypeError, KeyError) as error:
+            raise Unreadable(f"is not a valid {getattr(action.type, '__name__', 'value')}: {error}", raw) from None
+    else:
+        wants_text = isinstance(raw, Scalar) and (isinstance(action.default, str) or text in (action.choices or ()))
+        value = text if wants_text else to_python(raw)
+    if action.choices is None or value in action.choices:
+        return value
+    for choice in action.choices:  # an option's value has lost the script's own capitals and underscores
+        if isinstance(choice, str) and not isinstance(raw, Scalar) and _bare(choice) == _bare(text):
+            return choice
+    raise Unreadable(f"must be {listed(map(shown, action.choices), 'or')}, not {shown(raw)}", raw)
+
+
+def _bare(name: str) -> str:
+    return name.lower().replace("_", "").replace("-", "")

@@ -1,0 +1,79 @@
+"""Seeds for the host: one base seed for the job, and a stream of its own for each rank."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import random
+import secrets
+from typing import Any
+
+from ipuopts import backends, host_rng, launch
+from ipuopts.building import log, warn
+from ipuopts.diagnostics import ConfigError, Origin
+from ipuopts.schema.kinds import Int, Unreadable
+
+_SEEDS = 2**32  # numpy takes no more
+# What a launcher gives all processes of one job, and no other job.
+_JOB_VARIABLES = ("OMPI_MCA_orte_precondition_transports", "PMIX_NAMESPACE")
+_draws = 0
+
+
+def set_seed(seed: int | None = None, debug_mode: str | int | None = None) -> int:
+    """Seed torch, numpy and `random` with seed + rank, and return the base seed. With none, one is drawn.
+
+    `debug_mode` goes to `torch.set_deterministic_debug_mode`: "default", "warn" or "error", or 0 to 2.
+    """
+    import torch
+
+    distributed = torch.distributed if torch.distributed.is_available() and torch.distributed.is_initialized() else None
+    launched = launch.detect()
+    rank, world = (
+        (distributed.get_rank(), distributed.get_world_size()) if distributed else (launched.rank, launched.processes)
+    )
+    largest = _SEEDS - world
+    try:
+        base = _drawn(distributed, world, largest) if seed is None else Int(max=largest).parse(seed)
+    except Unreadable:
+        message = f"seed must be a whole number from 0 to {largest}, so that every rank's fits in 32 bits, not {seed!r}"
+        raise ConfigError.at(Origin("arguments"), "seed-range", message, "seed") from None
+    if debug_mode is not None:
+        _set_determinism(torch, debug_mode)
+    torch.manual_seed(base + rank)
+    random.seed(base + rank)
+    if backends.is_installed("numpy"):
+        import numpy
+
+        numpy.random.seed(base + rank)
+    host_rng.is_seeded_by_rank = True
+    log.info("Base seed %d; rank %d seeds the host with %d", base, rank, base + rank)
+    return base
+
+
+def _drawn(distributed: Any, world: int, largest: int) -> int:
+    global _draws
+    drawn = [secrets.randbelow(largest + 1)]
+    if distributed is not None:
+        distributed.broadcast_object_list(drawn, src=0)
+    elif world > 1:
+        job = [os.environ.get(name, "") for name in _JOB_VARIABLES]
+        # torchrun's run id can be one that the user chose; only a generated one is new for each job.
+        run_id = os.environ.get("TORCHELASTIC_RUN_ID", "")
+        if any(job) or (len(run_id), run_id.count("-")) == (36, 4):
+            _draws += 1
+            return int(hashlib.sha256(repr((job, run_id, _draws)).encode()).hexdigest(), 16) % (largest + 1)
+        warn(
+            f"the {world} ranks cannot agree on a seed, so each has drawn its own: "
+            "give a seed, or start torch.distributed before set_seed"
+        )
+    return drawn[0]
+
+
+def _set_determinism(torch: Any, debug_mode: str | int) -> None:
+    if debug_mode not in ("default", "warn", "error", 0, 1, 2):
+        raise ValueError(f"debug_mode must be default, warn or error, or 0 to 2, not {debug_mode!r}")
+    torch.set_deterministic_debug_mode(debug_mode)
+    is_deterministic = torch.get_deterministic_debug_mode() != 0
+    torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = is_deterministic, not is_deterministic
+    if is_deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")

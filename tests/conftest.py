@@ -1,0 +1,80 @@
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from ipuopts import host_rng
+from ipuopts.cli import main
+
+ROOT = Path(__file__).resolve().parent.parent
+SDK_VARIABLES = ("POPTORCH_", "POPART_", "POPXL_", "POPLAR_ENGINE", "POPDIST_", "OMPI_COMM_", "WORLD_SIZE", "RANK")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("sdk") and importlib.util.find_spec("poptorch") is None:
+        pytest.skip("poptorch is not importable: it comes with the Poplar SDK")
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch):
+    for name in [name for name in os.environ if name.startswith(SDK_VARIABLES)]:
+        monkeypatch.delenv(name)
+    monkeypatch.setattr(host_rng, "is_seeded_by_rank", False)
+
+
+@pytest.fixture
+def no_sdk(monkeypatch):
+    monkeypatch.setitem(sys.modules, "poptorch", None)
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    """Write a file into a fresh working folder, and return its relative name."""
+    monkeypatch.chdir(tmp_path)
+
+    def write(text, name="config.yaml"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return name
+
+    return write
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run the command in this process."""
+
+    def cli(*argv):
+        try:
+            status = main([str(word) for word in argv])
+        except SystemExit as stop:
+            status = stop.code
+        return Result(status, *capsys.readouterr())
+
+    return cli
+
+
+@pytest.fixture
+def python():
+    """Run a child interpreter that imports this checkout."""
+
+    def python(*argv, launcher=(), **variables):
+        path = os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
+        command = [*launcher, sys.executable, *map(str, argv)]
+        done = subprocess.run(
+            command, env={**os.environ, "PYTHONPATH": path, **variables}, capture_output=True, text=True, timeout=300
+        )
+        return Result(done.returncode, done.stdout, done.stderr)
+
+    return python
