@@ -1,0 +1,102 @@
+"""Check each config, then compile it with PopTorch for an offline target. It needs the SDK, and no IPU.
+
+Every entry of a file is compiled, in each mode that it serves, each in its own process. It never attaches
+to a device, whatever the config or the environment says.
+
+  ipuopts compile configs/ --model examples.model:build --jobs 2
+  ipuopts compile train.yml:pod64 --model model.py:build --mode train --format junit > compile.xml
+
+exit status: 0 all compiled; 1 out-of-memory, stream-too-large, unsupported-op, invalid-options or crashed;
+2 wrong usage; 3 timeout or no-sdk"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from typing import Sequence
+
+from ipuopts import model_function
+from ipuopts.checking import Checker
+from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED, WRONG_USAGE
+from ipuopts.cli.common import SOURCE_HELP, add_source_flags, complain, overrides_of, positive, status_of, tell
+from ipuopts.compile import formats, target
+from ipuopts.compile.jobs import plan_jobs
+from ipuopts.compile.logs import LogFolder
+from ipuopts.compile.progress import Progress
+from ipuopts.compile.results import COMPILED, FAILURES, UNDECIDED, Job
+from ipuopts.compile.runner import Runner
+from ipuopts.diagnostics import WARNING
+from ipuopts.report.text import wants_colour
+from ipuopts.sdk.hardware import TILES
+from ipuopts.wording import listed
+
+
+def _seconds(text: str) -> float:
+    try:
+        if float(text) > 0:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a number of seconds above 0, not {text!r}")
+
+
+def arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("sources", nargs="+", metavar="SOURCE", help=f"a folder, {SOURCE_HELP}")
+    add("--model", required=True, type=model_function.validate, help=model_function.MODEL_HELP)
+    add_source_flags(parser, ("text", "json", "junit"), "each that a config serves")
+    add("--ipu-version", type=int, choices=sorted(TILES), help="default: the config's, else its system's chip, else 2")
+    add("-j", "--jobs", type=positive, default=1, metavar="N", help="compiles at a time; default: 1")
+    add("--timeout", type=_seconds, default=7200.0, metavar="SECONDS", help="for each compile; default: 7200")
+    add("--log-dir", default="ipuopts-logs", metavar="FOLDER", help="for logs and results; default: ipuopts-logs")
+
+
+def run(args: argparse.Namespace) -> int:
+    checker = Checker(args.mode, overrides_of(args))
+    jobs = plan_jobs(checker, args.sources, args.ipu_version)
+    if status_of(checker.diagnostics) == WRONG_USAGE:
+        complain(checker.diagnostics)
+        return WRONG_USAGE
+    try:
+        logs = LogFolder(args.log_dir, jobs)
+    except OSError as error:
+        args.parser.error(f"--log-dir {args.log_dir!r} cannot be written: {error.strerror}")
+    _warn(jobs, checker.skipped)
+    progress = Progress(sys.stderr, jobs)
+    for job in jobs:
+        if job.result is not None:
+            progress.say(formats.headline(job))
+    runner = Runner(args.model, args.timeout, logs, progress)
+    runner.run(jobs, args.jobs)
+    if runner.bad_model is None or any(job.result for job in jobs):
+        _print_results(jobs, args.format)
+    if runner.bad_model is not None:
+        tell(*runner.bad_model.error.splitlines(), f"ipuopts compile: error: --model: {runner.bad_model.message}")
+        return WRONG_USAGE
+    return _status(jobs) if runner.signal is None else 128 + runner.signal
+
+
+def _warn(jobs: Sequence[Job], left_out: Sequence[str]) -> None:
+    warnings = {str(found): found for job in jobs for found in job.diagnostics if found.severity == WARNING}
+    complain(list(warnings.values()))
+    if left_out:
+        tell(f"Left out: {listed(left_out)}.")
+    variables = target.dropped_variables(os.environ)
+    if variables:
+        tell(f"Ignored for the offline target: {listed(variables)}.")
+
+
+def _print_results(jobs: Sequence[Job], form: str) -> None:
+    if form == "text":
+        sys.stdout.write(formats.as_text(jobs, wants_colour(sys.stdout)))
+    else:
+        sys.stdout.write(formats.as_json(jobs) if form == "json" else formats.as_junit(jobs))
+        tell(formats.summary(jobs).rstrip())
+
+
+def _status(jobs: Sequence[Job]) -> int:
+    outcomes = {job.result.outcome for job in jobs if job.result}
+    if outcomes.intersection(FAILURES):
+        return FINDINGS
+    return FINE if COMPILED in outcomes and outcomes.isdisjoint(UNDECIDED) else NOT_CHECKED

@@ -1,0 +1,49 @@
+"""From sources to jobs. The static check settles some of them before any process starts."""
+
+from __future__ import annotations
+
+from typing import Iterable
+
+from ipuopts.checking import Checker
+from ipuopts.compile import target
+from ipuopts.compile.results import INVALID_OPTIONS, SKIPPED, Job, Result
+from ipuopts.config import Config
+from ipuopts.diagnostics import NOTE, Diagnostic, errors_in
+from ipuopts.examine import Examination
+
+
+def plan_jobs(checker: Checker, sources: Iterable[str], ipu_version: int | None) -> list[Job]:
+    jobs: dict[tuple[str | None, str | None], Job] = {}
+    for source in sources:
+        for configs in checker.configs_in(source):
+            for config in configs:
+                is_named = len(configs) == 1 and str(config.name).rpartition(":")[2] == source.rpartition(":")[2]
+                for mode in checker.modes_of(config):
+                    if is_named or (config.name, mode) not in jobs:
+                        jobs[config.name, mode] = _job(config, mode, ipu_version, config.is_base and not is_named)
+        for (name, _), diagnostics in checker.results.items():  # files that could not be read
+            jobs.setdefault((name, None), Job(str(name), None, None, diagnostics, result=_refusal(diagnostics)))
+    return list(jobs.values())
+
+
+def _job(config: Config, mode: str, ipu_version: int | None, may_be_incomplete: bool) -> Job:
+    job = Job(str(config.name), mode, may_be_incomplete=may_be_incomplete)
+    examination = Examination(config, mode, may_use_poprun=True)
+    if not errors_in(examination.diagnostics):
+        job.config = target.offline_config(examination.config, ipu_version)
+        job.notes = target.changes(examination.config, job.config)
+        examination = Examination(job.config, mode)
+    job.diagnostics = [found for found in examination.diagnostics if found.severity != NOTE]
+    left_unset = errors_in(examination.excused)
+    if may_be_incomplete and left_unset and not errors_in(job.diagnostics):
+        job.result = Result(SKIPPED, f"an incomplete base entry: {left_unset[0].message}")
+        return job
+    job.diagnostics += left_unset
+    if errors_in(job.diagnostics):
+        job.result = _refusal(job.diagnostics)
+    return job
+
+
+def _refusal(diagnostics: list[Diagnostic]) -> Result:
+    errors = errors_in(diagnostics)
+    return Result(INVALID_OPTIONS, errors[0].message + f" (and {len(errors) - 1} more)" * (len(errors) > 1))

@@ -1,0 +1,45 @@
+"""The log folder: a log for each compile, and the results so far."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Sequence
+
+from ipuopts.compile import formats
+from ipuopts.compile.results import Job
+
+RESULTS_FILE = "compile-results.json"
+_LONGEST_NAME = 100
+
+
+class LogFolder:
+    def __init__(self, path: str, jobs: Sequence[Job]) -> None:
+        self._path, self._jobs = path, jobs
+        self._taken: set[str] = set()
+        os.makedirs(path, exist_ok=True)
+        self.save()
+
+    def new_log(self, job: Job) -> str:
+        """Return a path inside the folder that no other job has, whatever the config is called."""
+        slug = re.sub(r"[^A-Za-z0-9_.]+", "-", job.name)[-_LONGEST_NAME:].strip("-.") or "config"
+        name, number = f"{slug}.{job.mode}.log", 1
+        while name.lower() in self._taken:  # some file systems ignore case
+            number += 1
+            name = f"{slug}.{job.mode}.{number}.log"
+        self._taken.add(name.lower())
+        return os.path.join(self._path, name)
+
+    def record(self, job: Job) -> None:
+        self.save()
+        if job.log:
+            with open(job.log, "a", encoding="utf-8") as log:
+                log.write(f"\nipuopts: {formats.headline(job)}\n")
+
+    def save(self) -> None:
+        """Replace the file in one step, so that it is whole even if the command is killed."""
+        path = os.path.join(self._path, RESULTS_FILE)
+        partial = f"{path}.{os.getpid()}"
+        with open(partial, "w", encoding="utf-8") as file:
+            file.write(formats.as_json(self._jobs))
+        os.replace(partial, path)

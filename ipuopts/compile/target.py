@@ -1,0 +1,88 @@
+"""What keeps a compile off the hardware: its config, its environment, and a last look at the built options."""
+
+from __future__ import annotations
+
+from typing import Any, Mapping, MutableMapping
+
+from ipuopts.config import Config
+from ipuopts.diagnostics import Origin
+from ipuopts.sdk.hardware import SYSTEMS, fewest_processes
+from ipuopts.sdk.settings import NEVER_CONNECT
+from ipuopts.wording import counted, listed
+
+_FORCED = Origin("ipuopts compile")
+# Each of these picks a device, needs one, or stops short of the step that finds memory faults.
+_DROPPED_KEYS = (
+    "ipu_id",
+    "connection_type",
+    "use_ipu_model",
+    "log_cycle_count",
+    "distributed_env_vars",
+    "popart.instrumentWithHardwareCycleCounter",
+    "popart.compileEngine",
+)
+_DROPPED_VARIABLES = (
+    "POPTORCH_IPU_MODEL",
+    "POPTORCH_IPU_MODEL_VERSION",
+    "POPTORCH_SMALL_IPU_MODEL",
+    "POPTORCH_WAIT_FOR_IPU",
+    "POPTORCH_DEFAULT_OPTIONS",
+    "WORLD_SIZE",
+    "RANK",
+    "LOCAL_RANK",
+    "LOCAL_WORLD_SIZE",
+)
+_LAUNCHER_PREFIXES = ("OMPI_", "PMIX_", "POPDIST_")
+
+
+def offline_config(config: Config, ipu_version: int | None = None) -> Config:
+    """Return one mode's config for an offline target, as the first of its processes sees it."""
+    if ipu_version is None:
+        is_implied = config.system and "offline_target_ipu_version" not in config.given
+        ipu_version = SYSTEMS[config.system][1] if is_implied and config.system else config.offline_target_ipu_version
+    layer = config._edit()
+    layer.remove([*_DROPPED_KEYS, "distributed_process_id"])
+    forced = {"compile_only": True, "offline_target_ipu_version": ipu_version}
+    processes = config.distributed_processes or fewest_processes(config.replicas, config.ipus_per_replica)
+    if processes > 1:
+        # The global replica count is part of the graph and of its cache key, so the process count stays.
+        forced.update(distributed_processes=processes, distributed_process_id=0)
+    for key, value in forced.items():
+        if layer.values.get(key) != value:
+            layer.put(key, value, _FORCED)
+    return config._with(layer)
+
+
+def changes(written: Config, offline: Config) -> list[str]:
+    """Say how the compile differs from what the config asks for."""
+    notes = []
+    dropped = [key for key in _DROPPED_KEYS if key in written.given]
+    if dropped:
+        notes.append(f"left out for the offline target: {listed(dropped)}")
+    if (offline.distributed_processes or 1) > 1:
+        share = f"{offline.local_replicas} of {counted(offline.replicas, 'replica')}"
+        notes.append(f"the first of {offline.distributed_processes} instances is compiled, with {share}")
+    return notes
+
+
+def dropped_variables(environment: Mapping[str, str]) -> list[str]:
+    return sorted(name for name in environment if name in _DROPPED_VARIABLES or name.startswith(_LAUNCHER_PREFIXES))
+
+
+def clean(environment: MutableMapping[str, str]) -> None:
+    for name in dropped_variables(environment):
+        del environment[name]
+
+
+def hazards(settings: Mapping[str, Any], config: Config) -> list[str]:
+    """Return what in an `Options.toDict()` would not give a whole offline compile of this config."""
+    required = {
+        "connection_type": NEVER_CONNECT,
+        "ipu_version": config.offline_target_ipu_version,
+        "num_distributed_processes": config.distributed_processes or 1,
+        "distributed_process_id": 0,
+    }
+    harmless = {"ipu_id": None, "use_model": False, "instrumentWithHardwareCycleCounter": False, "compileEngine": True}
+    wrong = [key for key, value in required.items() if settings.get(key) != value]
+    wrong += [key for key, value in harmless.items() if settings.get(key, value) != value]
+    return [f"{key} is {settings.get(key)}" for key in wrong]
