@@ -1,0 +1,166 @@
+"""A bound and its suggestion, as bars for a person or as plain data."""
+
+from __future__ import annotations
+
+import textwrap
+from itertools import accumulate
+from typing import Any, Mapping
+
+from ipuopts.fit.bound import CANNOT_FIT, CHIP_NAMES, LEFT_OUT, Bound
+from ipuopts.fit.costs import Load
+from ipuopts.fit.placement import LAYERS, split_key
+from ipuopts.fit.suggest import Remedy, Suggestion
+from ipuopts.report.text import table
+from ipuopts.sdk.hardware import rounded_up
+from ipuopts.wording import counted, listed, printable, shown
+
+_MIB = 2**20
+_BAR = 40
+_MARKS = {"weights": "#", "accumulators": "=", "optimizer_state": "+"}
+
+
+def warnings_of(bound: Bound) -> list[str]:
+    capacity = bound.target.capacity
+    crowded = [ipu for ipu, load in enumerate(bound.loads) if 2 * load.bytes > capacity]
+    if not crowded or bound.verdict == CANNOT_FIT:
+        return []
+    return [f"the bound is above half of SRAM on IPU {listed(crowded)}, which leaves little for what it leaves out"]
+
+
+def as_data(bound: Bound, suggestion: Suggestion | None) -> dict[str, Any]:
+    target = bound.target
+    return {
+        "verdict": bound.verdict,
+        "ipus": [{"ipu": ipu, **load._asdict(), "bytes": load.bytes} for ipu, load in enumerate(bound.loads)],
+        "suggestion": suggestion and _suggestion_data(bound, suggestion),
+        "config": target.config.name,
+        "mode": target.mode,
+        "chip": CHIP_NAMES[target.chip],
+        "sram_bytes": target.capacity,
+        "parameters": bound.outline.parameters(),
+        "warnings": warnings_of(bound),
+        "assumed": bound.assumptions,
+        "left_out": list(LEFT_OUT),
+    }
+
+
+def _suggestion_data(bound: Bound, suggestion: Suggestion) -> dict[str, Any]:
+    def remedy_data(remedy: Remedy) -> dict[str, Any]:
+        return {"set": remedy.changes, "ipus": remedy.ipus, "bytes": remedy.fullest}
+
+    split = suggestion.split
+    return {
+        suggestion.key: split and split.value,
+        "bytes": split and split.fullest,
+        "verdict": split and bound.target.verdict_on(split.fullest),
+        "is_exact": split is None or split.is_exact,
+        "fewest_ipus": suggestion.fewest_ipus and remedy_data(suggestion.fewest_ipus),
+        "settings": [remedy_data(remedy) for remedy in suggestion.settings],
+    }
+
+
+def as_text(bound: Bound, suggestion: Suggestion | None) -> str:
+    terms = bound.target.costs.describe(bound.outline.tensors())
+    legend = [(f"{_MARKS[term]} {term.replace('_', ' ')}", text) for term, text in terms.items()]
+    sections = [
+        _lines(_heading(bound)),
+        _bars(bound),
+        table(legend, "  "),
+        _section("Assumed", bound.assumptions),
+        _section("Suggested", _proposals(bound, suggestion)) if suggestion else "",
+        _lines(textwrap.wrap(_conclusion(bound), 110)),
+    ]
+    return "\n".join(filter(None, sections))
+
+
+def _lines(lines: list[str]) -> str:
+    return "".join(printable(line) + "\n" for line in lines)
+
+
+def _section(title: str, lines: list[str]) -> str:
+    return _lines([title, *("  " + line for line in lines)])
+
+
+def _mib(size: int) -> str:
+    return f"{size / _MIB:.1f}"
+
+
+def _share(size: int, bound: Bound) -> str:
+    return f"{_mib(size)} MiB ({size / bound.target.capacity:.0%})"
+
+
+def _heading(bound: Bound) -> list[str]:
+    target, outline = bound.target, bound.outline
+    frozen = sum(tensor.elements for tensor in outline.tensors() if not tensor.is_trainable)
+    model = f"{outline.parameters():,} parameters" + f", {frozen:,} of them frozen" * bool(frozen)
+    if outline.blocks and bound.is_placed and split_key(target.config) == LAYERS:
+        model += f", with {counted(outline.blocks.length, 'block')} in {outline.blocks.name or 'the model itself'}"
+    return [
+        f"{target.config.name or 'The arguments'}, for {'training' if target.seen.training else 'inference'}",
+        model,
+        f"{counted(len(bound.loads), CHIP_NAMES[target.chip] + ' IPU')} in a replica, "
+        f"with {target.capacity // _MIB} MiB of SRAM each",
+    ]
+
+
+def _bars(bound: Bound) -> str:
+    rows = [["IPU", "parameters", "weights", "accum.", "state", "MiB", "SRAM"]]
+    for ipu, load in enumerate(bound.loads):
+        sizes = map(_mib, (load.weights, load.accumulators, load.optimizer_state, load.bytes))
+        rows.append([str(ipu), f"{load.parameters:,}", *sizes, f"{load.bytes / bound.target.capacity:.0%}"])
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    bars = ["", *(_bar(load, bound.target.capacity, bound.fullest) for load in bound.loads)]
+    return _lines([f"  {'  '.join(map(str.rjust, row, widths))}  {bar}".rstrip() for row, bar in zip(rows, bars)])
+
+
+def _bar(load: Load, capacity: int, fullest: int) -> str:
+    """Draw the terms to one scale for all IPUs, with a wall where SRAM ends."""
+    scale = _BAR / max(capacity, fullest)
+    bar = ""
+    for (term, mark), size in zip(_MARKS.items(), accumulate(getattr(load, term) for term in _MARKS)):
+        if getattr(load, term):
+            bar += mark * max(1, round(size * scale) - len(bar))
+    wall = max(1, round(capacity * scale))
+    if load.bytes <= capacity:
+        return f"|{bar[:wall]:{wall}}|"
+    return f"|{bar[:wall]}|{bar[wall:] or bar[-1]}"
+
+
+def _assignments(changes: Mapping[str, Any]) -> str:
+    """`shown` would cut a long list short, and these are meant to be copied."""
+    return ", ".join(
+        f"{key}: [{', '.join(map(shown, value))}]" if isinstance(value, list) else f"{key}: {shown(value)}"
+        for key, value in changes.items()
+    )
+
+
+def _proposals(bound: Bound, suggestion: Suggestion) -> list[str]:
+    split, fewest = suggestion.split, suggestion.fewest_ipus
+    if split is None:
+        lines = ["the model has too few modules with parameters to give each stage one"]
+    elif len(bound.target.layout.path) == 1:
+        lines = ["one stage leaves nothing to split"]
+    else:
+        label = "best split" if split.is_exact else "best split found before the search was cut off"
+        outcome = "as the config has it" if suggestion.is_current else bound.target.verdict_on(split.fullest)
+        lines = [
+            f"{label}: {_share(split.fullest, bound)} on the fullest IPU, {outcome}",
+            "  " + _assignments({split.key: split.value}),
+        ]
+    remedies = [("on the same IPUs", remedy) for remedy in suggestion.settings]
+    if fewest:
+        reserved = f" (PopTorch reserves {rounded_up(fewest.ipus)})" * (rounded_up(fewest.ipus) != fewest.ipus)
+        remedies.insert(0, (f"on {counted(fewest.ipus, 'IPU')} a replica{reserved}, the fewest", fewest))
+    for label, remedy in remedies:
+        lines += [f"under the bound {label}: {_share(remedy.fullest, bound)}", "  " + _assignments(remedy.changes)]
+    if bound.verdict == CANNOT_FIT and not remedies:
+        lines.append("no other IPU count or tensor location was found that brings it under the bound")
+    return lines
+
+
+def _conclusion(bound: Bound) -> str:
+    ipu = [load.bytes for load in bound.loads].index(bound.fullest)
+    need = f"{bound.verdict}: IPU {ipu} needs at least {_share(bound.fullest, bound)}"
+    if bound.verdict == CANNOT_FIT:
+        return f"{need}, before {listed(LEFT_OUT)}."
+    return f"{need}. That leaves out {listed(LEFT_OUT)}, so only a compile can tell whether the rest is enough."
