@@ -78,11 +78,15 @@ def _read_model(spec: str, config: Config) -> Outline:
     except ModelError as error:
         raise _NoModel(NOT_CHECKED if error.__cause__ else WRONG_USAGE, str(error)) from error.__cause__
     try:
-        return skeleton.outline_of(skeleton.build_on_meta(function, config))
+        model = skeleton.build_on_meta(function, config)
+        outline = skeleton.outline_of(model)
     except ModelError as error:
         raise _NoModel(NOT_CHECKED, str(error)) from None
     except (Exception, SystemExit) as error:
         raise _NoModel(NOT_CHECKED, f"{spec} raised {type(error).__name__}: {error}") from error
+    if not all(parameter.is_meta for parameter in model.parameters()):
+        tell(f"note: {spec} does not build on the meta device, so its parameters took real memory")
+    return outline
 
 
 def _user_frames(error: BaseException | None) -> list[str]:

@@ -31,12 +31,26 @@ def partition(
 
     Stage `s` is on IPU `path[s]` and takes at least `least[s]` items. `fixed` is what some IPUs hold already.
     """
+    if sum(least) > len(sizes):
+        return None
+    if least[-1]:
+        # The last stage's own items are known, and an earlier stage on its IPU must leave room for them.
+        kept = len(sizes) - least[-1]
+        held = {**fixed, path[-1]: fixed.get(path[-1], 0) + sum(sizes[kept:])}
+        rest = partition(sizes[:kept], path, held, [*least[:-1], 0], at_most)
+        return rest and rest._replace(counts=[*rest.counts[:-1], rest.counts[-1] + least[-1]])
+    lowest = max([*sizes, *fixed.values(), 0])
+    if any(least[1:]):
+        # With later stages free to be empty the search is far smaller, and its answer is seldom lower.
+        relaxed = partition(sizes, path, fixed, [least[0], *[0] * (len(path) - 1)], at_most)
+        if relaxed is None:
+            return None
+        lowest = relaxed.fullest if relaxed.is_exact else lowest
     search = _Search(sizes, path, fixed, least)
     best = search.within(sum(sizes) + sum(fixed.values()) if at_most is None else at_most)
     if best is None:
         return None
     counts, fullest = best
-    lowest = max([*sizes, *fixed.values(), 0])
     while lowest < fullest:
         limit = (lowest + fullest) // 2
         better = search.within(limit)
@@ -63,10 +77,10 @@ class _Search:
         path = self._path
         if path[stage] in self._ipus_from[stage + 1]:
             return False
-        later = self._ipus_from[stage + 1]
+        later, owed = self._ipus_from[stage + 1], self._least[stage + 1 :]
         are_fresh = len(later) == len(path) - stage - 1 and set(later).isdisjoint(path[:stage])
-        are_free = are_fresh and not any(self._fixed[ipu] for ipu in later) and max(self._least[stage:]) <= 1
-        return are_free or not self._owed_from[stage + 1]
+        is_unburdened = not any(self._fixed[ipu] and least for ipu, least in zip(path[stage + 1 :], owed))
+        return not any(owed) or (are_fresh and is_unburdened and max(owed) == 1)
 
     def within(self, limit: int) -> tuple[list[int], int] | None:
         """Return the counts and the fullest load of some cut that keeps every IPU within the limit."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import re
 import weakref
 from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
@@ -21,16 +22,19 @@ _NEVER_CALLED = (nn.ModuleList, nn.ModuleDict, nn.ParameterList, nn.ParameterDic
 
 
 def build_on_meta(function: Callable[[Config], Any], config: Config) -> Any:
-    """Call the model function so that its parameters have shapes and types, but no data."""
-    with _parameters_on_meta(), _StayOnMeta():
+    """Call the model function with as little real memory as it will stand.
+
+    First every tensor is on meta; then only parameters, for code such as `linspace(...).tolist()`; and last
+    none, for loaders that refuse meta tensors.
+    """
+    for default_device in (torch.device("meta"), contextlib.nullcontext()):
         try:
-            with torch.device("meta"):
+            with _parameters_on_meta(), _StayOnMeta(), default_device:
                 return make_model(function, config)[0]
         except (RuntimeError, TypeError, ValueError) as error:
-            if "meta" not in str(error).lower():
+            if not re.search(r"\bmeta\b", str(error), re.IGNORECASE):
                 raise
-        # It reads a tensor's values, as in linspace(...).tolist(), so only the parameters can go without.
-        return make_model(function, config)[0]
+    return make_model(function, config)[0]
 
 
 class _StayOnMeta(TorchFunctionMode):
