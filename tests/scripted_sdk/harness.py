@@ -1,0 +1,52 @@
+"""Runs `ipuopts compile` as a user would, with the scripted PopTorch on the path."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+SCRIPTED = Path(__file__).resolve().parent
+ROOT = SCRIPTED.parent.parent
+
+
+def start(folder, config, *argv, model="scripted_models:build", path=(), **variables):
+    (folder / "c.yml").write_text(config)
+    return subprocess.Popen(
+        [sys.executable, "-m", "ipuopts", "compile", "c.yml", "--model", model, "--format", "json", *argv],
+        cwd=folder,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [*path, SCRIPTED, ROOT])), **variables},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+class Run:
+    """A finished command. Indexing gives an entry's result, as in `run["big"]` or `run["big", "train"]`."""
+
+    def __init__(self, folder, process):
+        self.folder = folder
+        try:
+            self.out, self.err = process.communicate(timeout=900)
+        finally:
+            process.kill()
+        self.status = process.returncode
+
+    @property
+    def data(self):
+        return json.loads(self.out)
+
+    def __getitem__(self, key):
+        entry, mode = key if isinstance(key, tuple) else (key, None)
+        name = f"c.yml:{entry}" if entry else "c.yml"
+        (found,) = [one for one in self.data["results"] if one["config"] == name and mode in (None, one["mode"])]
+        return found
+
+    def call(self, name):
+        """What the scripted compiler was given."""
+        return json.loads((self.folder / "calls" / name).read_text())
+
+
+def run(folder, config, *argv, **keywords):
+    return Run(folder, start(folder, config, *argv, **keywords))
