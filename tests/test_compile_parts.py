@@ -99,10 +99,10 @@ def test_an_incomplete_base_is_skipped_unless_it_is_asked_for(write):
     assert base.result.outcome == "invalid-options"
 
 
-def test_a_preset_passes_the_static_stage_and_no_entry_comes_twice():
-    jobs = plan_jobs(Checker(), ["resnet50", "resnet50:pod64"], None)
-    assert len({job.label for job in jobs}) == len(jobs) > 4
-    assert [job.label for job in jobs if job.result] == []
+def test_an_entry_that_two_sources_cover_is_compiled_once(write):
+    name = write("a: {replicas: 1}\nb: {mode: train, replicas: 2}")
+    jobs = plan_jobs(Checker(), [name, f"{name}:b"], None)
+    assert [job.label for job in jobs] == [f"{name}:a (train)", f"{name}:a (inference)", f"{name}:b (train)"]
 
 
 def test_static_errors_are_shown_in_place_and_start_no_process(cli, write, monkeypatch):
