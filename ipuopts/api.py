@@ -39,6 +39,13 @@ def check(source_or_options: Any, mode: str | None = None, **overrides: Any) -> 
     return checker.diagnostics
 
 
+def dump(source: Any) -> str:
+    """Return a source as complete YAML, which loads to the same options with no other file or preset at hand."""
+    from ipuopts.report.export import complete, dump_yaml
+
+    return dump_yaml(complete(load(source)))
+
+
 def from_options(options: Any, mode: str, **facts: Any) -> Config:
     """Return the config of real or offline options, or of their `toDict()`. `facts` add what options do not hold."""
     if not is_options(options):

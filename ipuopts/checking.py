@@ -76,8 +76,8 @@ class Checker:
         document, entry = self._loader.open(reference)
         if is_in_folder and not document.holds_options(certainly=True):
             raise ConfigError.at(document.origin, "no-ipu-options", "")
-        if entry is not None or (len(document.entries) == 1 and not is_in_folder):
-            return [self._loader.entry(document, entry or next(iter(document.entries)))]
+        if entry is not None or document.preset or (len(document.entries) == 1 and not is_in_folder):
+            return [self._loader.entry(document, document.pick(entry, document.origin))]
         return [config for name in document.entries for config in self._serving(document, name)]
 
     def _serving(self, document: Document, entry: str | None) -> list[Config]:
@@ -111,7 +111,14 @@ class Checker:
 
 
 def _identity(found: Diagnostic) -> tuple[Any, ...]:
-    return found.rule, found.severity, found.file, found.line, found.column, found.message
+    return (
+        found.rule,
+        found.severity,
+        found.file and os.path.abspath(found.file),
+        found.line,
+        found.column,
+        found.message,
+    )
 
 
 def _files_in(folder: str) -> Iterator[str]:

@@ -83,6 +83,7 @@ class ConfigFields:
     nesterov: bool | None
     betas: tuple[float, ...] | None
     optimizer_eps: float | None
+    bias_correction: bool | None
     rmsprop_decay: float | None
     loss_scaling: float | None
     velocity_scaling: float | None

@@ -15,7 +15,8 @@ pod16:
   offload_optimizer: true
   enable_optimizer_rts: true
   seed: 1234
-  optimizer: adamw  # the application also turns off its bias correction
+  optimizer: adamw
+  bias_correction: false
   lr: 0.00015
   weight_decay: 0
   loss_scaling: 50000

@@ -83,8 +83,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def run() -> NoReturn:
-    if sys.argv[1:2] not in (["compile"], ["fit"]):
-        gc.disable()  # the process is short, and collecting would take a tenth of it
+    # A command that runs none of the user's code is over in milliseconds. Collecting garbage, looking for
+    # translations of argparse's messages and tearing down the interpreter would each add a twentieth to that.
+    is_brief = sys.argv[1:2] not in (["compile"], ["fit"])
+    if is_brief:
+        gc.disable()
+        vars(argparse)["_"] = lambda message: message
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
@@ -98,5 +102,7 @@ def run() -> NoReturn:
         status = 141
     except KeyboardInterrupt:
         status = 130
-    gc.freeze()
+    if is_brief:
+        sys.stderr.flush()
+        os._exit(status)
     sys.exit(status)

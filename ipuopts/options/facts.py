@@ -23,8 +23,8 @@ precision = Option(
         "16.32",
         "32.32",
         also={
-            **dict.fromkeys(("float16", "fp16", "half", "16"), "16.16"),
-            **dict.fromkeys(("mixed", "masterweight"), "16.32"),
+            **dict.fromkeys(("float16", "fp16", "half", "16", "mixed"), "16.16"),
+            "masterweight": "16.32",
             **dict.fromkeys(("float32", "fp32", "float", "single", "32"), "32.32"),
         },
     ),

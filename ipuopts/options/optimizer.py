@@ -45,6 +45,7 @@ momentum = _fact(_AMOUNT, "Momentum, for SGD and RMSprop.")
 nesterov = _fact(BOOL, "Nesterov momentum, for SGD.")
 betas = _fact(List(_AMOUNT, length=2), "The two decay rates of Adam, AdamW and LAMB.", Alias("adam_betas", weak=True))
 optimizer_eps = _fact(_AMOUNT, "The term that keeps the denominator from zero.", Alias("adam_eps", weak=True))
+bias_correction = _fact(BOOL, "Correct the moments' bias, in AdamW and LAMB. It is on unless this is false.")
 rmsprop_decay = _fact(_AMOUNT, "RMSprop's smoothing constant, alpha.")
 loss_scaling = _fact(
     _AMOUNT, "The loss scale; with auto_loss_scaling, its first value.", Alias("loss_scale", weak=True)

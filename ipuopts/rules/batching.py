@@ -288,7 +288,7 @@ def _accumulation_flag(s: Seen) -> Findings:
     mode=INFERENCE,
     on="enableGradientAccumulation",
     bad="mode: inference, popart.enableGradientAccumulation: true",
-    good="mode: train",
+    good="popart.enableGradientAccumulation: null",
 )
 def _accumulation_flag_inference(s: Seen) -> Findings:
     """PopART accumulates only in training."""

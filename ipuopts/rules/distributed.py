@@ -170,4 +170,4 @@ def _global_replicas(s: Seen) -> Findings:
         if total < max(s.replicas, offset):
             message = f"{total} global replicas cannot hold {s.replicas} local ones at offset {offset}"
             keys = [s.key(key) for key in forced]
-            yield Finding(message, *keys, "replicas", fix=" and ".join(map(s.drop, keys)))
+            yield Finding(message, *keys, "replicas", fix=s.drop(*keys))

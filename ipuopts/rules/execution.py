@@ -10,7 +10,7 @@ from ipuopts.sdk.settings import (
     EVERY_N,
     SUM,
 )
-from ipuopts.wording import counted, shown
+from ipuopts.wording import counted, listed, shown
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @Rule(
     "layout-conflict",
     ERROR,
-    bad="layers_per_ipu: [4, 4, 4], ipus_per_replica: 2, execution: sharded",
+    bad="layers_per_ipu: [3, 3, 3, 3], ipus_per_replica: 2, execution: sharded",
     good="layers_per_ipu: [6, 6]",
 )
 def _layout_conflict(s: Seen) -> Findings:
@@ -37,6 +37,10 @@ def _layout_conflict(s: Seen) -> Findings:
     if stages and layers > stages:
         message = f"layers_per_ipu has {layers} stages, but stage_ipus only {stages}"
         yield Finding(message, "layers_per_ipu", "stage_ipus", fix=f"stage_ipus: {list(range(layers))}")
+    idle = sorted(set(layout.path) - set(layout.path[:layers])) if stages and layers else []
+    if len(idle) > 1:  # one may hold the model's head
+        message = f"layers_per_ipu fills {counted(layers, 'stage')}, which leaves IPU {listed(idle[:8])} without layers"
+        yield Finding(message, "layers_per_ipu", "stage_ipus", fix=s.drop("stage_ipus"), severity=WARNING)
     if splits and (stages or layers) not in (0, splits + 1):
         other = "stage_ipus" if stages else "layers_per_ipu"
         message = f"pipeline_splits makes {splits + 1} stages, but {other} has {stages or layers}"

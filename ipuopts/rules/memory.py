@@ -200,7 +200,7 @@ def _sharded_activations(s: Seen) -> Findings:
     WARNING,
     source="popart:willow/src/transforms/streamingmemoryopinserter.cpp:2421",
     bad="accumulator_location.min_elements_for_off_chip: 64",
-    good="accumulator_location.min_elements_for_off_chip: null",
+    good="accumulator_location.min_elements_for_off_chip: null, accumulator_location.on_chip: false",
 )
 def _thresholds(s: Seen) -> Findings:
     """PopART does not read the size thresholds of the accumulator location."""

@@ -302,7 +302,7 @@ def _training_only(s: Seen) -> Findings:
         flags = ("disableGradAccumulationTensorStreams", "disableOptimizerStateTensorStreams", "mergeVarUpdate")
         keys = [s.key(setting) for setting in (*own, *(flag for flag in flags if s.raw.get(flag)))]
         if keys:
-            yield Finding(f"inference makes no use of {listed(keys)}", keys[0], fix=" and ".join(map(s.drop, keys)))
+            yield Finding(f"inference makes no use of {listed(keys)}", keys[0], fix=s.drop(*keys))
 
 
 @Rule(

@@ -12,7 +12,7 @@ from ipuopts.sdk.settings import (
     MEAN_STRATEGY,
     TYPES,
 )
-from ipuopts.sdk.value_types import fits, is_known, wanted_type
+from ipuopts.sdk.value_types import fits, is_in_range, is_known, wanted_type
 from ipuopts.wording import edits, listed, shown, suggestion
 
 TYPE_CHECKING = False
@@ -91,7 +91,7 @@ def _value_type(s: Seen) -> Findings:
         if not fits(value, wanted):
             message = f"{key} must be of type {name}, not {type(value).__name__}: {shown(value)}"
             yield Finding(message, s.key(key), fix=f"pass it as {name}(...)")
-        elif wanted is int and not own and not 0 <= value < 2**64:
+        elif not is_in_range(key, value):
             yield Finding(
                 f"{key} must be from 0 to 2^64 - 1, not {shown(value)}", s.key(key), fix="pass a number in range"
             )
@@ -381,7 +381,7 @@ def _gcl(s: Seen) -> Findings:
     mode=INFERENCE,
     on="patterns",
     bad="mode: inference, patterns.TiedGather: true",
-    good="mode: train",
+    good="patterns.TiedGather: null",
 )
 def _patterns_inference(s: Seen) -> Findings:
     """PopTorch gives an inference session the default patterns, whatever was set."""

@@ -169,11 +169,12 @@ class Seen:
     def is_tuned(self, key: str) -> bool:
         return self.config.origin(key) is TUNING
 
-    def drop(self, key: str) -> str:
-        """Return the fix that takes a key away: `unset` reaches only what is inherited or tuned."""
-        origin = self.config.origin(key)
-        is_inherited = origin is TUNING or origin.file not in (None, self.config.place.file)
-        return f"unset: [{key}]" if is_inherited else f"remove {key}"
+    def drop(self, *keys: str) -> str:
+        """Return the fix that takes keys away: `unset` reaches only what is inherited or tuned."""
+        own_files = (None, self.config.place.file)
+        inherited = [key for key in keys if self.is_tuned(key) or self.config.origin(key).file not in own_files]
+        steps = [f"remove {key}" for key in keys if key not in inherited]
+        return " and ".join(steps + [f"unset: [{', '.join(inherited)}]"] * bool(inherited))
 
 
 def _with_explicit_ir(raw: dict[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _CONTAINERS = (list, tuple, set, dict)
+_WITH_OWN_RULE = ("device_iterations", "gradient_accumulation", "replication_factor", "random_seed")
 _PYTHON_TYPES: dict[str, Any] = {"bool": bool, "double": float, "string": str, "list": _CONTAINERS, "map": dict}
 
 
@@ -24,14 +25,22 @@ def fits(value: object, wanted: Any) -> bool:
     return isinstance(value, wanted) and not (wanted is int and isinstance(value, bool))
 
 
+def is_in_range(key: str, value: object) -> bool:
+    """Ints are unsigned in C++. A negative count or seed is left to its own rule, which says more."""
+    return not isinstance(value, int) or (-(2**64) if key in _WITH_OWN_RULE else 0) <= value < 2**64
+
+
 def is_known(key: str) -> bool:
     return key in KEYS or key == "patterns_level"
 
 
 def well_typed(settings: Settings) -> Settings:
     """Return the settings that C++ would take. Only options built by hand can hold others."""
-    own = {key: value for key, value in settings.own.items() if key in TYPES and fits(value, wanted_type(key, True))}
-    popart = {
-        key: value for key, value in settings.popart.items() if is_known(key) and fits(value, wanted_type(key, False))
+    return Settings({**DEFAULTS, **_taken(settings.own, True)}, _taken(settings.popart, False))
+
+
+def _taken(held: dict[str, Any], own: bool) -> dict[str, Any]:
+    known = {key: value for key, value in held.items() if (key in TYPES if own else is_known(key))}
+    return {
+        key: value for key, value in known.items() if fits(value, wanted_type(key, own)) and is_in_range(key, value)
     }
-    return Settings({**DEFAULTS, **own}, popart)

@@ -28,13 +28,13 @@ _EVERY = ("lr", "weight_decay", "loss_scaling")
 _MOMENTS = ("optimizer_eps", "accum_type", "first_order_momentum_accum_type", "second_order_momentum_accum_type")
 _SGD = (*_EVERY, "momentum", "nesterov", "max_grad_norm")
 _ADAM = (*_EVERY, *_MOMENTS, "betas", "max_grad_norm")
-_LAMB = (*_EVERY, *_MOMENTS, "betas", "max_weight_norm")
+_LAMB = (*_EVERY, *_MOMENTS, "betas", "max_weight_norm", "bias_correction")
 _RMSPROP = (*_EVERY, *_MOMENTS, "momentum", "rmsprop_decay")
 RECIPES = {
     "sgd": Recipe("SGD", (*_SGD, "accum_type", "velocity_accum_type"), {"use_combined_accum": False}),
     "sgd_combined": Recipe("SGD", (*_SGD, "velocity_scaling"), {"use_combined_accum": True}),
     "adam": Recipe("Adam", _ADAM, {}),
-    "adamw": Recipe("AdamW", _ADAM, {}),
+    "adamw": Recipe("AdamW", (*_ADAM, "bias_correction"), {}),
     "lamb": Recipe("LAMB", _LAMB, {}),
     "lamb_no_bias_correction": Recipe("LAMB", _LAMB, {"bias_correction": False}),
     "rmsprop": Recipe("RMSprop", _RMSPROP, {}),
@@ -42,6 +42,7 @@ RECIPES = {
 }
 _ARGUMENT = {"optimizer_eps": "eps", "rmsprop_decay": "alpha"}
 _IN_TORCH = ("lr", "weight_decay", "momentum", "nesterov", "betas", "eps", "alpha")
+_NEUTRAL = {"use_combined_accum": False, "bias_correction": True}  # as torch does anyway
 _KEYS = [name for name, option in OPTIONS.items() if option.topic == OPTIONS["optimizer"].topic]
 _DEFAULT_SGD_RATE = 0.01  # as in PopTorch's own default optimizer
 
@@ -65,7 +66,7 @@ def build_optimizer(model: Any, source: Any = None, **overrides: Any) -> Any:
         )
     kept = {key: value for key, value in arguments.items() if key in _IN_TORCH}
     optimizer = _made(getattr(torch.optim, recipe.name), groups, kept, config)
-    left_out = [key for key, value in arguments.items() if key not in kept and value is not False]
+    left_out = [key for key, value in arguments.items() if key not in kept and value is not _NEUTRAL.get(key)]
     warn(
         f"PopTorch is not installed, so this is torch.optim.{recipe.name}"
         + f", without {listed(left_out)}" * bool(left_out)
