@@ -1,0 +1,13 @@
+micro_batch_size: 8
+global_batch_size: 64
+device_iterations: 2
+pipeline_splits: [head]
+precision: "32.32"
+optimizer: adamw
+lr: 1e-2
+save_optimizer_state: true
+model_cache_path: exe_cache
+
+# The script's own keys
+steps: 40
+hidden: 64
