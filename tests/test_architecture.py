@@ -1,0 +1,51 @@
+import ast
+from pathlib import Path
+
+import pytest
+
+import ipuopts
+
+PACKAGE = Path(ipuopts.__file__).parent
+# Lowest first. A module imports from its own part, or from parts in earlier rows.
+LAYERS = [
+    "values wording host_rng config_fields",
+    "diagnostics sdk",
+    "schema offline",
+    "options",
+    "sources",
+    "config",
+    "launch loading plan scaling",
+    "rules backends catalogue model_function",
+    "examine",
+    "checking building comparing",
+    "report",
+    "api runs",
+    "training",
+    "compile fit hydra",
+    "cli",
+    "__init__ __main__",
+]
+LEVEL = {part: level for level, row in enumerate(LAYERS) for part in row.split()}
+MODULES = sorted(PACKAGE.rglob("*.py"))
+
+
+def imported_parts(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            names = [alias.name for alias in node.names]
+        else:
+            names = [f"{node.module}.{alias.name}" for alias in node.names] if isinstance(node, ast.ImportFrom) else []
+        yield from (name.split(".")[1] for name in names if name.startswith("ipuopts.") and "__version__" not in name)
+
+
+@pytest.mark.parametrize("path", MODULES, ids=lambda path: str(path.relative_to(PACKAGE)))
+def test_imports_point_downward(path):
+    part = path.relative_to(PACKAGE).with_suffix("").parts[0]
+    assert [other for other in imported_parts(path) if other != part and LEVEL[other] >= LEVEL[part]] == []
+
+
+def test_nothing_evaluates_text():
+    calls = [node for path in MODULES for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Call)]
+    names = {getattr(call.func, "id", None) for call in calls}
+    assert "isinstance" in names
+    assert names.isdisjoint({"eval", "exec"})
