@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV ?= .venv
+PRESET ?= resnet50
+CONFIGS ?= presets examples/config.yaml
+BIN := $(VENV)/bin
+
+.PHONY: show test lint docs bench check compile
+
+show: $(VENV)/.installed  ## set up, and show a preset
+	@$(BIN)/ipuopts show $(PRESET)
+
+test: $(VENV)/.test  ## set up, and run the tests
+	$(BIN)/python -m pytest -q
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: $(VENV)/.installed  ## rewrite the generated pages and types
+	$(BIN)/python tools/generate.py
+
+bench:  ## in an environment that holds only the package, as a user's would
+	$(PYTHON) -m venv --clear $(VENV)-bench
+	$(VENV)-bench/bin/pip install -q .
+	$(VENV)-bench/bin/python benchmarks/run.py
+
+check: $(VENV)/.installed  ## the first stage of CI: runs anywhere
+	$(BIN)/ipuopts check $(CONFIGS) --strict --quiet
+
+compile:  ## the second stage: run it where the Poplar SDK is enabled
+	$(PYTHON) -m ipuopts compile examples/config.yaml --model examples.model:build
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q --upgrade "pip>=21.3"
+	$(BIN)/pip install -q -e .
+	@touch $@
+
+$(VENV)/.test: $(VENV)/.installed requirements/test.txt
+	$(BIN)/pip install -q -r requirements/test.txt
+	@touch $@
+
+$(VENV)/.lint: $(VENV)/.test requirements/lint.txt
+	$(BIN)/pip install -q -r requirements/lint.txt
+	@touch $@

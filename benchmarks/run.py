@@ -1,0 +1,97 @@
+"""Measure speed as ratios within one run, with bytecode cached. Exits 1 if a limit is passed."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import platform
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+import warnings
+from pathlib import Path
+
+import ipuopts
+from ipuopts import offline
+
+ROOT = Path(__file__).resolve().parent.parent
+BASELINE = [sys.executable, "-c", "import argparse, yaml"]
+COMMAND = [sys.executable, "-c", "from ipuopts.cli import run; run()", "check"]  # what the installed script does
+# Peak memory survives exec, so a small process of its own starts the one that is measured.
+PEAK = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
+
+
+def seconds(command: list[str]) -> float:
+    start = time.perf_counter()
+    subprocess.run(command, stdout=subprocess.DEVNULL, cwd=ROOT, check=False)
+    return time.perf_counter() - start
+
+
+def interleaved(commands: list[list[str]], rounds: int) -> list[float]:
+    """Return each command's median. Taking turns gives all of them the same noise; the first round fills caches."""
+    times = [[seconds(command) for command in commands] for _ in range(rounds + 1)][1:]
+    return [statistics.median(column) for column in zip(*times)]
+
+
+def peak_mib(command: list[str]) -> float:
+    out = subprocess.check_output([sys.executable, "-S", "-c", PEAK, *command], cwd=ROOT, text=True)
+    return int(out.split()[-1]) / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def entries_file(folder: str, count: int) -> str:
+    path = Path(folder, f"{count}.yaml")
+    base = "base: &base {extends: resnet50, pipeline_splits: [a], recompute_mode: none, replicas: 8}\n"
+    path.write_text(base + "".join(f"entry{n}: {{<<: *base, seed: {n}, epochs: {n}}}\n" for n in range(count)))
+    return str(path)
+
+
+def build_times() -> tuple[float, float]:
+    """Time a checked build from a Namespace, and the same calls made directly on offline options."""
+    from ipuopts.report.export import python_function
+
+    values = ipuopts.load("resnet50").to_dict()
+    args = argparse.Namespace(**values, **{f"application_key_{n}": n for n in range(40)})
+    scope = {"poptorch": offline}
+    exec(python_function(ipuopts.load(args), "train").replace("import poptorch", ""), scope)
+    actions = (lambda: ipuopts.build_train_options(args, backend="offline"), scope["build_options"])
+    checked, direct = (min(timeit.repeat(action, number=100, repeat=15)) / 100 for action in actions)
+    return checked, direct
+
+
+def main() -> int:
+    warnings.simplefilter("ignore")
+    print(f"Python {platform.python_version()} on {platform.machine()}, {os.cpu_count()} cores")
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ["PYTHONPYCACHEPREFIX"] = folder
+        baseline, check = interleaved([BASELINE, [*COMMAND, "resnet50"]], 60)
+        memory = peak_mib([*COMMAND, "resnet50"])
+        small, large = interleaved([[*COMMAND, entries_file(folder, count)] for count in (1_000, 10_000)], 3)
+        past_limit = Path(folder, "large.yaml")
+        past_limit.write_text("x: [" + "{}," * 5_000_000 + "]")
+        (refusal,) = interleaved([[*COMMAND, str(past_limit)]], 3)
+        refusal_memory = peak_mib([*COMMAND, str(past_limit)])
+    checked, direct = build_times()
+    rows = [
+        (
+            "check of one preset / import argparse, yaml",
+            check / baseline,
+            1.5,
+            f"{check * 1e3:.0f} ms / {baseline * 1e3:.0f} ms",
+        ),
+        ("peak MiB of that check", memory, 30, ""),
+        ("10,000 entries / 1,000 entries", large / small, 12, f"{large:.2f} s / {small:.2f} s"),
+        ("ms for one checked build", checked * 1e3, 1, f"{checked / direct:.1f} times its bare calls"),
+        ("seconds to refuse a file past a limit", refusal, 2, ""),
+        ("peak MiB of that refusal", refusal_memory, 200, ""),
+    ]
+    for name, figure, limit, detail in rows:
+        print(f"{name:46}{figure:7.2f}  {'within' if figure <= limit else 'OVER':6} {limit:<5} {detail}")
+    return any(figure > limit for _, figure, limit, _ in rows)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

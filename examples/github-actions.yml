@@ -1,0 +1,30 @@
+name: IPU configs
+on: [push, pull_request]
+
+jobs:
+  check:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: pip install ./third_party/ipuopts  # your copy of it, or its git URL
+      - run: ipuopts check configs --strict --format github
+
+  compile:
+    needs: check
+    runs-on: self-hosted  # with the Poplar SDK and PopTorch; it needs no IPU
+    steps:
+      - uses: actions/checkout@v4
+      - run: pip install ./third_party/ipuopts
+      - run: |
+          source "$POPLAR_SDK/enable"
+          ipuopts compile configs --model my_models:build --jobs 2 --timeout 3600 --format junit > compile.xml
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: compile
+          path: |
+            compile.xml
+            ipuopts-logs
