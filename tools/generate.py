@@ -1,17 +1,24 @@
-"""Write the files that derive from the declarations. With --check, fail if one is stale."""
+"""Write the files that derive from the declarations. tests/test_docs.py fails while one is stale."""
 
 from __future__ import annotations
 
+import itertools
 import sys
 from pathlib import Path
+from typing import Iterable, Sequence
+
+from ipuopts.catalogue import figures, presets
+from ipuopts.config import Config
+from ipuopts.options import OPTIONS
+from ipuopts.report.reference import option_facts
+from ipuopts.rules import every_rule, reading
+from ipuopts.rules.fates import HAZARDS, NEEDS, PREVENTED
+from ipuopts.rules.rule import Rule
+from ipuopts.schema.maps import Map
+from ipuopts.schema.option import KEPT
 
 ROOT = Path(__file__).resolve().parent.parent
-sys.path.insert(0, str(ROOT))
-
-from ipuopts.config import Config  # noqa: E402
-from ipuopts.options import OPTIONS  # noqa: E402
-from ipuopts.schema.maps import Map  # noqa: E402
-
+MARK = "<!-- tools/generate.py writes the rest of this page. -->\n"
 FIELDS_HEAD = '''"""The type of each option on `Config`, for type checkers. Written by tools/generate.py."""
 
 from __future__ import annotations
@@ -32,12 +39,57 @@ def config_fields() -> str:
     return FIELDS_HEAD + "".join(lines)
 
 
-def main() -> int:
-    files = {"ipuopts/config_fields.py": config_fields()}
-    for name, text in files.items():
-        (ROOT / name).write_text(text)
-    return 0
+def section(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    cells = [header, ["---"] * len(header), *rows]
+    lines = ("| " + " | ".join(" ".join(str(cell).split()) for cell in row) + " |\n" for row in cells)
+    return f"\n## {title}\n\n" + "".join(lines).replace("<", "&lt;")
+
+
+def options_page() -> str:
+    def row(name: str) -> list[str]:
+        option, facts = OPTIONS[name], option_facts(OPTIONS[name])
+        aliases = ", ".join(f"`{alias.name}`" + "†" * alias.weak for alias in option.aliases)
+        meaning = option.doc + (f" Also {aliases}." if aliases else "")
+        return [f"`{name}`" + " (T)" * (option.scope != KEPT), facts["Takes"], facts.get("Default", ""), meaning]
+
+    topics = itertools.groupby(OPTIONS, lambda name: OPTIONS[name].topic)
+    return "".join(section(topic, ["Key", "Takes", "Default", "Meaning"], map(row, names)) for topic, names in topics)
+
+
+def rules_page() -> str:
+    def topic(rule: Rule) -> str:
+        return str((sys.modules[rule.check.__module__] if rule.check else reading).__doc__)
+
+    topics: dict[str, list[Sequence[object]]] = {}
+    for rule in every_rule().values():
+        topics.setdefault(topic(rule), []).append([f"`{rule.id}`", rule.severity, rule.doc])
+    pages = [section(title, ["Rule", "Severity", "Why"], rows) for title, rows in sorted(topics.items())]
+    for title, column, fates in (
+        ("Cannot happen through ipuopts", "Why not", PREVENTED),
+        ("Not found statically", "It needs", NEEDS),
+    ):
+        pages.append(section(title, ["Rule", column], [[f"`{name}`", fate] for name, fate in fates.items()]))
+    hazards = [
+        [what, fate if isinstance(fate, str) else ", ".join(f"`{name}`" for name in fate)] for what, fate in HAZARDS
+    ]
+    return "".join(pages) + section("Hazards of the reference builder", ["Hazard", "Here"], hazards)
+
+
+def presets_page() -> str:
+    header = ["Preset", "Mode", "IPUs", "Replicas", "Micro batch", "Global batch", "Precision", "Optimizer"]
+    rows = [[cell or "" for cell in figures(config).values()] for config in presets()]
+    bases = ", ".join(f"`{config.name}`" for config in presets(bases=True))
+    return f"\nThe bases: {bases}.\n" + section("The presets", header, [[f"`{name}`", *rest] for name, *rest in rows])
+
+
+def generated() -> dict[Path, str]:
+    files = {ROOT / "ipuopts" / "config_fields.py": config_fields()}
+    for name, text in (("options", options_page()), ("rules", rules_page()), ("presets", presets_page())):
+        path = ROOT / "docs" / f"{name}.md"
+        files[path] = path.read_text(encoding="utf-8").partition(MARK)[0] + MARK + text
+    return files
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    for path, text in generated().items():
+        path.write_text(text, encoding="utf-8")

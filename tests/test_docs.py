@@ -1,0 +1,83 @@
+"""The docs' examples run, and print what the docs say."""
+
+import importlib.util
+import re
+import shlex
+import sys
+
+import pytest
+import yaml
+from conftest import ROOT
+
+from ipuopts.rules.fates import NEEDS, PREVENTED
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r'^```(\w+)(?: title="(.+)")?\n((?s:.*?))^```\n(?:\n```text\n((?s:.*?))^```\n)?', re.MULTILINE)
+
+
+def assert_matches(actual, expected):
+    pattern = "".join("(?:.*\n)*?" if line == "..." else re.escape(line) + "\n" for line in expected.splitlines())
+    assert re.fullmatch(pattern, actual), f"the docs say:\n{expected}\nbut it prints:\n{actual}"
+
+
+def runs_something(page):
+    return any(language in ("python", "console") for language, *_ in BLOCK.findall(page.read_text(encoding="utf-8")))
+
+
+@pytest.mark.parametrize("page", filter(runs_something, PAGES), ids=lambda page: page.name)
+def test_examples(page, write, cli, capsys, no_sdk, monkeypatch):
+    text, scope = page.read_text(encoding="utf-8"), {"__name__": "docs"}
+    for module in ("torch", "hydra", "transformers"):
+        if re.search(rf"^\s*(import|from) {module}\b", text, re.MULTILINE):
+            pytest.importorskip(module)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for language, title, body, output in BLOCK.findall(text):
+        if title:
+            write(body, title)
+        elif language == "python":
+            exec(compile(body, str(page), "exec"), scope)
+            assert_matches(capsys.readouterr().out, output)
+        elif language == "console":
+            for session in re.split(r"^\$ ", body, flags=re.MULTILINE)[1:]:
+                command, _, expected = session.replace("\\\n", "").partition("\n")
+                program, *argv = shlex.split(command)
+                result = cli(*argv)
+                assert program == "ipuopts"
+                assert_matches(result.out + result.err, expected)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
+
+
+def test_generated_files_are_current():
+    spec = importlib.util.spec_from_file_location("generate", ROOT / "tools" / "generate.py")
+    generate = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(generate)
+    stale = [path.name for path, text in generate.generated().items() if path.read_text(encoding="utf-8") != text]
+    assert stale == [], "run `make docs`"
+
+
+def test_the_readmes_counts():
+    reported = 147 - len(NEEDS) - len(PREVENTED)
+    assert f"{reported} are reported, {len(PREVENTED)} cannot happen, and {len(NEEDS)} need" in PAGES[0].read_text()
+
+
+def test_the_hook_and_the_workflow_use_real_flags():
+    from ipuopts.cli import parser_of
+
+    (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
+    workflow = re.findall(
+        r"ipuopts ((?:check|compile) [^>\n]*)", (ROOT / "examples" / "github-actions.yml").read_text()
+    )
+    for line in [hook["entry"].partition(" ")[2] + " configs", *workflow]:
+        command, *argv = line.split()
+        assert parser_of(command).parse_args(argv).sources == ["configs"]
+    assert [bool(re.search(hook["files"], name)) for name in ("configs/a.yml", "ipu_config.json", "mkdocs.yml")] == [
+        True,
+        True,
+        False,
+    ]
