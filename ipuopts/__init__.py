@@ -18,7 +18,7 @@ if TYPE_CHECKING:
         train_settings,
     )
     from ipuopts.config import Config
-    from ipuopts.diagnostics import ConfigError, ConfigWarning, Diagnostic
+    from ipuopts.diagnostics import ConfigError, ConfigWarning, Diagnostic, Origin
     from ipuopts.training.arguments import parse_args
     from ipuopts.training.optimizers import build_optimizer
     from ipuopts.training.run import setup
@@ -29,6 +29,7 @@ __all__ = [
     "ConfigError",
     "ConfigWarning",
     "Diagnostic",
+    "Origin",
     "build_inference_options",
     "build_optimizer",
     "build_train_options",
@@ -47,7 +48,7 @@ __all__ = [
 # Each name is imported when it is first used, so that a command pays only for what it needs.
 _MODULES = {
     "Config": "config",
-    **dict.fromkeys(("ConfigError", "ConfigWarning", "Diagnostic"), "diagnostics"),
+    **dict.fromkeys(("ConfigError", "ConfigWarning", "Diagnostic", "Origin"), "diagnostics"),
     "build_optimizer": "training.optimizers",
     "parse_args": "training.arguments",
     "set_seed": "training.seeding",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Iterable
 
 from ipuopts.building import Build, report
 from ipuopts.checking import Checker
@@ -10,8 +10,9 @@ from ipuopts.config import Config
 from ipuopts.diagnostics import ERROR, INFERENCE, MODES, TRAIN, WARNING, Diagnostic, errors_in
 from ipuopts.examine import reading_problems
 from ipuopts.loading import Loader, from_settings
-from ipuopts.options import tuning
+from ipuopts.options import OPTIONS, tuning
 from ipuopts.sdk.settings import Settings, is_options
+from ipuopts.wording import suggestion
 
 _REFERENCE_INFERENCE = (
     *"""model_cache_path data synthetic_data half_partial enable_fast_groupnorm profile profile_dir
@@ -27,14 +28,13 @@ _REFERENCE_TRAINING = (
 def load(source: Any, **overrides: Any) -> Config:
     """Read a Namespace, Mapping, Config, path or preset name. Raises `ConfigError` for what cannot be read."""
     config = Loader(overrides).load(source)
-    known = set(reading_problems(source)) if isinstance(source, Config) else set()
-    report(problem for problem in reading_problems(config) if problem.severity == ERROR or problem not in known)
+    report(_new(source, reading_problems(config)))
     return config
 
 
 def check(source_or_options: Any, mode: str | None = None, **overrides: Any) -> list[Diagnostic]:
     """Return all that is wrong with a source, a folder, or options built by hand. A bad config never raises."""
-    checker = Checker(mode and _valid(mode), overrides)
+    checker = Checker(None if mode is None else _valid(mode), overrides)
     checker.check(source_or_options)
     return checker.diagnostics
 
@@ -76,17 +76,30 @@ def inference_settings(args: Any, opts: Any) -> Any:
 
 
 def _valid(mode: str) -> str:
+    """Validation is what applications call inference during training."""
     mode = INFERENCE if mode == "validation" else mode
     if mode not in MODES:
         raise ValueError(f"mode must be train or inference, not {mode!r}")
     return mode
 
 
-def _build(source: Any, mode: str, opts: Any, backend: str, overrides: dict[str, Any]) -> Any:
-    build = Build(Loader(overrides, mode).load(source), mode, opts, backend)
-    # Whoever loaded a Config has had its warnings.
+def _new(source: Any, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+    """Whoever loaded a Config has had its warnings."""
     known = set(reading_problems(source)) if isinstance(source, Config) else set()
-    return build.finish([found for found in build.diagnostics if found.severity == ERROR or found not in known])
+    return [found for found in diagnostics if found.severity == ERROR or found not in known]
+
+
+def _build(source: Any, mode: str, opts: Any, backend: str, overrides: dict[str, Any]) -> Any:
+    config = Loader(overrides, mode).load(source)
+    build = Build(config, mode, opts, backend)
+    found = _new(source, build.diagnostics)
+    # A builder returns no Config, so a keyword that passes through reaches nobody.
+    reported = {diagnostic.key for diagnostic in found}
+    for key in overrides:
+        if key in config._layer.extra and key not in reported and config._own_value(key) is not None:
+            message = f"{key} is no option, so this override does nothing{suggestion(key, [*OPTIONS, 'opts'])}"
+            found.append(Diagnostic("unknown-keys", WARNING, message, key))
+    return build.finish(found)
 
 
 def _reference_settings(args: Any, mode: str, opts: Any, settable: tuple[str, ...]) -> Any:

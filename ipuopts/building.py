@@ -11,7 +11,7 @@ from typing import Any, Collection, Iterable
 
 from ipuopts import backends, host_rng, launch, offline
 from ipuopts.config import Config
-from ipuopts.diagnostics import ERROR, NOTE, TRAIN, WARNING, ConfigError, ConfigWarning, Diagnostic, errors_in
+from ipuopts.diagnostics import NOTE, TRAIN, WARNING, ConfigError, ConfigWarning, Diagnostic, errors_in
 from ipuopts.examine import Examination, unknown_keys
 from ipuopts.rules.environment import VARIABLES
 from ipuopts.rules.seen import Situation
@@ -41,17 +41,21 @@ class Build:
             raise TypeError(
                 f"opts must be a poptorch.Options or an ipuopts.offline.Options, not {type(options).__name__}"
             )
-        if options is not None and backend in backends.BACKENDS:
-            backend = "offline" if isinstance(options, offline.Options) else "poptorch"
+        if options is not None:
+            own = "offline" if isinstance(options, offline.Options) else "poptorch"
+            if backend not in ("auto", own):
+                raise ValueError(f"backend is {backend!r}, but opts are {own} options")
+            backend = own
         self.module = backends.choose(backend)
         self.falls_back = backend == "auto" and self.module is offline
         self.launch = launch.detect(config.distributed_env_vars)
+        self._shared_by = launch.ALONE if launch.works_alone(config, mode) else self.launch
         if options is None:
-            options = backends.new_options(self.module, self.launch, config.ipus_per_replica)
+            options = backends.new_options(self.module, self._shared_by, config.ipus_per_replica)
         self.options, self.mode = options, mode
         environment = {name: os.environ[name] for name in VARIABLES if name in os.environ}
         release = backends.installed_release(self.module, options)
-        situation = Situation(Settings.of(options), environment, self.launch, release)
+        situation = Situation(Settings.of(options), environment, self._shared_by, release)
         self.examination = Examination(config, mode, situation, may_use_poprun, only)
         self.config = self.examination.config
 
@@ -66,7 +70,7 @@ class Build:
         own = set(draft.own_written)
         if backends.is_popdist(self.options):
             own.difference_update(_OWNED_BY_POPDIST)
-        elif self.launch.launcher == launch.POPRUN:
+        elif self._shared_by.launcher == launch.POPRUN:
             own.discard("ipu_id")
         return calls_for(draft.settings, own, draft.popart_written)
 
@@ -97,13 +101,15 @@ def report(diagnostics: Iterable[Diagnostic]) -> None:
     for diagnostic in found:
         if diagnostic.severity == NOTE:
             log.info("%s", diagnostic)
-        elif diagnostic.severity != ERROR:
-            warn(str(diagnostic))
+        else:
+            warn(str(diagnostic), diagnostic)
 
 
-def warn(message: str) -> None:
+def warn(message: str, diagnostic: Diagnostic | None = None) -> None:
     """Warn at the first caller outside this package."""
     level, frame = 1, sys._getframe()
     while frame.f_back is not None and os.path.abspath(frame.f_code.co_filename).startswith(_PACKAGE):
         level, frame = level + 1, frame.f_back
-    warnings.warn(message, ConfigWarning, stacklevel=level)
+    warning = ConfigWarning(message)
+    warning.diagnostic = diagnostic
+    warnings.warn(warning, stacklevel=level)

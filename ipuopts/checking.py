@@ -24,7 +24,7 @@ _SKIPPED_FOLDERS = ("node_modules", "__pycache__", "site-packages")
 
 class Checker:
     def __init__(self, mode: str | None = None, overrides: Mapping[str, Any] | None = None) -> None:
-        self.mode, self._overrides = mode, overrides or {}
+        self.mode = mode
         self._loader = Loader(overrides, mode)
         self._found: dict[tuple[Any, ...], Diagnostic] = {}
         self.results: dict[tuple[str | None, str | None], list[Diagnostic]] = {}  # by config and mode

@@ -5,25 +5,20 @@ from __future__ import annotations
 from typing import Any, Iterator, NamedTuple
 
 from ipuopts.config import Config
+from ipuopts.diagnostics import TRAIN
 from ipuopts.examine import Examination
 from ipuopts.options import OPTIONS, option_of
+from ipuopts.options.optimizer import KEYS as OPTIMIZER_KEYS
+from ipuopts.options.optimizer import TAKES
+from ipuopts.options.pipeline import PLACEMENT_KEYS
 from ipuopts.schema.option import META
+from ipuopts.sdk import cache_key
+from ipuopts.sdk.hardware import SYSTEMS
 from ipuopts.sdk.popart_keys import KEYS
 from ipuopts.values import thaw
 
-# PopART's cache key hashes the graph, the input shapes, the optimizer, the target and most session options.
-_OWN_OUTSIDE_KEY = """random_seed log_dir max_repeat_logs model_name connection_type ipu_id distributed_process_id
-sync_pattern""".split()
-# Not hashed as session options, but they reach the key through the engine options or the graph.
-_POPART_INSIDE_KEY = ("enablePrefetchDatastreams", "patterns_level")
-# These change the executable but not the key, so a warm cache hands back the old one.
-_MISSED_BY_KEY = """instrumentWithHardwareCycleCounter hardwareInstrumentations defaultBufferingDepth
-defaultPrefetchBufferingDepth rearrangeStreamsOnHost enableMergeExchange useHostCopyOps enableExplicitMainLoops
-updatableNamedBuffers customCodelets customCodeletCompileFlags transitiveClosureOptimizationThreshold""".split()
-_SHAPES_GRAPH = """micro_batch_size pipeline_splits layers_per_ipu ipus_per_replica stage_ipus precision overlap_io sdk
-gradient_accumulation replicas""".split()
-# The learning rate is a variable on the device.
-_FREE_OPTIMIZER_KEYS = ("lr",)
+# Keys that shape the graph or its inputs without being a setting.
+_SHAPE_GRAPH = ("micro_batch_size", "global_batch_size", "replicas", "precision", "overlap_io", "sdk", *PLACEMENT_KEYS)
 _UNSET: dict[str, Any] = {
     "ipu_version": 2,
     "use_model": False,
@@ -73,54 +68,45 @@ def _settings(examination: Examination) -> dict[str, tuple[Any, str | None]]:
     return flat
 
 
-def _is_hashed(setting: str) -> bool:
-    name = setting if setting in KEYS else setting.partition(".")[0]
-    if name in KEYS:
-        return KEYS[name][2] or name in _POPART_INSIDE_KEY
-    return name not in _OWN_OUTSIDE_KEY and not name.startswith("_")
-
-
 def _value(config: Config, key: str) -> Any:
     return thaw(getattr(config, key) if key in OPTIONS else config.given.get(key))
 
 
 def _changes(old: Examination, new: Examination) -> Iterator[Change]:
     before, after = _settings(old), _settings(new)
-    touched: dict[str, list[str]] = {}
+    touched: dict[str, list[tuple[str, Any, Any]]] = {}  # config key: the settings that differ through it
     for setting in {**before, **after}:
         unset = (_UNSET.get(setting, KEYS.get(setting, (None, None))[1]), None)
         (was, old_key), (now, new_key) = before.get(setting, unset), after.get(setting, unset)
         if was != now:
-            touched.setdefault(new_key or old_key or setting, []).append(setting)
+            touched.setdefault(new_key or old_key or setting, []).append((setting, was, now))
+    if "global_batch_size" in touched:
+        touched["gradient_accumulation"] = touched.pop("global_batch_size")
     mode = str(new.config.mode)
-    writers = {key for _, key in (*before.values(), *after.values())}
-    for key in {**old.config.given, **new.config.given, "gradient_accumulation": None, **touched}:
+    writers = {key for _, key in (*before.values(), *after.values())}.difference(_SHAPE_GRAPH)
+    for key in {**old.config.given, **new.config.given, **touched}:
         was, now = _value(old.config, key), _value(new.config, key)
-        option = option_of(key) if key.partition(".")[0] in OPTIONS else None
-        if was == now and key not in touched:
-            continue
         if key in touched:
-            recompiles = any(map(_is_hashed, touched[key]))
-            stale = not recompiles and any(setting in _MISSED_BY_KEY for setting in touched[key])
-            if was != now or recompiles:
-                yield Change(
-                    key,
-                    *((was, now) if was != now else _effect(before, after, touched[key][0])),
-                    recompiles,
-                    stale,
-                    mode,
-                )
-        elif option and (key in _SHAPES_GRAPH or key == "global_batch_size"):
-            yield Change(key, was, now, True, False, mode)
-        elif option and key not in writers and option.role != META:
-            is_optimizer = option.topic == OPTIONS["lr"].topic
-            yield Change(key, was, now, is_optimizer and key not in _FREE_OPTIMIZER_KEYS, False, mode)
+            recompiles = any(cache_key.is_hashed(setting, mode == TRAIN) for setting, _, _ in touched[key])
+            stale = not recompiles and any(setting in cache_key.MISSED for setting, _, _ in touched[key])
+            # A key can stay the same while the layout changes what it sets.
+            yield Change(key, *((was, now) if was != now else touched[key][0][1:]), recompiles, stale, mode)
+        elif was != now and key not in writers and option_of(key).role != META:
+            stale = key == "optimizer" and mode == TRAIN and {was, now} == cache_key.MISSED_OPTIMIZERS
+            yield Change(key, was, now, not stale and _fact_recompiles(key, was, now, new.config), stale, mode)
     mine, theirs = old.config.extra, new.config.extra
     for key in {**mine, **theirs}:
         if mine.get(key) != theirs.get(key) and key not in OPTIONS:
             yield Change(key, mine.get(key), theirs.get(key), None, False, mode)
 
 
-def _effect(before: dict[str, Any], after: dict[str, Any], setting: str) -> tuple[Any, Any]:
-    """Return a setting's two values, for a key that stays the same while the layout changes what it does."""
-    return before.get(setting, (None,))[0], after.get(setting, (None,))[0]
+def _fact_recompiles(key: str, was: Any, now: Any, config: Config) -> bool:
+    if key == "system":
+        return len({SYSTEMS[system or "pod16"][1] for system in (was, now)}) > 1
+    if key not in OPTIMIZER_KEYS:
+        return key in _SHAPE_GRAPH and bool(was or now)
+    optimizer = config.optimizer or "sgd"
+    if config.mode != TRAIN or key not in ("optimizer", "decay_biases_and_norms", *TAKES[optimizer]):
+        return False
+    is_variable_in_both = None not in (was, now) or (key == "lr" and optimizer.startswith("sgd"))
+    return not (key in cache_key.OPTIMIZER_VARIABLES and is_variable_in_both)

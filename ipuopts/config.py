@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from types import MappingProxyType
 
-from ipuopts.diagnostics import DEFAULT, INFERENCE, LAUNCHER, MODES, TRAIN, TUNING, Origin
+from ipuopts.diagnostics import DEFAULT, INFERENCE, LAUNCHER, MODES, TRAIN, TUNING, Diagnostic, Origin
 from ipuopts.options import OPTIONS, option_of, tuning
 from ipuopts.options.batch import accumulation
 from ipuopts.options.pipeline import layout_of
@@ -12,14 +12,13 @@ from ipuopts.options.session import is_profiled, is_synthetic
 from ipuopts.schema.maps import Map
 from ipuopts.schema.nodes import to_python
 from ipuopts.sources.layer import SECTION, Layer, covers
-from ipuopts.values import FrozenMap, thaw
+from ipuopts.values import FrozenMap, freeze, thaw
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Mapping
 
     from ipuopts.config_fields import ConfigFields
-    from ipuopts.diagnostics import Diagnostic
 else:
     ConfigFields = object
 
@@ -29,7 +28,7 @@ RANK_KEYS = ("distributed_processes", "distributed_process_id")
 class Config(ConfigFields):
     """An immutable config. Each option is an attribute, with its default where it was not given.
 
-    Two configs are equal when their values are, wherever those came from.
+    Two configs are equal when the values given in them are, wherever those came from.
     """
 
     __slots__ = ("_layer", "name", "place", "is_base")
@@ -119,6 +118,10 @@ class Config(ConfigFields):
             return layer.origins.get(key) or layer.extra[key][1]
         return next((origin for name, origin in layer.origins.items() if covers(key, name)), DEFAULT)
 
+    def _own_value(self, key: str) -> Any:
+        """Return one of the application's values, without copying them all."""
+        return to_python(self._layer.extra[key][0]) if key in self._layer.extra else None
+
     def _edit(self) -> Layer:
         """Return a copy of the layer, from which the package makes a changed config with `_with`."""
         return Layer().put_all(self._layer)
@@ -158,11 +161,13 @@ class Config(ConfigFields):
         return [key for key in shared if tuning.is_for_training(key, values)]
 
     def _significant(self) -> dict[str, Any]:
-        """Return the values, less this process's place in a launch and the names in `unset` that are spent."""
+        """Return the values, less this process's place in a launch, default tuning and spent names in `unset`."""
         values = dict(self._layer.values)
         for key in RANK_KEYS:
             if self._layer.origins.get(key) == LAUNCHER:
                 del values[key]
+        if values.get("tuning") == OPTIONS["tuning"].default:
+            del values["tuning"]
         unset = values.pop("unset", ())
         still = tuple(name for name in unset if any(covers(name, key) for key in tuning.TUNED_KEYS))
         return {**values, "unset": still} if still else values
@@ -177,12 +182,32 @@ class Config(ConfigFields):
         return hash(frozenset(self._significant().items()))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        layer = self._edit()
-        layer.extra = {key: (_picklable(raw), origin) for key, (raw, origin) in layer.extra.items()}
-        return Config, (layer, self.name, self.place, self.is_base)
+        """Configs end up in checkpoints, so a pickle holds only plain data and the name of `_restore`."""
+        layer = self._layer
+        state = {
+            "values": [(key, thaw(value), layer.origins[key].to_dict()) for key, value in layer.values.items()],
+            "extra": [
+                (key, _picklable(to_python(raw)), origin.to_dict()) for key, (raw, origin) in layer.extra.items()
+            ],
+            "diagnostics": [problem.to_dict() for problem in layer.problems],
+            "stated_elsewhere": sorted(layer.stated_elsewhere),
+            "source": (self.name, self.place.to_dict(), self.is_base),
+        }
+        return _restore, (state,)
 
     def __repr__(self) -> str:
         return f"Config({', '.join(f'{key}={value!r}' for key, value in self.to_dict().items())})"
+
+
+def _restore(state: dict[str, Any]) -> Config:
+    layer = Layer()
+    for key, value, origin in state["values"]:
+        layer.put(key, freeze(value), Origin(**origin))
+    layer.extra = {key: (value, Origin(**origin)) for key, value, origin in state["extra"]}
+    layer.report(*(Diagnostic(**problem) for problem in state["diagnostics"]))
+    layer.stated_elsewhere = set(state["stated_elsewhere"])
+    name, place, is_base = state["source"]
+    return Config(layer, name, Origin(**place), is_base)
 
 
 def _tune(layer: Layer, training: bool) -> None:
@@ -218,7 +243,7 @@ def _nested(values: Mapping[str, Any], frozen: bool = False) -> dict[str, Any]:
 def _is_same(left: Any, right: Any) -> bool:
     try:
         return left is right or bool(left == right)
-    except (ValueError, RuntimeError):  # arrays have no single truth value
+    except (ValueError, RuntimeError):  # an array has no single truth value, and a cycle no end
         return repr(left) == repr(right)
 
 

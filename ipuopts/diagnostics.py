@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ipuopts.values import Record
+from ipuopts.values import FrozenRecord
 from ipuopts.wording import printable
 
 TYPE_CHECKING = False
@@ -15,10 +15,15 @@ ERROR, WARNING, NOTE = "error", "warning", "note"
 TRAIN, INFERENCE = MODES = ("train", "inference")
 
 
-class Origin(Record):
+class Origin(FrozenRecord):
     """Where a value was given: a place in a file, or a `label` such as "arguments", "override" or "tuning"."""
 
     __slots__ = ("label", "file", "line", "column", "spelling")
+    label: str
+    file: str | None
+    line: int | None
+    column: int | None
+    spelling: str | None
 
     def __init__(
         self,
@@ -28,11 +33,7 @@ class Origin(Record):
         column: int | None = None,
         spelling: str | None = None,
     ) -> None:
-        self.label = label
-        self.file = file
-        self.line = line
-        self.column = column
-        self.spelling = spelling
+        self._fill(label, file, line, column, spelling)
 
     def at(self, node: object, spelling: str | None = None) -> Origin:
         """Return this origin, narrowed to a node of its file and to the alias that was used."""
@@ -40,6 +41,11 @@ class Origin(Record):
             return Origin(self.label, spelling=spelling) if spelling else self
         line, column = getattr(node, "line", self.line), getattr(node, "column", self.column)
         return Origin(self.label, self.file, line, column, spelling)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Origin) and self.label == other.label and super().__eq__(other)
+
+    __hash__ = FrozenRecord.__hash__
 
     def __str__(self) -> str:
         if self.file is None:
@@ -53,10 +59,21 @@ TUNING = Origin("tuning")
 LAUNCHER = Origin("launcher")
 
 
-class Diagnostic(Record):
+class Diagnostic(FrozenRecord):
     """One finding. `details` says where the values involved came from; each of `fixes` mends it alone."""
 
     __slots__ = ("rule", "severity", "message", "key", "file", "line", "column", "config", "mode", "details", "fixes")
+    rule: str
+    severity: str
+    message: str
+    key: str | None
+    file: str | None
+    line: int | None
+    column: int | None
+    config: str | None
+    mode: str | None
+    details: tuple[str, ...]
+    fixes: tuple[str, ...]
 
     def __init__(
         self,
@@ -72,17 +89,7 @@ class Diagnostic(Record):
         details: tuple[str, ...] = (),
         fixes: tuple[str, ...] = (),
     ) -> None:
-        self.rule = rule
-        self.severity = severity
-        self.message = message
-        self.key = key
-        self.file = file
-        self.line = line
-        self.column = column
-        self.config = config
-        self.mode = mode
-        self.details = details
-        self.fixes = fixes
+        self._fill(rule, severity, message, key, file, line, column, config, mode, details, fixes)
 
     @classmethod
     def at(
@@ -122,7 +129,9 @@ class ConfigError(ValueError):
 
 
 class ConfigWarning(UserWarning):
-    """A config that runs, but probably not as meant."""
+    """A config that runs, but probably not as meant. `diagnostic` is None where the warning is about the machine."""
+
+    diagnostic: Diagnostic | None = None
 
 
 def errors_in(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:

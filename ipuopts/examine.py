@@ -5,6 +5,7 @@ from __future__ import annotations
 from ipuopts.diagnostics import DEFAULT, ERROR, NOTE, TUNING, WARNING, Diagnostic
 from ipuopts.launch import under_launch
 from ipuopts.options import OPTIONS, SPELLINGS
+from ipuopts.options.pipeline import LAYOUT_KEYS
 from ipuopts.plan import plan
 from ipuopts.rules import CHECKS, every_rule
 from ipuopts.rules.rule import RULES
@@ -21,11 +22,10 @@ if TYPE_CHECKING:
 
 STATIC = Situation(Settings())
 _BY_MODE = {mode: [rule for rule in CHECKS if rule.mode in (None, mode)] for mode in ("train", "inference")}
-_LAYOUT_KEYS = ("pipeline_splits", "layers_per_ipu", "ipus_per_replica", "stage_ipus", "execution")
 
 
 class Examination:
-    """`config` is the mode's own. `excused` holds what a base entry is not faulted for; `lacking`, absent facts."""
+    """`config` is the mode's own. `excused` holds what a base entry is not faulted for."""
 
     def __init__(
         self,
@@ -53,11 +53,11 @@ class Examination:
 
     def _add(self, rule: Rule, finding: Finding, mode: str) -> None:
         config, keys = self.config, finding.keys
-        layout_unread = self.draft.layout.key in keys and not self._unread.isdisjoint(_LAYOUT_KEYS)
+        layout_unread = self.draft.layout.key in keys and not self._unread.isdisjoint(LAYOUT_KEYS)
         if layout_unread or not self._unread.isdisjoint(keys):
             return  # it would only echo the error about the value that could not be read
         diagnostic = self._diagnostic(rule, finding, mode)
-        if keys and diagnostic.severity != NOTE and not rule.firm and config.origin(keys[0]) is DEFAULT:
+        if keys and diagnostic.severity != NOTE and not rule.firm and config.origin(keys[0]) == DEFAULT:
             if keys[0] in config._layer.stated_elsewhere:
                 self.seen.lacking.add(keys[0])
                 return
@@ -81,10 +81,10 @@ class Examination:
             place = place.replace(line=None, column=None)
         details = []
         for key, origin in origins.items():
-            is_evident = key == placed or (origin is DEFAULT and (key != keys[0] or self.seen.situation.by_hand))
+            is_evident = key == placed or (origin == DEFAULT and (key != keys[0] or self.seen.situation.by_hand))
             if not is_evident and (severity != NOTE or origin.file):
                 value = config.given.get(key)
-                stated = "is not set" if origin is DEFAULT else f"comes from {origin}"
+                stated = "is not set" if origin == DEFAULT else f"comes from {origin}"
                 details.append(f"{origin.spelling or key}{'' if value is None else ': ' + shown(value)} {stated}")
         fixes = tuple([self._as_spelled(fix) for fix in finding.fixes])
         main = keys[0] if keys else None

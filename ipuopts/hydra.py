@@ -10,8 +10,8 @@ from omegaconf import OmegaConf
 from ipuopts.catalogue import presets
 from ipuopts.config import Config
 from ipuopts.options import OPTIONS
+from ipuopts.options.optimizer import TAKES
 from ipuopts.schema.maps import Map
-from ipuopts.training.optimizers import RECIPES
 
 
 def register(group: str = "ipu", optimizer_group: str = "optimizer") -> None:
@@ -26,7 +26,7 @@ def register(group: str = "ipu", optimizer_group: str = "optimizer") -> None:
             store.store(group=group, name=name, node=_node(config), provider="ipuopts")
     target = {"_target_": "ipuopts.build_optimizer", "_recursive_": False, "source": f"${{oc.select:{group},null}}"}
     store.store(group=optimizer_group, name="from_config", node={**target, "lr": None}, provider="ipuopts")
-    for name in RECIPES:
+    for name in TAKES:
         store.store(
             group=optimizer_group, name=name, node={**target, "optimizer": name, "lr": None}, provider="ipuopts"
         )

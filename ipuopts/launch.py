@@ -6,7 +6,7 @@ import os
 import sys
 
 from ipuopts.config import RANK_KEYS, Config
-from ipuopts.diagnostics import LAUNCHER, WARNING, ConfigError, Diagnostic, Origin
+from ipuopts.diagnostics import INFERENCE, LAUNCHER, WARNING, ConfigError, Diagnostic, Origin
 from ipuopts.values import Record
 
 TYPE_CHECKING = False
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from typing import Any, Mapping
 
 POPRUN = "PopRun"
-_VARIABLES = {"mpirun": ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"), "torchrun": ("WORLD_SIZE", "RANK")}
+VARIABLES = {"mpirun": ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"), "torchrun": ("WORLD_SIZE", "RANK")}
 
 
 class Launch(Record):
@@ -49,7 +49,7 @@ def detect(variables: tuple[str, ...] = ()) -> Launch:
         local = _number("POPDIST_NUM_LOCAL_REPLICAS", 1, max(1, total // _number("OMPI_COMM_WORLD_SIZE", 1, 1)))
         rank = _number("OMPI_COMM_WORLD_RANK", 0, _number("POPDIST_REPLICA_INDEX_OFFSET", 0) // local)
         return Launch(POPRUN, rank, max(1, total // local), total, _number("POPDIST_NUM_IPUS_PER_REPLICA", 1) or None)
-    for launcher, (size, rank_name) in {**({"the launcher": variables} if variables else {}), **_VARIABLES}.items():
+    for launcher, (size, rank_name) in {**({"the launcher": variables} if variables else {}), **VARIABLES}.items():
         if size in environment and (rank_name in environment or launcher != "torchrun"):
             return Launch(launcher, _number(rank_name, 0), _number(size, 1))
     return ALONE
@@ -65,6 +65,13 @@ def _number(variable: str, least: int, default: int = 0) -> int:
     return int(text)
 
 
+def works_alone(config: Config, mode: str) -> bool:
+    """Say whether the config itself asks for one process, whatever launched it."""
+    key = "inference.distributed_processes"
+    key = key if mode == INFERENCE and key in config.given else "distributed_processes"
+    return config.given.get(key) == 1 and config.origin(key) != LAUNCHER
+
+
 def under_launch(config: Config, launch: Launch) -> Config:
     """Return the config with the launcher's replicas and processes. Disagreements join its diagnostics."""
     if launch.launcher is None and "distributed_processes" not in config.given:
@@ -72,9 +79,11 @@ def under_launch(config: Config, launch: Launch) -> Config:
     layer = config._edit()
     layer.remove([key for key in RANK_KEYS if config.origin(key) == LAUNCHER])  # from an earlier launch
     given = layer.values
-    if launch.launcher is None or (launch.launcher != POPRUN and given.get("distributed_processes") == 1):
+    if launch.launcher is None or given.get("distributed_processes") == 1:
         return config._with(layer)
-    if launch.replicas is not None and given.get("replicas", launch.replicas) != launch.replicas:
+    # Graphcore's applications overwrite their argument with one process's share, and note the count beside it.
+    shares = launch.processes if config._own_value("popdist_size") == launch.processes else 1
+    if launch.replicas and "replicas" in given and launch.replicas not in (config.replicas, config.replicas * shares):
         layer.report(_replicas_replaced(config, given, launch.replicas))
     if launch.replicas is not None or "replicas" not in given:
         layer.put("replicas", launch.replicas or launch.processes, LAUNCHER)

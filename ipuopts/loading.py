@@ -8,6 +8,7 @@ from ipuopts.config import Config
 from ipuopts.diagnostics import INFERENCE, ConfigError, Origin
 from ipuopts.options import option_of
 from ipuopts.schema.option import TRAINING_FIRST
+from ipuopts.sdk.settings import is_options
 from ipuopts.sources.inheritance import Resolver
 from ipuopts.sources.layer import SECTION, Layer
 from ipuopts.sources.native import ARGUMENTS, read_native
@@ -48,6 +49,9 @@ class Loader:
         from ipuopts.sources.objects import items_of
 
         origin = Origin(ARGUMENTS)
+        if is_options(source):
+            fix = "pass them as opts=, or convert them with from_options"
+            raise ConfigError.at(origin, "source-not-found", "options that are already built are not a source", fix=fix)
         layer = self._resolver.flatten(items_of(source, origin), origin, self._hints, dialect=self._dialect)
         return self._finish(layer, None, origin, False)
 

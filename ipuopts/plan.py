@@ -42,7 +42,7 @@ def plan(config: Config, base: Settings, only: Collection[str] | None = None) ->
 def _rank(config: Config, base: Settings) -> object:
     """Graphcore's applications keep their rank in the arguments."""
     held = config.given.get("distributed_process_id", base.own["distributed_process_id"])
-    return held or config.extra.get("popdist_rank")
+    return held or config._own_value("popdist_rank")
 
 
 def _plan_processes(draft: Draft) -> None:

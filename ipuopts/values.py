@@ -45,6 +45,19 @@ class Record:
         return f"{type(self).__name__}({fields})"
 
 
+class FrozenRecord(Record):
+    """A record that reaches users, and so refuses change."""
+
+    __slots__: tuple[str, ...] = ()
+
+    def _fill(self, *values: Any) -> None:
+        for name, value in zip(self.__slots__, values):
+            object.__setattr__(self, name, value)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"a {type(self).__name__} cannot be changed; replace() returns a changed copy")
+
+
 class FrozenMap(AnyMapping):
     """A read-only mapping that can be hashed and pickled."""
 
@@ -79,3 +92,9 @@ def thaw(value: Any) -> Any:
     if isinstance(value, (dict, FrozenMap)):
         return {key: thaw(item) for key, item in value.items()}
     return value
+
+
+def freeze(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(freeze, value))
+    return FrozenMap({key: freeze(item) for key, item in value.items()}) if isinstance(value, dict) else value

@@ -45,8 +45,7 @@ squad:
   enable_optimizer_rts: true
   seed: 1984
   model_cache_path: ./exe_cache
-  optimizer: adamw
-  bias_correction: false
+  optimizer: adamw  # the application also passes bias_correction=False, which the SDK ignores
   lr: 6.0e-5
   weight_decay: 0.01
   loss_scaling: 64
@@ -56,7 +55,7 @@ squad:
 squad-infer:
   extends: squad
   mode: inference
-  unset: [gradient_accumulation, optimizer, bias_correction, lr, weight_decay, loss_scaling]
+  unset: [gradient_accumulation, optimizer, lr, weight_decay, loss_scaling]
   micro_batch_size: 20
   device_iterations: 4
   replicas: 8

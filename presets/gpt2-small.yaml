@@ -15,8 +15,7 @@ pod16:
   offload_optimizer: true
   enable_optimizer_rts: true
   seed: 1234
-  optimizer: adamw
-  bias_correction: false
+  optimizer: adamw  # the application also passes bias_correction=False, which the SDK ignores
   lr: 0.00015
   weight_decay: 0
   loss_scaling: 50000

@@ -15,7 +15,9 @@ SDK_VARIABLES = ("POPTORCH_", "POPART_", "POPXL_", "POPLAR_ENGINE", "POPDIST_", 
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("sdk") and importlib.util.find_spec("poptorch") is None:
+    if importlib.util.find_spec("poptorch") is not None:
+        importlib.import_module("poptorch")  # its first import fails under capsys, whose stderr is no real file
+    elif item.get_closest_marker("sdk"):
         pytest.skip("poptorch is not importable: it comes with the Poplar SDK")
 
 

@@ -18,7 +18,7 @@ LAYERS = [
     "rules backends catalogue model_function",
     "examine",
     "checking building comparing",
-    "report",
+    "report ranks",
     "api runs",
     "training",
     "compile fit hydra",

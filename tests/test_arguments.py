@@ -139,7 +139,7 @@ def test_setup_logs_and_saves_a_config_that_needs_no_preset(write, caplog):
     assert (config.global_batch_size, config.samples_per_step) == (16416, 32832)
     assert sorted(path.name for path in Path("run").iterdir()) == ["config.yaml", "rank-0.train.json"]
     saved = yaml.safe_load(Path("run/config.yaml").read_text())
-    assert (saved["version"], saved["epoch"], "extends" in saved) == (1, 3, False)
+    assert (saved["version"], saved["application_keys"]["epoch"], "extends" in saved) == (1, 3, False)
     again = parse_args(script(), ["--config", "run/config.yaml"])
     assert {**vars(again), "config": None} == {**vars(args), "config": None}
     assert differences(build(args), build("run/config.yaml")) == []
@@ -178,3 +178,16 @@ def test_a_dry_run_needs_no_torch_and_saves_nothing(replicas, status, python, wr
     assert (result.status, result.out.splitlines()[-1], Path("run").exists()) == (status, "[]", False)
     assert "global batch" in result.out
     assert "went on" not in result.out
+
+
+def test_changing_a_map_keeps_the_tuning():
+    args = parse_args(argv=["--popart", "decomposeGradSum=true", "--output-mode", "all"])
+    args.popart, args.output_mode = {"outlineThreshold": 3}, None
+    assert differences(build({"popart": {"outlineThreshold": 3}}), build(args)) == []
+    assert build(type(args)(**vars(args))).toDict()["outlineThreshold"] == 3.0
+
+
+def test_an_untyped_profile_flag_does_not_say_no():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--profile", action="store_true")
+    assert ipuopts.load(parse_args(parser, ["--profile-dir", "p"])).profile

@@ -261,3 +261,24 @@ def test_the_error_lists_everything_and_pickles():
     twin = pickle.loads(pickle.dumps(caught.value))
     assert {found.key for found in twin.diagnostics} == {"replicas", "device_iterations", "num_io_tiles"}
     assert str(twin) == str(caught.value)
+
+
+def test_built_options_are_no_source():
+    for source in (offline.Options(), build({}).toDict()):
+        with pytest.raises(ipuopts.ConfigError, match="from_options"):
+            build(source)
+    with pytest.raises(ValueError, match="opts are offline options"):
+        ipuopts.build_train_options({}, offline.Options(), backend="poptorch")
+
+
+def test_a_keyword_that_is_no_option_warns():
+    with pytest.warns(ipuopts.ConfigWarning, match="did you mean seed") as caught:
+        build({}, sed=3)
+    assert caught[0].message.diagnostic.key == "sed"
+
+
+def test_a_fix_for_hand_built_options_is_a_valid_key():
+    opts = offline.Options()
+    opts.TensorLocations.setOptimizerLocation(offline.TensorLocationSettings().useReplicatedTensorSharding(True))
+    (found,) = ipuopts.check(opts, "train")
+    assert rules(opts, mode="train", **dict([found.fixes[0].split(": ")])) == []

@@ -217,3 +217,11 @@ def test_the_schema_takes_the_presets_and_refuses_bad_values(cli):
         {"popart": {"outlineThreshold": "x"}},
     ):
         assert not validator.is_valid(bad)
+
+
+def test_json_is_strict_and_repeated_maps_merge(cli):
+    sets = ["max_grad_norm=.inf", "popart={outlineThreshold: 1}", "popart={enableOutlining: false}"]
+    out = cli("show", "resnet50", "--format", "json", *(f"--set={text}" for text in sets)).out
+    config = json.loads(out, parse_constant=pytest.fail)["config"]
+    assert config["max_grad_norm"] == ".inf"
+    assert {"outlineThreshold", "enableOutlining"} <= set(config["popart"])

@@ -176,3 +176,35 @@ def test_a_config_shares_nothing_with_its_source():
     config.extra["steps"].append(3)
     twin = pickle.loads(pickle.dumps(config))
     assert (twin.pipeline_splits, twin.extra["steps"], hash(twin)) == (("a",), [1], hash(config))
+
+
+def test_overrides_beat_the_sections_unset_and_its_named_options():
+    assert build({"seed": 3, "inference": {"unset": ["seed"]}}, "inference", seed=9).random_seed == 9
+    built = build(
+        {"inference": {"enable_fp_exceptions": True}}, "inference", popart={"enableFloatingPointChecks": False}
+    )
+    assert built.toDict()["enableFloatingPointChecks"] is False
+
+
+def test_a_copy_gets_the_same_findings_and_a_dump_is_equal(write):
+    config = load({"layers_per_ipu": [1, 1], "num_io_tiles": 32, "epochs": 3}).for_mode("inference")
+    assert rules(pickle.loads(pickle.dumps(config, 0))) == rules(config) == ["io-tiles-force-sharded"]
+    assert load(write(ipuopts.dump(config))) == config
+    with pytest.raises(AttributeError, match="cannot be changed"):
+        config.origin("seed").label = "x"
+
+
+def test_a_duplicate_key_concerns_only_the_entries_that_use_it(write):
+    file = write("a: &a\n  seed: 1\n  seed: 2\nb:\n  replicas: 2\nc:\n  <<: *a\n")
+    assert [rules(f"{file}:{entry}") for entry in "abc"] == [["duplicate-key"], [], ["duplicate-key"]]
+
+
+def test_an_applications_value_may_hold_itself(write):
+    loop = []
+    loop += [loop, loop]
+    assert load(write(ipuopts.dump({"replicas": 2, "loop": loop}))).replicas == 2
+
+
+def test_options_nested_in_arguments_are_reported():
+    for nested in ({"DEVICE_ITERATIONS": 4}, Namespace(gradientAccumulation=4)):
+        assert rules(Namespace(ipu=nested, amp=False, loader={"inference": 1})) == ["nested-options"]

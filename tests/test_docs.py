@@ -1,10 +1,10 @@
 """The docs' examples run, and print what the docs say."""
 
-import importlib.util
 import re
 import shlex
 import sys
 
+import generate
 import pytest
 import yaml
 from conftest import ROOT
@@ -28,9 +28,9 @@ def runs_something(page):
 def test_examples(page, write, cli, capsys, no_sdk, monkeypatch):
     text, scope = page.read_text(encoding="utf-8"), {"__name__": "docs"}
     for module in ("torch", "hydra", "transformers"):
-        if re.search(rf"^\s*(import|from) {module}\b", text, re.MULTILINE):
+        if re.search(rf"^\s*(import|from) {module}\b|`{module}` installed", text, re.MULTILINE):
             pytest.importorskip(module)
-    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "path", [*sys.path, str(ROOT)])
     for language, title, body, output in BLOCK.findall(text):
         if title:
             write(body, title)
@@ -54,9 +54,6 @@ def test_links_lead_somewhere(page):
 
 
 def test_generated_files_are_current():
-    spec = importlib.util.spec_from_file_location("generate", ROOT / "tools" / "generate.py")
-    generate = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(generate)
     stale = [path.name for path, text in generate.generated().items() if path.read_text(encoding="utf-8") != text]
     assert stale == [], "run `make docs`"
 

@@ -26,6 +26,7 @@ SAVED = {
     "quoted": 'replicas: "4"\nlayers_per_ipu: "0 4 4 4"\nhalf_partial: "false"',
     "loose": "replicas : 4.0\nlayers_per_ipu: 0,4,4,4\nhalf_partial: Off",
     "json": '{\n\t"replicas":4,\n\t"layers_per_ipu": [0,4,4,4,],\n\t"half_partial": false,\n}',
+    "json with comments": '// mine\n{"replicas": 4,\n\t// split\n"layers_per_ipu": [0,4,4,4], "half_partial": false}',
     "dumped tuple": "replicas: !!int 4\nlayers_per_ipu: !!python/tuple [0, 4, 4, 4]\nhalf_partial: no",
 }
 

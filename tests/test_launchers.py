@@ -73,10 +73,12 @@ def popdist(monkeypatch):
 
 
 def test_under_poprun_nothing_refused_is_called(popdist):
-    source = {"replicas": 8, "ipus_per_replica": 2, "global_batch_size": 64, "ipu_id": 1, "distributed_processes": 1}
+    source = {"replicas": 8, "ipus_per_replica": 2, "global_batch_size": 64, "ipu_id": 1}
     opts = ipuopts.build_train_options(source)
     assert (type(opts), opts._ipus_per_replica, opts.replication_factor) == (popdist, 2, 2)
     assert (opts.Training.gradient_accumulation, opts.Distributed.processId) == (8, 3)
+    alone = ipuopts.build_inference_options(source, distributed_processes=1)
+    assert (type(alone), alone.replication_factor, alone.Distributed.numProcesses) == (offline.Options, 8, 1)
     assert ipuopts.build_inference_options(source, popdist(2)).device_iterations == 2
 
 
@@ -153,3 +155,9 @@ def test_two_real_processes(launcher, python, write, cli):
         1,
         [(1, "device_iterations")],
     )
+
+
+def test_an_application_that_keeps_its_local_share_is_not_warned(monkeypatch, recwarn):
+    poprun(monkeypatch, 8, 2)
+    assert build({"replicas": 2, "popdist_size": 4, "model_cache_path": "c"}).replication_factor == 2
+    assert list(recwarn) == []

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from hazards import HAZARDS
 from records import FOLDER, build, rules
 
 import ipuopts
@@ -12,7 +13,7 @@ from ipuopts.building import Build
 from ipuopts.loading import OVERRIDE, Loader
 from ipuopts.report.reference import example_environment, example_lines
 from ipuopts.rules import every_rule
-from ipuopts.rules.fates import HAZARDS, NEEDS, PREVENTED
+from ipuopts.rules.fates import NEEDS, PREVENTED
 from ipuopts.rules.rule import BY_HAND, CONFIG
 from ipuopts.sources.yaml_tree import parse_value
 
@@ -90,7 +91,7 @@ def test_every_rule_named_in_the_source_is_declared():
         re.findall(r'(?:rule ?= ?|\.at\([^"]*?, |_report\(\w+, |_refuse\(\w+, )"([a-z0-9]+(?:-[a-z0-9]+)+)"', text)
     )
     assert len(named) > 20
-    assert named <= {*RULES, *PREVENTED}
+    assert named <= set(RULES)
 
 
 LEGAL = [
@@ -103,6 +104,10 @@ LEGAL = [
     {"stage_ipus": [0, 0, 1], "gradient_accumulation": 3},
     {"ipus_per_replica": 3, "replicas": 2, "gradient_accumulation": 5, "auto_round_ipus": True},
     {"replicas": 128},
+    {"replicas": 24, "ipus_per_replica": 4, "gradient_accumulation": 8},
+    {"layers_per_ipu": [6, 0, 6, 0], "gradient_accumulation": 5},
+    {"anchored_tensors": {"a": {"tensor": "x", "output_mode": "every_n", "output_return_period": 3}}},
+    {"recompute_mode": "auto", "popart": {"aliasZeroCopy": True}},
     {"replicas": 64, "ipus_per_replica": 4, "gradient_accumulation": 8, "system": "pod256"},
     {"available_memory_proportion": 1},
     {"ipus_per_replica": 2, "gradient_accumulation": 3, "available_memory_proportion": [0.1, 0.2, 1.0]},
@@ -221,3 +226,21 @@ def test_variables_feed_the_rules(monkeypatch):
     monkeypatch.setenv("POPTORCH_DEFAULT_OPTIONS", "{")
     with pytest.raises(ipuopts.ConfigError, match="POPTORCH_DEFAULT_OPTIONS must be"):
         build({"replicas": 1})
+
+
+def test_a_forced_pipeline_needs_depth_too():
+    forced = {"execution": "sharded", "ipus_per_replica": 4, "popart": {"enablePipelining": True}}
+    assert rules(forced) == ["pipeline-accumulation-too-small", "pipeline-iterations-too-small"]
+    assert rules(forced, device_iterations=7) == []
+
+
+def test_the_full_ipu_model_beats_the_small_one(monkeypatch):
+    monkeypatch.setenv("POPTORCH_SMALL_IPU_MODEL", "1")
+    with pytest.raises(ipuopts.ConfigError, match="4 tiles"):
+        build({"num_io_tiles": 32})
+    monkeypatch.setenv("POPTORCH_IPU_MODEL", "1")
+    assert build({"num_io_tiles": 32}).toDict()["numIOTiles"] == 32
+
+
+def test_fewer_layer_counts_than_inherited_stages():
+    assert rules("bert-large", layers_per_ipu=[12, 12]) == ["layout-conflict"]

@@ -73,6 +73,9 @@ def changes(cli, write, text):
         ("profile_dir: p", {"profile_dir": (True, False)}),
         ("optimizer: adamw", {"optimizer": (True, False)}),
         ("seed: 1\nlr: 1", {"seed": (False, False), "lr": (False, False)}),
+        ("weight_decay: 0.5\nbetas: [0.1, 0.2]", {"weight_decay": (False, False), "betas": (False, False)}),
+        ("loss_scaling: 2\nmax_grad_norm: 1", {"loss_scaling": (True, False), "max_grad_norm": (True, False)}),
+        ("system: c600\nbroadcast_buffers: false", {"system": (True, False), "broadcast_buffers": (False, False)}),
         ("model_cache_path: c", {"model_cache_path": (False, False)}),
         ("compile_only: true", {"compile_only": (False, False)}),
         ("buffering_depth: 4", {"buffering_depth": (False, True)}),
@@ -87,6 +90,7 @@ def test_what_recompiles(text, expected, cli, write):
 
 def test_a_stale_cache_is_spelled_out(cli, write):
     assert "clear the cache" in cli("diff", "resnet50", write("extends: resnet50\nlog_cycle_count: true")).out
+    assert "clear the cache" in cli("diff", write("optimizer: rmsprop", "a"), write("optimizer: rmsprop_tf", "b")).out
 
 
 @pytest.fixture
@@ -115,3 +119,9 @@ def test_ranks(run, cli):
     assert (cli("diff", run).status, differing("--allow-incomplete-ranks")) == (3, [(3, "device_iterations")])
     Path(run, "rank-1.train.json").write_text("{")
     assert "rank-1.train.json" in cli("diff", run).err
+
+
+def test_scale_keeps_inference_and_turns_optimums_sharding_on(cli, write):
+    file = write('{"replicated_tensor_sharding": true, "gradient_accumulation_steps": 8}', "ipu_config.json")
+    config = ipuopts.load(write(cli("scale", file, "--ipus", 8, "--format", "yaml").out))
+    assert (config.replicas, config.enable_optimizer_rts, config.inference["replicas"]) == (8, True, 1)

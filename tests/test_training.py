@@ -12,7 +12,8 @@ from records import build
 
 import ipuopts
 from ipuopts import build_optimizer, set_seed
-from ipuopts.training.optimizers import RECIPES
+from ipuopts.options.optimizer import TAKES
+from ipuopts.training.optimizers import CLASSES
 
 torch = pytest.importorskip("torch")
 numpy = pytest.importorskip("numpy")
@@ -137,7 +138,7 @@ def test_the_layout_is_not_the_optimizers_concern(model, no_sdk):
 
 
 @pytest.mark.sdk
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", TAKES)
 def test_real_optimizers(name, model):
     import poptorch
 
@@ -154,7 +155,7 @@ def test_real_optimizers(name, model):
     clips = name.startswith(("sgd", "adam"))
     optimizer = build_optimizer(model, source, max_grad_norm=2 if clips else None)
     group = optimizer.param_groups[0]
-    assert type(optimizer) is getattr(poptorch.optim, RECIPES[name].name)
+    assert type(optimizer) is getattr(poptorch.optim, CLASSES[name][0])
     assert (optimizer.loss_scaling, group["lr"], decay_by_size(optimizer)) == (64, 0.5, [(6, 0.1), (26, 0.0)])
     assert getattr(optimizer, "max_grad_norm", None) == (2 if clips else None)
     if name.startswith("sgd"):

@@ -7,12 +7,14 @@ import sys
 from pathlib import Path
 from typing import Iterable, Sequence
 
+from hazards import HAZARDS
+
 from ipuopts.catalogue import figures, presets
 from ipuopts.config import Config
 from ipuopts.options import OPTIONS
 from ipuopts.report.reference import option_facts
 from ipuopts.rules import every_rule, reading
-from ipuopts.rules.fates import HAZARDS, NEEDS, PREVENTED
+from ipuopts.rules.fates import NEEDS, PREVENTED
 from ipuopts.rules.rule import Rule
 from ipuopts.schema.maps import Map
 from ipuopts.schema.option import KEPT

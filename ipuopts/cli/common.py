@@ -54,6 +54,8 @@ def overrides_of(args: argparse.Namespace) -> dict[str, Any]:
         value = parse_value(text, OVERRIDE)
         if key in ("ignore", "unset") and key in overrides:
             value = [*_items(overrides[key]), *_items(value)]
+        elif isinstance(value, dict) and isinstance(overrides.get(key), dict):
+            value = {**overrides[key], **value}
         overrides[key] = value
     return overrides
 

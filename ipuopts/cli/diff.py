@@ -15,9 +15,10 @@ from typing import Any
 from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED
 from ipuopts.cli.common import SOURCE_HELP, add_source_flags, load_one, positive, tell
 from ipuopts.comparing import Change, compare
+from ipuopts.ranks import compare_ranks
 from ipuopts.report.machine import as_json
 from ipuopts.report.text import table
-from ipuopts.runs import CONFIG_FILE, compare_ranks
+from ipuopts.runs import CONFIG_FILE
 from ipuopts.sources.presets import preset_path
 from ipuopts.wording import counted, listed, shown
 

@@ -10,10 +10,12 @@ from __future__ import annotations
 import argparse
 
 from ipuopts.cli import FINDINGS
-from ipuopts.cli.common import SOURCE_HELP, add_source_flags, load_one, positive, tell
+from ipuopts.cli.common import SOURCE_HELP, add_source_flags, load_one, overrides_of, positive, tell
 from ipuopts.cli.show import DEFAULT_MODE, FORMATS, show
+from ipuopts.diagnostics import TRAIN
 from ipuopts.loading import Loader
 from ipuopts.scaling import Scaling
+from ipuopts.sources.native import canonical_key
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +37,12 @@ def run(args: argparse.Namespace) -> int:
         return FINDINGS
     changes = scaling.overrides()
     assignments = [f"{key}={' '.join(value) if key == 'unset' else value}" for key, value in changes.items() if value]
-    status = show(args, Loader(changes).load(config), mode, assignments)
+    # The source is read again, since a dialect's values can depend on the replicas.
+    own_replicas = {"inference.replicas": config.inference.get("replicas")} if mode == TRAIN else {}
+    typed = {key: value for key, value in overrides_of(args).items() if canonical_key(key) != "replicas"}
+    reread = Loader({**typed, "replicas": changes["replicas"]}, args.mode).load(args.source)
+    scaled = Loader({**changes, **own_replicas}).load(reread)
+    status = show(args, scaled, mode, assignments)
     tell(
         f"On {args.ipus} IPUs: {scaling.describe(scaling.choices[0])}",
         *(f"note: {line}" for line in scaling.reminders()),

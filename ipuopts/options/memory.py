@@ -21,7 +21,7 @@ MERGE_FLAGS = (
     "replicatedCollectivesSettings.prepareScheduleForMergingCollectives",
     "replicatedCollectivesSettings.mergeAllReduceCollectives",
 )
-_LOCATION_FIELDS = {
+LOCATION_FIELDS = {
     "on_chip": "onChip",
     "replicated_tensor_sharding": "useReplicatedTensorSharding",
     "min_elements_for_off_chip": "minElementsForOffChip",
@@ -29,7 +29,7 @@ _LOCATION_FIELDS = {
     "io_tiles_to_load": "useIOTilesToLoad",
     "io_tiles_to_store": "useIOTilesToStore",
 }
-_LOCATION = Fields(**{name: Int(max=2**63 - 1) if name.startswith("min") else BOOL for name in _LOCATION_FIELDS})
+_LOCATION = Fields(**{name: Int() if name.startswith("min") else BOOL for name in LOCATION_FIELDS})
 _LOCATION_OPTIONS = {setting: setting.partition("_")[2] + "_location" for setting in LOCATIONS}
 _EXCHANGE_TARGETS = Choice("cycles", "balanced", "memory")
 
@@ -141,7 +141,7 @@ def _plan_locations(draft: Draft) -> None:
         draft.merge("enable_optimizer_rts", "location_optimizer", "useReplicatedTensorSharding", sharded)
     for setting, name in _LOCATION_OPTIONS.items():
         for key, field, value in draft.under(name):
-            draft.merge(key, setting, _LOCATION_FIELDS[field], int(value))
+            draft.merge(key, setting, LOCATION_FIELDS[field], int(value))
 
 
 def recover(left: Settings, values: dict[str, Any]) -> None:
@@ -163,7 +163,7 @@ def recover(left: Settings, values: dict[str, Any]) -> None:
         values["save_optimizer_state"] = not left.popart.pop("disableOptimizerStateTensorStreams")
     for setting, name in _LOCATION_OPTIONS.items():
         location = left.own.get(setting, {})
-        values.update({f"{name}.{field}": location[key] for field, key in _LOCATION_FIELDS.items() if key in location})
+        values.update({f"{name}.{field}": location[key] for field, key in LOCATION_FIELDS.items() if key in location})
     if "optimizer_location.on_chip" in values:
         values["offload_optimizer"] = not values.pop("optimizer_location.on_chip")
     if "optimizer_location.replicated_tensor_sharding" in values:

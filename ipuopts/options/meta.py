@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from ipuopts.diagnostics import MODES
+from ipuopts.options.dialects import DIALECTS
 from ipuopts.schema.kinds import PATH, Choice, Int, List, Text
 from ipuopts.schema.maps import SPELLED, Map
 from ipuopts.schema.option import META, Option
 
 FORMAT_VERSION = 1
+IN_SECTION = ("unset", "ignore", "tuning")  # those of this topic that may stand under `inference`
 
 extends = Option(
     List(Text("a preset, a file or an entry"), split=False),
@@ -27,14 +29,7 @@ tuning = Option(
     role=META,
 )
 dialect = Option(
-    Choice(
-        "native",
-        "optimum",
-        "poptorch_calls",
-        "poptorch_json",
-        "graphium",
-        also={"calls": "poptorch_calls", "poptorch": "poptorch_calls", "huggingface": "optimum"},
-    ),
+    Choice("native", *DIALECTS, also={alias: name for name, known in DIALECTS.items() for alias in known.aliases}),
     "The format of the source. It is inferred from the content, or from the name ipu_config.json.",
     role=META,
 )

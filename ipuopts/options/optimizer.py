@@ -24,18 +24,27 @@ def _fact(kind: Kind, doc: str, *aliases: str | Alias, default: Any = None) -> O
     return Option(kind, doc, role=FACT, aliases=aliases, default=default)
 
 
+_EVERY = ("lr", "weight_decay", "loss_scaling")
+_MOMENTS = (
+    *_EVERY,
+    "optimizer_eps",
+    "accum_type",
+    "first_order_momentum_accum_type",
+    "second_order_momentum_accum_type",
+)
+_SGD = (*_EVERY, "momentum", "nesterov", "max_grad_norm")
+# The keys that each optimizer takes.
+TAKES = {
+    "sgd": (*_SGD, "accum_type", "velocity_accum_type"),
+    "sgd_combined": (*_SGD, "velocity_scaling"),
+    "adam": (*_MOMENTS, "betas", "max_grad_norm"),
+    "adamw": (*_MOMENTS, "betas", "max_grad_norm", "bias_correction"),
+    **dict.fromkeys(("lamb", "lamb_no_bias_correction"), (*_MOMENTS, "betas", "max_weight_norm", "bias_correction")),
+    **dict.fromkeys(("rmsprop", "rmsprop_tf"), (*_MOMENTS, "momentum", "rmsprop_decay")),
+}
+
 optimizer = _fact(
-    Choice(
-        "sgd",
-        "sgd_combined",
-        "adam",
-        "adamw",
-        "lamb",
-        "lamb_no_bias_correction",
-        "rmsprop",
-        "rmsprop_tf",
-        rule="optimizer-unsupported",
-    ),
+    Choice(*TAKES, rule="optimizer-unsupported"),
     "What build_optimizer makes. sgd_combined keeps velocity and accumulator in one tensor.",
 )
 lr = _fact(_AMOUNT, "The learning rate.", Alias("learning_rate", weak=True))
@@ -45,7 +54,7 @@ momentum = _fact(_AMOUNT, "Momentum, for SGD and RMSprop.")
 nesterov = _fact(BOOL, "Nesterov momentum, for SGD.")
 betas = _fact(List(_AMOUNT, length=2), "The two decay rates of Adam, AdamW and LAMB.", Alias("adam_betas", weak=True))
 optimizer_eps = _fact(_AMOUNT, "The term that keeps the denominator from zero.", Alias("adam_eps", weak=True))
-bias_correction = _fact(BOOL, "Correct the moments' bias, in AdamW and LAMB. It is on unless this is false.")
+bias_correction = _fact(BOOL, "Correct the moments' bias. LAMB can do without; AdamW takes false, and ignores it.")
 rmsprop_decay = _fact(_AMOUNT, "RMSprop's smoothing constant, alpha.")
 loss_scaling = _fact(
     _AMOUNT, "The loss scale; with auto_loss_scaling, its first value.", Alias("loss_scale", weak=True)
@@ -62,6 +71,8 @@ first_order_momentum_accum_type = _fact(
     Alias("enable_half_first_order_momentum", lambda raw: "float16" if BOOL.parse(raw) else None),
 )
 second_order_momentum_accum_type = _fact(_DTYPE, "The type of the second moment.", "second_order_type")
+
+KEYS = [name for name, declared in list(globals().items()) if isinstance(declared, Option)]
 
 
 def clips_gradients(values: Mapping[str, Any]) -> bool:

@@ -68,6 +68,9 @@ tensors_liveness = Option(
     default="always_live",
 )
 
+PLACEMENT_KEYS = ("pipeline_splits", "layers_per_ipu", "ipus_per_replica", "stage_ipus")  # they set nothing themselves
+LAYOUT_KEYS = (*PLACEMENT_KEYS, "execution", "execution_stages", "execution_phases")
+
 
 def layout_of(values: Mapping[str, Any], held: Mapping[str, Any] | None = None) -> Layout:
     """Return the layout that the config states, or else that of the explicit stages in the `held` settings."""

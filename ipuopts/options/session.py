@@ -15,6 +15,12 @@ if TYPE_CHECKING:
     from ipuopts.sdk.settings import Settings
 
 DEFAULT_PROFILE_DIR = "profile"
+PROFILING = {
+    "debug.allowOutOfMemory": "true",
+    "autoReport.directory": DEFAULT_PROFILE_DIR,
+    "profiler.format": "v3",
+    "autoReport.all": "true",
+}
 _RANDOM_NORMAL = ENUMS["SyntheticDataMode"].index("RandomNormal")
 _CACHE = Or(PATH, False)
 
@@ -96,12 +102,7 @@ def plan(draft: Draft) -> None:
     elif "synthetic_data" in values:
         draft.put("synthetic_data", "syntheticDataMode", 0)
     if is_profiled(values):
-        engine = {
-            "debug.allowOutOfMemory": "true",
-            "autoReport.directory": values.get("profile_dir") or DEFAULT_PROFILE_DIR,
-            "profiler.format": "v3",
-            "autoReport.all": "true",
-        }
+        engine = {**PROFILING, "autoReport.directory": values.get("profile_dir") or DEFAULT_PROFILE_DIR}
         for entry, value in engine.items():
             draft.merge("profile" if "profile" in values else "profile_dir", "engineOptions", entry, value)
     if "max_repeat_logs" in values:

@@ -22,7 +22,7 @@ TRAINING = {
 WITH_IO_TILES = {"execution": "sharded", "buffering_depth": 3}
 TUNED_KEYS = (*EVERY_MODE, *TRAINING, *WITH_IO_TILES)
 
-_RAW_RECOMPUTATION = ("popart.autoRecomputation", "popart.explicitRecomputation")
+_RECOMPUTATION = ("recompute_mode", "popart.autoRecomputation", "popart.explicitRecomputation")
 _RAW_TRAINING = (
     "popart.enableGradientAccumulation",
     "popart.enableStochasticRounding",
@@ -41,6 +41,6 @@ def tuned(values: Mapping[str, Any], training: bool) -> dict[str, Any]:
 
 def is_for_training(key: str, values: Mapping[str, Any]) -> bool:
     """Say whether inference drops this key from a config that serves both modes."""
-    if key in _RAW_RECOMPUTATION:
+    if key in _RECOMPUTATION:
         return not any(values.get(flag) for flag in _NEED_RECOMPUTATION)
     return option_of(key).scope != KEPT or key.startswith(_RAW_TRAINING)

@@ -12,16 +12,12 @@ import yaml
 
 from ipuopts.config import Config
 from ipuopts.examine import Examination
-from ipuopts.options import SPELLINGS
 from ipuopts.options.meta import FORMAT_VERSION
 from ipuopts.schema.kinds import unboxed
 from ipuopts.schema.nodes import plain_value
 from ipuopts.sdk.hardware import fewest_processes
 from ipuopts.sdk.setters import calls_for
 from ipuopts.sdk.settings import TEMPORARY_FILE, Settings
-from ipuopts.sources import dialects
-from ipuopts.sources.native import spelled
-from ipuopts.sources.unknown_keys import AMBIGUOUS, near_miss
 from ipuopts.wording import printable
 
 
@@ -48,35 +44,27 @@ def dump_yaml(data: Any) -> str:
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, width=2**16)
 
 
-def plain_data(value: Any, depth: int = 0) -> Any:
+def plain_data(value: Any, within: tuple[int, ...] = ()) -> Any:
     """Return an application's value as data that YAML and JSON can hold; any other object becomes its text."""
     value = value.value if isinstance(value, enum.Enum) else unboxed(value)
     if value is None or type(value) in (bool, int, float, str):
         return value
-    if isinstance(value, Mapping) and depth < 60:
+    if isinstance(value, Mapping) and id(value) not in within and len(within) < 60:
         return {
-            key if type(key) in (int, str) else str(key): plain_data(item, depth + 1) for key, item in value.items()
+            key if type(key) in (int, str) else str(key): plain_data(item, (*within, id(value)))
+            for key, item in value.items()
         }
-    if isinstance(value, (list, tuple, set, frozenset)) and depth < 60:
-        return [plain_data(item, depth + 1) for item in value]
+    if isinstance(value, (list, tuple, set, frozenset)) and id(value) not in within and len(within) < 60:
+        return [plain_data(item, (*within, id(value))) for item in value]
     return os.fsdecode(value) if isinstance(value, os.PathLike) else str.__str__(str(value))
 
 
 def complete(config: Config) -> dict[str, Any]:
     """Return all that a config holds, as data that loads to the same options with no other file at hand."""
-    data = {"version": FORMAT_VERSION, **config.to_dict()}
-    data.setdefault("tuning", config.tuning)
-    apart = {}
-    for key, value in config.extra.items():
-        name = spelled(key).partition(".")[0]
-        if key == "data" and value == config.data:
-            continue
-        is_plain_key = name.isidentifier() and name not in SPELLINGS and name not in AMBIGUOUS and not near_miss(name)
-        if is_plain_key and not isinstance(value, Mapping) and dialects.infer({key: value}, None) == "native":
-            data[key] = plain_data(value)
-        else:
-            apart[key] = plain_data(value)
-    return {**data, "application_keys": apart} if apart else data
+    data = {"version": FORMAT_VERSION, **config.to_dict(), "tuning": config.tuning}
+    # Kept apart, so that an option of a later release never takes one for itself, or for a typo.
+    own = {key: plain_data(value) for key, value in config.extra.items() if key != "data" or "data" not in data}
+    return {**data, "application_keys": own} if own else data
 
 
 def batch_figures(config: Config) -> dict[str, int]:

@@ -16,7 +16,9 @@ from ipuopts.wording import printable
 
 
 def as_json(data: Any) -> str:
-    return json.dumps(data, indent=2, default=str) + "\n"
+    """JSON has no infinity or NaN, so those become the text that a config takes."""
+    words = {"Infinity": ".inf", "-Infinity": "-.inf", "NaN": ".nan"}
+    return json.dumps(json.loads(json.dumps(data, default=str), parse_constant=words.get), indent=2) + "\n"
 
 
 def _full_message(found: Diagnostic) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from ipuopts.diagnostics import Origin
 from ipuopts.options import OPTIONS
+from ipuopts.options.meta import IN_SECTION
 from ipuopts.rules.rule import BY_HAND, CONFIG, Rule
 from ipuopts.schema.option import FACT, KEPT, META, Option
 from ipuopts.sources.yaml_tree import parse_value
@@ -88,7 +89,7 @@ def json_schema() -> dict[str, Any]:
     section = {
         name: {"$ref": f"#/properties/{name}"}
         for name in properties
-        if name not in OPTIONS or OPTIONS[name].role != META or name in ("unset", "ignore", "tuning")
+        if name not in OPTIONS or OPTIONS[name].role != META or name in IN_SECTION
     }
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",

@@ -2,36 +2,15 @@
 
 from __future__ import annotations
 
-from ipuopts.rules import (
-    batching,
-    devices,
-    distributed,
-    environment,
-    execution,
-    memory,
-    numerics,
-    raw_keys,
-    scheduling,
-    session,
-)
 from ipuopts.rules.rule import RULES, Rule
 
-CHECKS = [rule for rule in RULES.values() if rule.check is not None]
+_TOPICS = (
+    "batching devices distributed environment execution maps memory numerics optimizer raw_keys scheduling session"
+)
+for _topic in _TOPICS.split():
+    __import__(f"{__name__}.{_topic}")
 
-__all__ = [
-    "CHECKS",
-    "batching",
-    "devices",
-    "distributed",
-    "environment",
-    "every_rule",
-    "execution",
-    "memory",
-    "numerics",
-    "raw_keys",
-    "scheduling",
-    "session",
-]
+CHECKS = [rule for rule in RULES.values() if rule.check is not None]
 
 
 def every_rule() -> dict[str, Rule]:

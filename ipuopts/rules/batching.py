@@ -4,17 +4,22 @@ from __future__ import annotations
 
 from ipuopts.diagnostics import ERROR, INFERENCE, TRAIN, WARNING
 from ipuopts.rules.rule import Finding, Rule
-from ipuopts.sdk.settings import (
-    EVERY_N,
-)
+from ipuopts.sdk.settings import EVERY_N, GROUP_ALL, NO_GROUPING
 from ipuopts.wording import counted, shown
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Iterator
-
     from ipuopts.rules.rule import Findings
     from ipuopts.rules.seen import Seen
+
+
+def _fewest_stages(s: Seen) -> int:
+    """An IPU with no layers in the middle of a pipeline is a stage only if the model puts something else there."""
+    return s.layout.stages - (s.given["layers_per_ipu"][1:-1].count(0) if s.layout.key == "layers_per_ipu" else 0)
+
+
+def _no_pipeline(s: Seen) -> str:
+    return s.drop("popart.enablePipelining") if not s.pipelined else "execution: sharded"
 
 
 def _accumulation_fix(s: Seen, accumulation: int) -> str:
@@ -34,13 +39,16 @@ def _accumulation_fix(s: Seen, accumulation: int) -> str:
 def _pipeline_accumulation(s: Seen) -> Findings:
     """Training a pipeline of S forward stages adds S - 1 backward stages, and each needs a micro batch to work on.
     So accumulation must be at least 2S - 1. Device iterations do not help."""
-    if s.pipelined and s.knows_layout() and s.accumulation < 2 * s.layout.stages - 1:
-        least = 2 * s.layout.stages - 1
-        message = (
-            f"{s.layout.stages} pipeline stages need gradient_accumulation of at least {least}, not {s.accumulation}"
-        )
-        fixes = [_accumulation_fix(s, least), "execution: sharded"]
-        yield Finding(message, s.key("gradient_accumulation"), s.layout.key, fix=fixes)
+    if (s.pipelined or s.pipelining) and s.knows_layout():
+        stages = s.layout.stages
+        least = 2 * stages - 1
+        # Only where a raw key forces the pipeline does PopART make do with the iterations.
+        depth = s.accumulation if s.pipelined or s.accumulation > 1 else s.iterations
+        if depth < least:
+            message = f"{stages} pipeline stages need gradient_accumulation of at least {least}, not {s.accumulation}"
+            fixes = [_accumulation_fix(s, least), _no_pipeline(s)]
+            severity = ERROR if depth < 2 * _fewest_stages(s) - 1 else WARNING
+            yield Finding(message, s.key("gradient_accumulation"), s.layout.key, fix=fixes, severity=severity)
 
 
 @Rule(
@@ -53,13 +61,18 @@ def _pipeline_accumulation(s: Seen) -> Findings:
 )
 def _pipeline_iterations(s: Seen) -> Findings:
     """Pipelined inference fills its stages from the device iterations, so it needs one for each stage."""
-    if s.pipelined and s.knows_layout() and s.iterations < s.layout.stages:
+    if (s.pipelined or s.pipelining) and s.knows_layout() and s.iterations < s.layout.stages:
         stages = s.layout.stages
         message = (
             f"{stages} pipeline stages need device_iterations of at least {stages} in inference, not {s.iterations}"
         )
+        severity = ERROR if s.iterations < _fewest_stages(s) else WARNING
         yield Finding(
-            message, "device_iterations", s.layout.key, fix=[f"device_iterations: {stages}", "execution: sharded"]
+            message,
+            "device_iterations",
+            s.layout.key,
+            fix=[f"device_iterations: {stages}", _no_pipeline(s)],
+            severity=severity,
         )
 
 
@@ -126,18 +139,7 @@ def _global_batch(s: Seen) -> Findings:
         yield Finding(message, *keys, fix="state micro_batch_size")
 
 
-def _every_n(s: Seen) -> Iterator[tuple[str, str, int]]:
-    """Yield the mode's key, the period's key and the period of each output that returns every N iterations."""
-    if s.output_mode == EVERY_N:
-        yield "output_mode", "output_return_period", s.own["output_return_period"]
-    for name, anchor in s.own["anchored_tensors"].items():
-        if isinstance(anchor, list) and len(anchor) == 4 and anchor[2] == EVERY_N and isinstance(anchor[3], int):
-            yield f"anchored_tensors.{name}", f"anchored_tensors.{name}", anchor[3]
-
-
-def _no_every_n(s: Seen, key: str) -> str:
-    if key != "output_mode":
-        return s.drop(key)
+def _no_every_n(s: Seen) -> str:
     return "output_mode: all" + (f" and {s.drop('output_return_period')}" if "output_return_period" in s.given else "")
 
 
@@ -164,12 +166,12 @@ def _every_n_period(s: Seen) -> Findings:
     good="output_return_period: 4",
 )
 def _every_n_factor(s: Seen) -> Findings:
-    """The period of an every_n output must divide the device iterations. Accumulation and replicas play no part."""
-    for _, key, period in _every_n(s):
-        if period < 1 or s.iterations % period:
-            message = f"the output period {period} does not divide device_iterations: {s.iterations}"
-            fix = f"device_iterations: {-(-s.iterations // max(1, period)) * max(1, period)}"
-            yield Finding(message, key, "device_iterations", fix=fix)
+    """The period of every_n outputs must divide the device iterations. Accumulation and replicas play no part."""
+    period = max(1, s.own["output_return_period"])
+    if s.output_mode == EVERY_N and s.iterations % period:
+        message = f"output_return_period: {period} does not divide device_iterations: {s.iterations}"
+        fix = f"device_iterations: {s.iterations + -s.iterations % period}"
+        yield Finding(message, "output_return_period", "device_iterations", fix=fix)
 
 
 @Rule(
@@ -181,10 +183,9 @@ def _every_n_factor(s: Seen) -> Findings:
 )
 def _every_n_pipelining(s: Seen) -> Findings:
     """PopART cannot return every Nth output from a pipeline. It finds that out late, and not with synthetic data."""
-    for key, _, _ in _every_n(s):
-        if s.pipelining and not s.get("syntheticDataMode"):
-            message = "every_n outputs do not work in a pipeline"
-            yield Finding(message, key, s.layout.key, fix=[_no_every_n(s, key), "execution: sharded"])
+    if s.output_mode == EVERY_N and s.pipelining and not s.get("syntheticDataMode"):
+        message = "every_n outputs do not work in a pipeline"
+        yield Finding(message, "output_mode", s.layout.key, fix=[_no_every_n(s), _no_pipeline(s)])
 
 
 @Rule(
@@ -196,10 +197,9 @@ def _every_n_pipelining(s: Seen) -> Findings:
 )
 def _every_n_loops(s: Seen) -> Findings:
     """Explicit main loops return all outputs, their sum, or the final one."""
-    if s.raw.get("enableExplicitMainLoops"):
-        for key, _, _ in _every_n(s):
-            message = "every_n outputs do not work with explicit main loops"
-            yield Finding(message, key, s.key("enableExplicitMainLoops"), fix=_no_every_n(s, key))
+    if s.output_mode == EVERY_N and s.raw.get("enableExplicitMainLoops"):
+        message = "every_n outputs do not work with explicit main loops"
+        yield Finding(message, "output_mode", s.key("enableExplicitMainLoops"), fix=_no_every_n(s))
 
 
 @Rule(
@@ -214,11 +214,25 @@ def _period_unused(s: Seen) -> Findings:
     if s.own["output_return_period"] != 1 and s.output_mode != EVERY_N:
         message = f"output_return_period: {s.own['output_return_period']} is ignored without output_mode: every_n"
         yield Finding(message, "output_return_period", "output_mode", fix=s.drop("output_return_period"))
-    for name in s.own["anchored_tensors"]:
-        anchor = s.given.get(f"anchored_tensors.{name}", {})
-        if "output_return_period" in anchor and anchor.get("output_mode") != "every_n":
-            message = f"the period of the anchored tensor {shown(name)} is ignored without output_mode: every_n"
-            yield Finding(message, f"anchored_tensors.{name}", fix="take its period away")
+
+
+@Rule(
+    "anchor-mode-ignored",
+    WARNING,
+    source="poptorch:poptorch/source/LowerToPopart.cpp:537",
+    bad="anchored_tensors.grad: {tensor: Gradient___fc.bias, output_mode: final}",
+    good="anchored_tensors.grad: Gradient___fc.bias",
+)
+def _anchor_mode(s: Seen) -> Findings:
+    """anchorTensor takes a mode and a period, but PopTorch only logs them. The tensor returns as the outputs do."""
+    for name, anchor in s.own["anchored_tensors"].items():
+        own_way = anchor[2:] if isinstance(anchor, list) else []
+        period = s.own["output_return_period"] if s.output_mode == EVERY_N else 1
+        if own_way and own_way[0] is not None and own_way != [s.output_mode, period]:
+            message = (
+                f"the anchored tensor {shown(name)} returns by output_mode, and not by a mode or period of its own"
+            )
+            yield Finding(message, f"anchored_tensors.{name}", "output_mode", fix="give the tensor's name alone")
 
 
 @Rule(
@@ -231,7 +245,7 @@ def _period_unused(s: Seen) -> Findings:
 )
 def _input_group_all(s: Seen) -> Findings:
     """inputReplicaGrouping refuses the type All. One consecutive group of all replicas does the same."""
-    if s.own["input_cgt"] == 0:
+    if s.own["input_cgt"] == GROUP_ALL:
         yield Finding("input groups cannot be of type all", "input_group_type", fix="input_group_type: consecutive")
 
 
@@ -246,7 +260,7 @@ def _input_group_all(s: Seen) -> Findings:
 def _input_group_factor(s: Seen) -> Findings:
     """The input group size must divide the replicas of one process."""
     size = s.own["input_group_size"]
-    if s.own["input_cgt"] != 3 and (size < 1 or s.replicas % size):
+    if s.own["input_cgt"] != NO_GROUPING and (size < 1 or s.replicas % size):
         message = f"input_group_size: {size} does not divide the {counted(s.replicas, 'replica')} of a process"
         yield Finding(message, "input_group_size", "replicas", fix=f"input_group_size: {s.replicas}")
 
@@ -260,7 +274,7 @@ def _input_group_factor(s: Seen) -> Findings:
 )
 def _input_group_reset(s: Seen) -> Findings:
     """With the type no_grouping, PopTorch resets the group size to 1."""
-    if s.own["input_cgt"] == 3 and s.own["input_group_size"] != 1:
+    if s.own["input_cgt"] == NO_GROUPING and s.own["input_group_size"] != 1:
         message = f"input_group_size: {s.own['input_group_size']} becomes 1 with input_group_type: no_grouping"
         yield Finding(message, "input_group_size", "input_group_type", fix="input_group_size: 1")
 

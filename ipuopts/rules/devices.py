@@ -37,6 +37,10 @@ def _count_fix(s: Seen) -> str:
     return " and ".join(fixes)
 
 
+def _hidden_offline(s: Seen) -> str:
+    return "; an offline compile accepts that, but hardware will not" if s.offline else ""
+
+
 def _model_key(s: Seen) -> tuple[str, str]:
     """Return what selects the IPU Model, and how to undo it."""
     return ("use_ipu_model" if "use_model" in s.own else str(s.model_variable())), "use_ipu_model: false"
@@ -77,8 +81,10 @@ def _power_of_two(s: Seen) -> Findings:
     load, so it is reported under compile_only too."""
     if _is_odd_count(s) and not s.own["auto_round_num_ipus"] and not s.ipu_model:
         message = f"{_product(s)} make {s.ipus} IPUs, which is not a power of two"
-        hidden = "; an offline compile accepts that, but hardware will not" if s.offline else ""
-        yield Finding(message + hidden, *_count_keys(s), fix=_count_fix(s))
+        yield Finding(message + _hidden_offline(s), *_count_keys(s), fix=_count_fix(s))
+    elif s.needs_poprun and s.processes != rounded_up(s.processes):  # PopRun is closed source
+        message = f"{s.total_replicas} replicas are not a power of two, which PopRun may refuse"
+        yield Finding(message, "replicas", fix=f"replicas: {rounded_up(s.total_replicas) // 2}", severity=WARNING)
 
 
 @Rule(
@@ -110,6 +116,7 @@ def _rounding_replicas(s: Seen) -> Findings:
         message = (
             f"{s.ipus} IPUs are rounded up to {rounded_up(s.ipus)}, which {s.replicas} replicas cannot share evenly"
         )
+        message += _hidden_offline(s)
         severity = ERROR if s.pipelining else WARNING
         yield Finding(message, "replicas", "auto_round_ipus", s.layout.key, fix=_count_fix(s), severity=severity)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ipuopts.diagnostics import NOTE, WARNING
+from ipuopts.launch import VARIABLES as LAUNCHERS
 from ipuopts.rules.rule import Finding, Rule
 from ipuopts.wording import listed, shown
 
@@ -43,8 +44,7 @@ def _changes(s: Seen) -> Findings:
     are set; `check` judges the config alone. One that the config beats, or that only adds detail, is a note."""
     if s.situation.launch.launcher is not None:
         launch = s.situation.launch
-        variables = {"mpirun": "OMPI_COMM_WORLD_SIZE", "torchrun": "WORLD_SIZE", "PopRun": "POPDIST_NUM_TOTAL_REPLICAS"}
-        said = f" ({variables[launch.launcher]})" if launch.launcher in variables else ""
+        said = f" ({LAUNCHERS[launch.launcher][0]})" if launch.launcher in LAUNCHERS else ""
         yield Finding(f"{launch.launcher}{said} makes this process {launch.rank} of {launch.processes}", severity=NOTE)
     for name, value in s.environment.items():
         effect, counts = _effect(s, name, value)

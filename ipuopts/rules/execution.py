@@ -5,6 +5,7 @@ from __future__ import annotations
 from ipuopts.diagnostics import ERROR, WARNING
 from ipuopts.rules.rule import Finding, Rule
 from ipuopts.rules.seen import PHASES
+from ipuopts.sdk.popart_keys import ENUMS
 from ipuopts.sdk.settings import (
     ALL,
     EVERY_N,
@@ -16,6 +17,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ipuopts.rules.rule import Findings
     from ipuopts.rules.seen import Seen
+
+_BY_PHASES = ENUMS["VirtualGraphMode"].index("ExecutionPhases")
 
 
 @Rule(
@@ -219,7 +222,7 @@ def _single_phase(s: Seen) -> Findings:
 )
 def _phases_mode(s: Seen) -> Findings:
     """Several execution phases need the virtual graph mode ExecutionPhases, which a phased strategy selects."""
-    if s.phases > 1 and s.raw.get("virtualGraphMode", 3 * s.phased) != 3:
+    if s.phases > 1 and s.raw.get("virtualGraphMode", _BY_PHASES if s.phased else None) != _BY_PHASES:
         key = s.key("virtualGraphMode" if s.phased else PHASES)
         yield Finding(f"{s.phases} execution phases need virtualGraphMode: ExecutionPhases", key, fix=s.drop(key))
 
@@ -233,7 +236,7 @@ def _phases_mode(s: Seen) -> Findings:
 )
 def _overlap_strategy(s: Seen) -> Findings:
     """Overlapped IO is refused under the pipelined strategy, even on one IPU."""
-    if s.overlap and s.pipelined:
+    if s.pipelined and (s.fact("overlap_io") if s.io_tiles else s.overlap):
         yield Finding(
             "overlapped IO does not work with pipelined execution", "execution", "overlap_io", fix="execution: sharded"
         )
@@ -248,7 +251,7 @@ def _overlap_strategy(s: Seen) -> Findings:
 )
 def _overlap_tiles(s: Seen) -> Findings:
     """Overlapped IO runs on IO tiles."""
-    if (s.overlap or (s.io_tiles and s.fact("overlap_io"))) and not s.io_tiles:
+    if s.overlap and not s.io_tiles:
         yield Finding(
             "overlapped IO needs IO tiles, and there are none", "num_io_tiles", "overlap_io", fix="num_io_tiles: 32"
         )
@@ -282,3 +285,18 @@ def _overlap_flags(s: Seen) -> Findings:
             yield Finding(
                 f"overlapped IO needs {flag}, which is forced off", s.key(flag), "overlap_io", fix=s.drop(s.key(flag))
             )
+
+
+@Rule(
+    "too-few-phases",
+    ERROR,
+    source="popart:willow/src/transforms/streamingmemory.cpp:185",
+    on=PHASES,
+    bad="execution: serial_phased, execution_phases: [a, b, c], popart.executionPhaseSettings.phases: 2",
+    good="popart.executionPhaseSettings.phases: null",
+)
+def _too_few_phases(s: Seen) -> Findings:
+    """A forced count of phases must hold the strategy's last one."""
+    if s.phased and s.own["phases"] and 1 < s.phases <= s.last_phase:
+        message = f"the count of phases is forced to {s.phases}, but the strategy uses {s.last_phase + 1}"
+        yield Finding(message, s.key(PHASES), "execution_phases", fix=s.drop(s.key(PHASES)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ipuopts.diagnostics import ERROR, NOTE, TRAIN, WARNING
+from ipuopts.options.memory import LOCATION_FIELDS
 from ipuopts.rules.rule import Finding, Rule
 from ipuopts.sdk.hardware import TILES
 from ipuopts.sdk.settings import (
@@ -28,7 +29,8 @@ def _locations(s: Seen) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
 
 
 def _field_key(s: Seen, setting: str, field: str) -> str:
-    return s.draft.entries_written.get(f"{setting}.{field}", setting.partition("_")[2] + "_location")
+    name = next((name for name, known in LOCATION_FIELDS.items() if known == field), field)
+    return s.draft.entries_written.get(f"{setting}.{field}", f"{setting.partition('_')[2]}_location.{name}")
 
 
 @Rule(
@@ -133,7 +135,7 @@ def _io_tiles(s: Seen) -> Findings:
 def _raw_io_tiles(s: Seen) -> Findings:
     """PopART takes an even number of IO tiles from 32 up to one less than the chip has. Up to SDK 3.3 it also
     stops at 192. The small IPU Model has 4 tiles, and so takes none."""
-    if s.io_tiles and s.ipu_model and s.environment.get("POPTORCH_SMALL_IPU_MODEL", "0").strip("0 "):
+    if s.io_tiles and s.ipu_model and s.model_variable() == "POPTORCH_SMALL_IPU_MODEL":
         key = s.key("numIOTiles")
         yield Finding(f"the small IPU Model has 4 tiles, too few for {s.io_tiles} IO tiles", key, fix=f"{key}: 0")
     tiles = s.raw.get("numIOTiles")
@@ -275,9 +277,12 @@ def _state_not_saved(s: Seen) -> Findings:
     if s.raw["disableOptimizerStateTensorStreams"] and (
         key != "save_optimizer_state" or key not in s.given or s.is_tuned(key)
     ):
-        message = "the optimizer-state streams are off, so checkpoints lack momentum"
+        cause = (
+            "tuning turns the optimizer-state streams off" if s.is_tuned(key) else "the optimizer-state streams are off"
+        )
+        message = f"{cause}, so checkpoints lack momentum"
         fix = "save_optimizer_state: true" if key == "save_optimizer_state" else f"{key}: false"
-        if s.config.origin("checkpoint_output_dir").label != "default" and s.config.extra["checkpoint_output_dir"]:
+        if s.config._own_value("checkpoint_output_dir"):
             yield Finding(message, key, "checkpoint_output_dir", fix=fix, severity=WARNING)
         else:
             yield Finding(message, key, fix=fix)

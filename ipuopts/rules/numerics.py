@@ -1,16 +1,10 @@
-"""Precision, optimizer and loss scaling"""
+"""Precision and loss scaling"""
 
 from __future__ import annotations
 
 from ipuopts.diagnostics import ERROR, INFERENCE, NOTE, TRAIN, WARNING
 from ipuopts.rules.rule import Finding, Rule
-from ipuopts.rules.seen import SCHEDULE, SERIAL
-from ipuopts.sdk.settings import (
-    DEFAULTS,
-    LOCATIONS,
-    MEAN_STRATEGY,
-    REDUCTION,
-)
+from ipuopts.sdk.settings import DEFAULTS, LOCATIONS, MEAN_STRATEGY, POST_AND_LOSS, REDUCTION, RUNNING_MEAN
 from ipuopts.wording import listed, shown
 
 TYPE_CHECKING = False
@@ -53,7 +47,7 @@ def _runs_mean(s: Seen) -> bool:
 )
 def _post_and_loss(s: Seen) -> Findings:
     """PopTorch still offers PostAndLoss, but PopART has dropped it."""
-    if s.own[MEAN_STRATEGY] == 2 and not _runs_mean(s):
+    if s.own[MEAN_STRATEGY] == POST_AND_LOSS and not _runs_mean(s):
         message = "PopART no longer has the mean strategy post_and_loss"
         yield Finding(message, "mean_reduction_strategy", fix="mean_reduction_strategy: post")
 
@@ -90,7 +84,7 @@ def _mean_overridden(s: Seen) -> Findings:
 )
 def _mean_with_sum(s: Seen) -> Findings:
     """A sum has no mean to take."""
-    if s.own[REDUCTION] == 0 and (s.own[MEAN_STRATEGY] == 0 or "mean_reduction_strategy" in s.given):
+    if s.own[REDUCTION] == 0 and (s.own[MEAN_STRATEGY] == RUNNING_MEAN or "mean_reduction_strategy" in s.given):
         message = "mean_reduction_strategy is ignored with reduction_type: sum"
         yield Finding(message, "mean_reduction_strategy", "reduction_type", fix=s.drop("mean_reduction_strategy"))
 
@@ -169,7 +163,8 @@ def _scaling_ranges(s: Seen) -> Findings:
     source="popart:willow/src/transforms/automaticlossscaling.cpp:762",
     mode=TRAIN,
     on="enablePipelining",
-    bad="auto_loss_scaling: true, ipus_per_replica: 2, execution: sharded, popart.enablePipelining: true",
+    bad="auto_loss_scaling: true, ipus_per_replica: 2, execution: sharded, popart.enablePipelining: true, "
+    "device_iterations: 3",
     good="gradient_accumulation: 3",
 )
 def _scaling_pipeline(s: Seen) -> Findings:
@@ -193,98 +188,6 @@ def _scaling_unused(s: Seen) -> Findings:
         yield Finding(
             f"{setting} is ignored while automatic loss scaling is off", s.key(setting), fix=s.drop(s.key(setting))
         )
-
-
-@Rule(
-    "loss-scale-zero",
-    ERROR,
-    source="popart:willow/src/optimizer.cpp:149",
-    mode=TRAIN,
-    bad="loss_scaling: 0",
-    good="loss_scaling: 1",
-)
-def _scale_zero(s: Seen) -> Findings:
-    """Gradients are divided by the loss scale."""
-    if s.given.get("loss_scaling") == 0:
-        yield Finding("loss_scaling cannot be 0", "loss_scaling", fix="loss_scaling: 1")
-
-
-@Rule(
-    "clipping-with-serial-schedule",
-    ERROR,
-    source="popart:willow/src/transforms/clipweightgradientsbynorm.cpp:490",
-    mode=TRAIN,
-    on=SCHEDULE,
-    bad="tuning: none, max_grad_norm: 1, ipus_per_replica: 2, gradient_accumulation: 3, "
-    "popart.accumulateOuterFragmentSettings.schedule: Serial",
-    good="popart.accumulateOuterFragmentSettings.schedule: null",
-)
-def _clipping_serial(s: Seen) -> Findings:
-    """Gradient clipping in a pipeline cannot use the serial schedule. Left unset, PopTorch picks another."""
-    if s.raw[SCHEDULE] == SERIAL and s.fact("max_grad_norm") and s.clips and s.pipelining:
-        message = "gradient clipping in a pipeline does not work with the Serial schedule"
-        yield Finding(message, s.key(SCHEDULE), "max_grad_norm", fix=f"popart.{SCHEDULE}: Scheduler")
-
-
-@Rule(
-    "clipping-schedule-forced",
-    NOTE,
-    mode=TRAIN,
-    on=SCHEDULE,
-    source="poptorch:popart_compiler/source/Compiler.cpp:583",
-    bad="max_grad_norm: 1, replicas: 1",
-    good="popart.accumulateOuterFragmentSettings.schedule: Scheduler",
-)
-def _clipping_forced(s: Seen) -> Findings:
-    """With clipping, PopTorch would choose the Scheduler schedule. An overlapped one works, with a logged warning."""
-    if s.clips and s.pipelined and s.raw[SCHEDULE] > SERIAL:
-        message = "with gradient clipping, PopTorch logs a harmless warning that the outer schedule is forced"
-        yield Finding(message, "max_grad_norm", s.key(SCHEDULE), fix=f"popart.{SCHEDULE}: Scheduler")
-
-
-@Rule(
-    "clipping-unsupported",
-    ERROR,
-    source="poptorch:python/optim.py:572",
-    mode=TRAIN,
-    bad="optimizer: lamb, max_grad_norm: 1",
-    good="optimizer: adamw",
-)
-def _clipping_optimizer(s: Seen) -> Findings:
-    """Only SGD, Adam and AdamW take max_grad_norm."""
-    if s.clips and (s.fact("optimizer") or "").startswith(("lamb", "rmsprop")):
-        message = f"{s.given['optimizer']} cannot clip gradients to max_grad_norm: {s.given['max_grad_norm']}"
-        yield Finding(message, "max_grad_norm", "optimizer", fix=s.drop("max_grad_norm"))
-
-
-@Rule(
-    "combined-sgd-ignores-dtypes",
-    WARNING,
-    source="poptorch:popart_compiler/source/CompilerImpl.cpp:846",
-    mode=TRAIN,
-    bad="optimizer: sgd_combined, accum_type: float32",
-    good="optimizer: sgd",
-)
-def _combined_types(s: Seen) -> Findings:
-    """Combined SGD holds one tensor, in the type of the weights."""
-    for key in ("accum_type", "velocity_accum_type") if s.given.get("optimizer") == "sgd_combined" else ():
-        if key in s.given:
-            yield Finding(f"sgd_combined ignores {key}", key, "optimizer", fix=s.drop(key))
-
-
-@Rule(
-    "velocity-scaling-ignored",
-    WARNING,
-    source="poptorch:python/optim.py:259",
-    mode=TRAIN,
-    bad="optimizer: sgd, velocity_scaling: 8",
-    good="optimizer: sgd_combined",
-)
-def _velocity(s: Seen) -> Findings:
-    """Only combined SGD scales its velocity apart from the loss."""
-    if "velocity_scaling" in s.given and s.fact("optimizer") not in (None, "sgd_combined"):
-        message = f"{s.given['optimizer']} ignores velocity_scaling"
-        yield Finding(message, "velocity_scaling", "optimizer", fix=s.drop("velocity_scaling"))
 
 
 @Rule(

@@ -86,7 +86,7 @@ Rule(
     WARNING,
     bad="replicas: 1, amp: 0.2",
     good="amp: null, available_memory_proportion: 0.2",
-    doc="Applications mean different things by pipeline, amp, ipus and num_ipus, so none is guessed at.",
+    doc="Applications mean different things by pipeline, amp, half, ipus and num_ipus, so none is guessed at.",
 )
 Rule(
     "nested-options",
@@ -248,4 +248,15 @@ Rule(
     "TensorLocations.setWeightLocation(poptorch.TensorLocationSettings().minElementsForOffChip(8))",
     good="TensorLocations.setWeightLocation(poptorch.TensorLocationSettings().useOnChipStorage(False))",
     doc="A location is copied when it is set, and a second call replaces it. A config's fields are merged.",
+)
+
+
+Rule(
+    "phase-ipu-count",
+    ERROR,
+    source="poptorch:python/options.py:799",
+    form=FILE,
+    bad="setExecutionStrategy(poptorch.SerialPhasedExecution(poptorch.Phase('a').ipus(0, 1)))",
+    good="setExecutionStrategy(poptorch.SerialPhasedExecution(poptorch.Phase(poptorch.Stage('a').ipu(0))))",
+    doc="Phase.ipus takes one IPU for each stage. In a config, each stage carries its own.",
 )

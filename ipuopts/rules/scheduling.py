@@ -204,11 +204,20 @@ def _merge_serial(s: Seen) -> Findings:
     max_grad_norm if yours does."""
     if s.raw[MERGE_FLAGS[0]] and s.schedule == SERIAL:
         key = s.key(MERGE_FLAGS[0])
+        may_clip = s.training and s.pipelined and SCHEDULE not in s.raw
         keys = (s.key(SCHEDULE), key) if SCHEDULE in s.raw else (key, s.key(SCHEDULE))
         message = "merged collectives do not work with the Serial schedule" + (
             "" if SCHEDULE in s.raw else ", the default"
         )
-        yield Finding(message, *keys, fix=[f"popart.{SCHEDULE}: OverlapMemoryOptimized", f"{key}: false"])
+        yield Finding(
+            message,
+            *keys,
+            fix=[
+                f"popart.{SCHEDULE}: OverlapMemoryOptimized",
+                f"{key}: false",
+                "state max_grad_norm, if your optimizer clips" * may_clip,
+            ],
+        )
 
 
 @Rule(

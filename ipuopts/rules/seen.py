@@ -68,7 +68,7 @@ class Seen:
         self.raw = _with_explicit_ir(typed.popart)
         self.layout = draft.layout
         self.training = self.given["mode"] == TRAIN
-        self.is_shared = config.origin("mode") is DEFAULT
+        self.is_shared = config.origin("mode") == DEFAULT
         self.iterations: int = max(1, own["device_iterations"])
         self.accumulation: int = max(1, own["gradient_accumulation"])
         self.replicas: int = max(1, own["replication_factor"])  # of one process
@@ -147,11 +147,14 @@ class Seen:
     def phases(self) -> int:
         if PHASES in self.raw or not self.phased:
             return int(self.get(PHASES))
-        liveness = self.own.get("tensors_liveness", 0)
-        # toDict() leaves the phases out; any number from two up behaves alike here.
-        last = (len(self.own["phases"]) or 2) - 1
-        gap = 3 if liveness else int(self.own.get("separate_backward_phase", False))
-        return last * {2: 2, 3: 4}.get(liveness, 1) + 1 + gap
+        gap = 3 if self.own.get("tensors_liveness") else int(self.own.get("separate_backward_phase", False))
+        return self.last_phase + 1 + gap
+
+    @property
+    def last_phase(self) -> int:
+        # toDict() leaves the phases out; any number from two up behaves alike in the rules.
+        stride = {2: 2, 3: 4}.get(self.own.get("tensors_liveness", 0), 1)
+        return ((len(self.own["phases"]) or 2) - 1) * stride
 
     def key(self, setting: str, entry: str | None = None) -> str:
         """Return the config key that wrote a setting, or that would."""
@@ -167,7 +170,7 @@ class Seen:
         return next(named, f"popart.{setting}" + (f".{entry}" if entry else ""))
 
     def is_tuned(self, key: str) -> bool:
-        return self.config.origin(key) is TUNING
+        return self.config.origin(key) == TUNING
 
     def drop(self, *keys: str) -> str:
         """Return the fix that takes keys away: `unset` reaches only what is inherited or tuned."""

@@ -46,22 +46,33 @@ class Table(AnyDict):
     merged: frozenset[str]
 
 
+_CONTAINERS = frozenset((Sequence, Table, list, dict, tuple, set))
+
+
 def is_null(raw: object) -> bool:
     return raw is None or (type(raw) is Plain and raw in NULLS)
 
 
-def to_python(raw: Any) -> Any:
-    """Return a value that no option takes as the application would expect it. Containers are copied."""
+def to_python(raw: Any, copies: dict[int, Any] | None = None, depth: int = 0) -> Any:
+    """Return a value that no option takes as the application would expect it. Plain containers are copied."""
     kind = type(raw)
     if kind is Plain:
         return plain_value(str(raw))
     if kind is Scalar:
         return str(raw)
-    if kind is Sequence or kind is list:
-        return [to_python(item) for item in raw]
-    if kind is Table or kind is dict:
-        return {to_python(key): to_python(item) for key, item in raw.items()}
-    return raw
+    if kind not in _CONTAINERS or depth > 100:
+        return raw
+    copies = {} if copies is None else copies  # a container can hold itself
+    if id(raw) in copies:
+        return copies[id(raw)]
+    if kind is tuple or kind is set:
+        return kind(to_python(item, copies, depth + 1) for item in raw)
+    twin: Any = copies.setdefault(id(raw), {} if isinstance(raw, dict) else [])
+    if isinstance(raw, dict):
+        twin.update({to_python(key): to_python(item, copies, depth + 1) for key, item in raw.items()})
+    else:
+        twin.extend([to_python(item, copies, depth + 1) for item in raw])
+    return twin
 
 
 def plain_value(text: str) -> Any:

@@ -22,6 +22,7 @@ def rounded_up(ipus: int) -> int:
 
 
 def fewest_processes(replicas: int, ipus_per_replica: int) -> int:
-    """Return the fewest equal processes of at most 64 IPUs each, or 1 if one replica is already too large."""
-    most_local = min(replicas, MOST_IPUS_PER_PROCESS // ipus_per_replica)
-    return next((replicas // local for local in range(most_local, 0, -1) if replicas % local == 0), 1)
+    """Return 1 if one process will do or none would, and else the fewest that each hold a power of two of replicas."""
+    if replicas * ipus_per_replica <= MOST_IPUS_PER_PROCESS or ipus_per_replica > MOST_IPUS_PER_PROCESS:
+        return 1
+    return replicas // min(replicas & -replicas, MOST_IPUS_PER_PROCESS // rounded_up(ipus_per_replica))

@@ -18,7 +18,7 @@ from ipuopts.wording import listed, shown, suggestion
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Iterable
 
     from ipuopts.diagnostics import Diagnostic
 
@@ -31,6 +31,7 @@ class Document:
         self.origin = Origin("preset" if preset else "file", path)
         self.problems: list[Diagnostic] = []
         self.bases: set[str] = set()  # entries that others build on
+        self._has_options = False
         text = read_text(path)
         if dialect == "poptorch_calls" or (dialect is None and dialects.is_call_per_line(text, path)):
             self.dialect = "poptorch_calls"
@@ -42,6 +43,7 @@ class Document:
             raise self._not_a_map(root)
         if self._holds_entries(root):
             self.entries = {str(name): entry for name, entry in root.items()}
+            self._starts = sorted(name.line for name in root)
             self._find_bases(root, tree.reused)
         else:
             self.entries = {None: root}
@@ -58,8 +60,7 @@ class Document:
             len(root) > 0
             and all(isinstance(entry, Mapping) for entry in root.values())
             and not any(spelled(name).partition(".")[0] in SPELLINGS for name in root)
-            and (self.dialect or dialects.infer(root, None)) not in ("graphium", "poptorch_json")
-            and not any(name in ("inference_replication_factor", "inference_device_iterations") for name in root)
+            and dialects.infer(root, None) == "native"
         )
 
     def _find_bases(self, root: Mapping[str, Any], reused: set[int]) -> None:
@@ -91,11 +92,26 @@ class Document:
         )
 
     def require_options(self) -> None:
-        if not self.holds_options():
+        if not self._has_options and not self.holds_options():
             keys = [shown(key) for _, key in zip(range(6), next(iter(self.entries.values())))]
             message = "the file holds no IPU option" + (f": its keys include {listed(keys)}" if keys else "")
             origin = self.origin.replace(line=1, column=1)
             raise ConfigError.at(origin, "no-ipu-options", message, fix="see `ipuopts explain` for the options")
+        self._has_options = True
+
+    def problems_of(self, entry: str | None, origins: Iterable[Origin]) -> list[Diagnostic]:
+        """Return the file's problems, less those inside entries that this one takes no value from."""
+        if entry is None or not self.problems:
+            return self.problems
+        from bisect import bisect
+
+        lines = [self.entries[entry].line, *(origin.line for origin in origins if origin.file == self.path)]
+        used = {bisect(self._starts, line or 0) for line in lines}
+        return [
+            found
+            for found in self.problems
+            if found.key in self.entries or bisect(self._starts, found.line or 0) in used
+        ]
 
     def pick(self, entry: str | None, asked_at: Origin) -> str | None:
         """Return the entry that a reference means. A preset's first entry is its default."""

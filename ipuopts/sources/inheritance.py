@@ -45,7 +45,7 @@ class Resolver:
             layer = self.flatten(content, document.origin.at(content), hints, document, entry)
         finally:
             self._open.pop()
-        layer.report(*document.problems)
+        layer.report(*document.problems_of(entry, layer.origins.values()))
         return layer
 
     def flatten(

@@ -7,7 +7,7 @@ from ipuopts.schema.option import TRAINING_FIRST
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Iterable
+    from typing import Any, Collection, Iterable
 
     from ipuopts.diagnostics import Diagnostic, Origin
 
@@ -68,27 +68,33 @@ class Layer:
 
     def add_overrides(self, overrides: Layer) -> Layer:
         """Put `overrides` over this layer and over its inference section too."""
-        if overrides.values and any(key.startswith(SECTION) for key in self.values):
-            for key, value in overrides.values.items():
-                if key.startswith(SECTION) or key in _ACCUMULATED:
-                    continue
-                if option_of(key).scope == TRAINING_FIRST and SECTION + key in self.values:
-                    self.put(SECTION + key, value, overrides.origins[key])
-                else:
-                    self.remove(SECTION + name for name in (key, *option_of(key).replaces))
-            self._unset([SECTION + name for name in overrides.values.get("unset", ())])
+        section = [key[len(SECTION) :] for key in self.values if key.startswith(SECTION)] if overrides.values else []
+        for key, value in overrides.values.items() if section else ():
+            if key.startswith(SECTION) or key in _ACCUMULATED:
+                continue
+            if option_of(key).scope == TRAINING_FIRST and key in section:
+                self.put(SECTION + key, value, overrides.origins[key])
+            else:
+                rivals = [name for name in section if key in option_of(name).replaces]
+                self.remove(SECTION + name for name in (key, *option_of(key).replaces, *rivals))
+            if SECTION + "unset" in self.values:
+                self.values[SECTION + "unset"] = tuple(name for name in self.values[SECTION + "unset"] if name != key)
+        if section:
+            self.unset([SECTION + name for name in overrides.values.get("unset", ())])
         return self.add(overrides)
 
     def _clear_for(self, later: Layer) -> None:
-        self._unset(later.values.get("unset", ()))
-        self._unset([SECTION + name for name in later.values.get(SECTION + "unset", ())])
+        self.unset(later.values.get("unset", ()))
+        self.unset([SECTION + name for name in later.values.get(SECTION + "unset", ())])
         for key in later.values:
             if key in OPTIONS:
                 self.remove(OPTIONS[key].replaces)
             elif key.startswith(SECTION):
                 self.remove(SECTION + name for name in option_of(key).replaces)
 
-    def _unset(self, names: Iterable[str]) -> None:
-        for name in names:
-            self.remove([key for key in self.values if covers(name, key)])
-            self.extra.pop(name, None)
+    def unset(self, names: Collection[str]) -> None:
+        if names:
+            prefixes = tuple(name + "." for name in names)
+            self.remove([key for key in self.values if (key + ".").startswith(prefixes)])
+            for name in names:
+                self.extra.pop(name, None)

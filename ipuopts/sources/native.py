@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from ipuopts.diagnostics import ERROR, NOTE, WARNING, ConfigError, Diagnostic
 from ipuopts.options import OPTIONS, SPELLINGS
 from ipuopts.options.maps import OWN_OPTION
-from ipuopts.options.meta import FORMAT_VERSION
+from ipuopts.options.meta import FORMAT_VERSION, IN_SECTION
 from ipuopts.options.session import is_synthetic
 from ipuopts.schema.kinds import MOST_ITEMS, Unreadable
 from ipuopts.schema.maps import Map
@@ -29,7 +29,6 @@ ARGUMENTS = "arguments"
 # Names that applications use for things of their own.
 _SHARED_IN_FILES = ("data", "version")
 _SHARED_IN_ARGUMENTS = (*_SHARED_IN_FILES, "mode", "execution", "inference", "system", "tuning", "dialect", "ignore")
-_ALLOWED_IN_SECTION = ("unset", "ignore", "tuning")
 _MOST_KEYS_JUDGED = 2000
 
 
@@ -76,7 +75,7 @@ class _Reader:
                 continue
             elif alias and alias.weak:
                 weak.append((option, alias, key, raw))
-            elif self.prefix and option.role == META and option.name not in _ALLOWED_IN_SECTION:
+            elif self.prefix and option.role == META and option.name not in IN_SECTION:
                 self._report(key, "invalid-value", ERROR, f"{head} cannot stand under inference", fix="move it up")
             elif head == "inference" and (rest or isinstance(raw, Mapping)):
                 section.update({rest: raw} if rest else raw)
@@ -144,7 +143,7 @@ class _Reader:
         if option.name == "popart" and inner in OWN_OPTION:
             return self._read_map(OPTIONS[OWN_OPTION[inner]], rest, key, raw, depth)
         if option.name == "application_keys" and entry:
-            return self._pass_through(entry, raw)
+            return self._pass_through(key if key == entry else entry, raw)
         kind: Any = option.kind
         if not entry and isinstance(raw, str) and raw.lstrip().startswith("{"):
             raw = self._parse_flow(raw)
@@ -188,8 +187,9 @@ class _Reader:
             self._report(node, "foreign-value", NOTE, message, self.prefix + option.name)
         elif option.role == FACT:
             rule = "unreadable-fact" if problem.rule == "invalid-value" else problem.rule
-            message += "; the checks that need it are skipped"
-            self._report(node, rule, NOTE if self.is_arguments else WARNING, message, self.prefix + option.name)
+            severity = NOTE if self.is_arguments else WARNING
+            found = Diagnostic.at(self.origin.at(node), rule, severity, message, self.prefix + option.name)
+            self.layer.report(found.replace(details=("the checks that need it are skipped",)))
             self.layer.put(
                 self.prefix + "unset", (*self.layer.values.get(self.prefix + "unset", ()), option.name), self.origin
             )
@@ -221,7 +221,7 @@ class _Reader:
 
     def _judge_unknown(self, key: Any, raw: Any) -> None:
         name = spelled(key)
-        if name in AMBIGUOUS:
+        if name in AMBIGUOUS and to_python(raw) is not False:
             message = f"{key}: {shown(raw)} went unread, since applications mean different things by it"
             return self._report(key, "ambiguous-key", WARNING, message, self.prefix + name, f"use {AMBIGUOUS[name]}")
         near = near_miss(name)
@@ -229,27 +229,34 @@ class _Reader:
             # Beside the real name it is some other key. One that a YAML merge supplies may be the very key meant.
             given_as = self.spelling_of.get(near[1])
             if given_as is None or (given_as in self.merged and key not in self.merged):
-                severity = WARNING if self.is_arguments or given_as else ERROR
+                severity = WARNING if self.is_arguments or given_as or name.isupper() else ERROR
                 message = f"{shown(key)} is not an option; did you mean {near[0]}?"
                 fix = f"rename it to {near[0]}, or move it under application_keys"
                 self._report(key, "unknown-key-typo", severity, message, self.prefix + name, fix)
-        elif self.origin.file and not self.prefix:
+        elif not self.prefix:
             self._judge_lost_options(key, name, raw)
 
     def _judge_lost_options(self, key: Any, name: str, raw: Any) -> None:
         """Report options that a slip of the syntax has hidden inside an unknown key."""
         head = name.replace("=", ":").replace(" ", ":").partition(":")[0]
-        if head != name and head in SPELLINGS:
+        if head != name and head in SPELLINGS and self.origin.file:
             message = f"{shown(key)} is read as one key"
             self._report(
                 key, "invalid-syntax", ERROR, message, head, f"write {head}: VALUE, with a space after the colon"
             )
-        elif isinstance(raw, Mapping):
-            nested = [inner for inner in raw if inner in SPELLINGS and is_ipu_option(inner)]
+        elif isinstance(raw, Mapping) or type(raw).__name__.endswith("Namespace"):
+            inner_keys = [inner for inner in (raw if isinstance(raw, Mapping) else vars(raw)) if isinstance(inner, str)]
+            nested = [
+                inner for inner in inner_keys[:_MOST_KEYS_JUDGED] if _is_setting(inner) or _is_setting(inner.lower())
+            ]
             if nested:
                 message = f"{listed(nested)} under {shown(key)} went unread"
                 fix = "move them to the top level, or make every top-level key a named entry"
                 self._report(key, "nested-options", WARNING, message, name, fix)
+
+
+def _is_setting(key: str) -> bool:
+    return key in SPELLINGS and is_ipu_option(key) and SPELLINGS[key][0].role != META
 
 
 def is_ipu_option(key: object) -> bool:

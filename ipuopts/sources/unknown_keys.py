@@ -11,6 +11,7 @@ AMBIGUOUS = {
     "amp": "available_memory_proportion or precision",
     "num_ipus": "replicas and ipus_per_replica, or system",
     "num_IPUs": "replicas and ipus_per_replica, or system",
+    "half": "precision, half_partial and enable_stochastic_rounding",
     "ipus": "ipus_per_replica or system",
 }
 _SHORTEST_NAME = 8

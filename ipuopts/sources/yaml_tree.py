@@ -37,8 +37,8 @@ class Tree:
         self.reused: set[int] = set()
         self._anchors: dict[str, tuple[Any, int, int] | None] = {}  # node, expanded size, height; None while open
         self._expanded = 0
-        if "\\ud" in text or "\\uD" in text:
-            text = _without_surrogates(text)
+        if text[:4096].lstrip()[:1] == "{" or text[:4096].lstrip()[:2] == "//":
+            text = _json_as_yaml(text)
         if text[:1] == "	" and text.lstrip()[:1] == "{":
             text = text.lstrip("	")
         try:
@@ -193,8 +193,8 @@ def parse_value(text: str, origin: Origin) -> Any:
     return tree.root
 
 
-def _without_surrogates(text: str) -> str:
-    """JSON writes a character beyond U+FFFF as two escapes, which YAML refuses."""
+def _json_as_yaml(text: str) -> str:
+    """Mend what YAML refuses in JSON as people save it: a leading tab, // comment lines, and surrogate pairs."""
 
     def joined(match: re.Match[str]) -> str:
         if not match[1]:
@@ -202,7 +202,9 @@ def _without_surrogates(text: str) -> str:
         return f"\\U{0x10000 + ((int(match[1], 16) - 0xD800) << 10) + int(match[2], 16) - 0xDC00:08x}"
 
     pair = r"\\\\|\\u([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})"
-    return re.sub(pair, joined, text, count=100_000) if text.lstrip()[:1] == "{" else text
+    if "//" in text:
+        text = re.sub(r"^[ \t]*//", "#", text, count=100_000, flags=re.MULTILINE)
+    return (re.sub(pair, joined, text, count=100_000) if "\\u" in text else text).lstrip("\t")
 
 
 def _syntax_error(error: Any, text: str, origin: Origin) -> ConfigError:

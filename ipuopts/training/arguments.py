@@ -9,7 +9,7 @@ from typing import Any, Iterator, NoReturn, Sequence
 
 from ipuopts import launch
 from ipuopts.config import Config
-from ipuopts.diagnostics import ERROR, ConfigError, Diagnostic, Origin, errors_in
+from ipuopts.diagnostics import DEFAULT, ERROR, ConfigError, Diagnostic, Origin, errors_in
 from ipuopts.examine import reading_problems
 from ipuopts.loading import Loader
 from ipuopts.options import OPTIONS, SPELLINGS
@@ -32,7 +32,6 @@ _EXCLUSIVE = (
     ("compile_only", "ipu_id"),
     ("compile_only", "log_cycle_count"),
     ("use_ipu_model", "ipu_id"),
-    ("pipeline_splits", "layers_per_ipu"),
 )
 _ABOUT_UNKNOWN_KEYS = ("unknown-key-typo", "ambiguous-key", "nested-options", "foreign-value")
 
@@ -135,13 +134,13 @@ class _Merge:
         typed.extra.update({key: (raw, flags.COMMAND_LINE) for key, raw in own.items()})
         for problem in typed.problems:  # a file may serve several scripts, but what is typed is meant for this one
             if problem.key in OPTIONS and OPTIONS[problem.key].role == FACT and problem.key not in self.actions:
-                self.errors.append(
-                    problem.replace(severity=ERROR, message=problem.message.partition("; the checks")[0])
-                )
+                self.errors.append(problem.replace(severity=ERROR, details=()))
         defaults = read_native(
             {dest: values[dest] for dest in self.shared if dest not in self.typed}, Origin(ARGUMENTS)
         )
         source = Loader(typed).load(values.get("config") or {})
+        if source.given.get("profile_dir"):
+            defaults.remove(["profile"])  # an untyped --profile does not say no
         layer = defaults.add(source._edit())
         layer.problems = {
             problem: None
@@ -187,7 +186,7 @@ class _Merge:
             option, alias = SPELLINGS[dest]
             origin = config.origin(option.name)
             is_derived = option.name == "gradient_accumulation" and "global_batch_size" in config.given
-            is_given = origin.label not in (ARGUMENTS, "default") and not (alias and alias.convert)
+            is_given = origin.label not in (ARGUMENTS, DEFAULT.label) and not (alias and alias.convert)
             if (is_given or is_derived) and not (dest in self.typed and dest in config._layer.extra):
                 value = thaw(given[option.name])
                 is_single = self.actions.get(dest) and self.actions[dest].nargs is None and isinstance(value, list)
@@ -201,7 +200,7 @@ class _Merge:
             key: value for key, value in config.given.items() if config.origin(key).label == flags.COMMAND_LINE.label
         }
         for pair in _EXCLUSIVE:
-            if all(typed.get(key, False) is not False and typed[key] != () for key in pair):
+            if all(typed.get(key, False) is not False for key in pair):
                 self.parser.error(f"{pair[0]} and {pair[1]} cannot be used together".replace("_", "-"))
         if (
             "global_batch_size" in typed

@@ -10,7 +10,7 @@ from ipuopts.diagnostics import Origin
 from ipuopts.options import OPTIONS, SPELLINGS
 from ipuopts.schema.maps import Map
 from ipuopts.schema.nodes import to_python
-from ipuopts.sources.native import ARGUMENTS, read_native
+from ipuopts.sources.native import ARGUMENTS, canonical_key, read_native
 
 # These steer one invocation, and are no part of the config.
 STEERING = ("config", "dry_run", "log_level", "verbose")
@@ -30,7 +30,9 @@ class ParsedArguments(argparse.Namespace):
         self._config = config
         self._as_parsed = {name: to_python(value) for name, value in vars(self).items() if name in option_names}
 
-    def _ipuopts_config(self) -> Config:
+    def _ipuopts_config(self) -> Config | argparse.Namespace:
+        if not hasattr(self, "_config"):  # made by the caller, from vars(args)
+            return argparse.Namespace(**vars(self))
         origin = Origin(ARGUMENTS)
         current = {name: value for name, value in vars(self).items() if name not in STEERING and name[0] != "_"}
         was = self._as_parsed
@@ -38,9 +40,10 @@ class ParsedArguments(argparse.Namespace):
         layer = self._config._edit()
         own = {name: value for name, value in current.items() if name not in was}
         changed.update({name: own.pop(name) for name in list(own) if name in SPELLINGS and name not in layer.extra})
-        cleared = [name for name, value in changed.items() if value is None and name in was]
-        cleared += [name for name in changed if name in OPTIONS and isinstance(OPTIONS[name].kind, Map)]
-        layer.add_overrides(read_native({"unset": cleared}, origin)).add_overrides(read_native(changed, origin))
+        # Taking a value away leaves tuning to fill it in, as if it had never been given.
+        is_map = [name for name in changed if name in OPTIONS and isinstance(OPTIONS[name].kind, Map)]
+        layer.unset([canonical_key(name) for name, value in changed.items() if value is None] + is_map)
+        layer.add_overrides(read_native(changed, origin))
         for name, value in own.items():
             raw, place = layer.extra.get(name, (None, origin))
             layer.extra[name] = (to_python(value), place if raw is not None else origin)

@@ -53,6 +53,8 @@ def read(content: Mapping[Any, Any], origin: Origin, hints: Mapping[str, Any]) -
             key = name[len("training_") :]
         elif name == "explicit_ir_inference" and to_python(value) is True:
             key = SECTION + "popart.enableExplicitIR"
+        elif name == "decompose_grad_sum":
+            key = "popart.decomposeGradSum"
         if name.endswith("layers_per_ipu") and isinstance(value, list) and any(str(item) == "-1" for item in value):
             value = ["auto" if str(item) == "-1" else item for item in value]
         if not is_null(value) and not (name == "executable_cache_dir" and value == "disabled"):
@@ -89,11 +91,12 @@ def _complete(layer: Layer, hints: Mapping[str, Any]) -> None:
     if inference_ipus != ipus and not inference_layers and len(layers) > 1:
         layer.put(SECTION + "layers_per_ipu", ("auto",), _DEFAULTS)
     key = "available_memory_proportion"
-    if len(values[key]) not in (1, inference_ipus) and SECTION + key not in values:
+    if len(values.get(key, (1,))) not in (1, inference_ipus) and SECTION + key not in values:
         layer.put(SECTION + key, (_PROPORTION,), _DEFAULTS)
     # Both modes carry the optimizer's location, and sharding only where there are replicas to shard over.
-    sharded, origin = values["enable_optimizer_rts"], layer.origins["enable_optimizer_rts"]
-    layer.put(SECTION + "offload_optimizer", values["offload_optimizer"], layer.origins["offload_optimizer"])
+    sharded, origin = values.get("enable_optimizer_rts", False), layer.origins.get("enable_optimizer_rts", _DEFAULTS)
+    if "offload_optimizer" in values:
+        layer.put(SECTION + "offload_optimizer", values["offload_optimizer"], layer.origins["offload_optimizer"])
     for prefix in ("", SECTION):
         replicas = hints.get("replicas") or values.get(prefix + "replicas", 1)
         layer.put(prefix + "enable_optimizer_rts", sharded and replicas > 1, origin)

@@ -1,0 +1,57 @@
+"""Other tools' formats, and how each is recognised. Its reader is the module of that name in `sources/dialects`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+_ONLY_IN_OPTIMUM = frozenset(
+    """optimum_version inference_device_iterations inference_replication_factor inference_layers_per_ipu
+    inference_ipus_per_replica inference_matmul_proportion sharded_execution_for_inference""".split()
+)
+_ONLY_IN_NATIVE = frozenset(("extends", "replicas", "gradient_accumulation", "micro_batch_size", "tuning", "popart"))
+_SETTER_GROUPS = ("Training.", "Precision.", "Distributed.", "TensorLocations.", "Jit.", "_Popart.")
+_SETTERS = frozenset(
+    """deviceIterations replicationFactor inputReplicaGrouping broadcastBuffers updatableNamedBuffers outputMode
+    anchorMode anchorTensor setAvailableMemoryProportion autoRoundNumIPUs useIpuModel useIpuId useOfflineIpuTarget
+    connectionType syncPattern randomSeed enableStableNorm enableSyntheticData enableExecutableCaching enableProfiling
+    logCycleCount logDir maxRepeatLogs modelName showCompilationProgressBar relaxOptimizerAttributesChecks
+    disableModuleNamescope sourceLocationExcludes appendToLocationExcludes""".split()
+)
+
+
+class Dialect:
+    """`recognises` takes a file's content and lower-case name."""
+
+    def __init__(self, recognises: Callable[[Mapping[Any, Any], str], bool], *aliases: str) -> None:
+        self.recognises, self.aliases = recognises, aliases
+
+
+def _is_optimum(content: Mapping[Any, Any], file_name: str) -> bool:
+    is_marked = not _ONLY_IN_OPTIMUM.isdisjoint(content)
+    is_json = file_name.endswith(".json")
+    is_named = is_json and "ipu_config" in file_name
+    is_alike = is_json and "gradient_accumulation_steps" in content and "layers_per_ipu" in content
+    return (is_marked or is_named or is_alike) and _ONLY_IN_NATIVE.isdisjoint(content)
+
+
+def _is_graphium(content: Mapping[Any, Any], file_name: str) -> bool:
+    sections = (content, content.get("accelerator"))
+    return any(isinstance(part, Mapping) and isinstance(part.get("ipu_config"), list) for part in sections)
+
+
+def _is_poptorch_json(content: Mapping[Any, Any], file_name: str) -> bool:
+    names = [key for key in content if isinstance(key, str) and key != "dialect"]
+    names_setter = any(name in _SETTERS or name.startswith(_SETTER_GROUPS) for name in names)
+    return names_setter and not any(name.islower() and "." not in name for name in names)
+
+
+DIALECTS = {
+    "graphium": Dialect(_is_graphium),
+    "poptorch_json": Dialect(_is_poptorch_json),
+    "optimum": Dialect(_is_optimum, "huggingface"),
+    "poptorch_calls": Dialect(lambda content, file_name: False, "calls", "poptorch"),  # known by its text, not as YAML
+}
