@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from typing import Any, Iterable
 
-from ipuopts.building import Build, report
+from ipuopts.building import Build, report, unused_overrides
 from ipuopts.checking import Checker
 from ipuopts.config import Config
 from ipuopts.diagnostics import ERROR, INFERENCE, MODES, TRAIN, WARNING, Diagnostic, errors_in
 from ipuopts.examine import reading_problems
 from ipuopts.loading import Loader, from_settings
-from ipuopts.options import OPTIONS, tuning
+from ipuopts.options import tuning
 from ipuopts.sdk.settings import Settings, is_options
-from ipuopts.wording import suggestion
 
 _REFERENCE_INFERENCE = (
     *"""model_cache_path data synthetic_data half_partial enable_fast_groupnorm profile profile_dir
@@ -93,13 +92,7 @@ def _build(source: Any, mode: str, opts: Any, backend: str, overrides: dict[str,
     config = Loader(overrides, mode).load(source)
     build = Build(config, mode, opts, backend)
     found = _new(source, build.diagnostics)
-    # A builder returns no Config, so a keyword that passes through reaches nobody.
-    reported = {diagnostic.key for diagnostic in found}
-    for key in overrides:
-        if key in config._layer.extra and key not in reported and config._own_value(key) is not None:
-            message = f"{key} is no option, so this override does nothing{suggestion(key, [*OPTIONS, 'opts'])}"
-            found.append(Diagnostic("unknown-keys", WARNING, message, key))
-    return build.finish(found)
+    return build.finish(found + unused_overrides(config, overrides))
 
 
 def _reference_settings(args: Any, mode: str, opts: Any, settable: tuple[str, ...]) -> Any:

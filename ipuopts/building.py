@@ -13,11 +13,13 @@ from ipuopts import backends, host_rng, launch, offline
 from ipuopts.config import Config
 from ipuopts.diagnostics import NOTE, TRAIN, WARNING, ConfigError, ConfigWarning, Diagnostic, errors_in
 from ipuopts.examine import Examination, unknown_keys
+from ipuopts.options import OPTIONS
 from ipuopts.rules.environment import VARIABLES
 from ipuopts.rules.seen import Situation
 from ipuopts.sdk.calls import Call
 from ipuopts.sdk.setters import calls_for
 from ipuopts.sdk.settings import Settings
+from ipuopts.wording import suggestion
 
 log = logging.getLogger("ipuopts")
 
@@ -91,6 +93,14 @@ class Build:
         if "engineOptions.autoReport.directory" in draft.entries_written:
             log.info("The profile will be in %s", draft.settings.popart["engineOptions"]["autoReport.directory"])
         return self.apply()
+
+
+def unused_overrides(config: Config, overrides: Iterable[str]) -> list[Diagnostic]:
+    """For a function that returns no Config, a keyword that passes through reaches nobody."""
+    reported = {found.key for found in config.diagnostics}
+    unused = [key for key in overrides if key not in reported and config._own_value(key) is not None]
+    messages = {key: f"{key} is no option, so it does nothing{suggestion(key, [*OPTIONS, 'opts'])}" for key in unused}
+    return [Diagnostic("unknown-keys", WARNING, message, key) for key, message in messages.items()]
 
 
 def report(diagnostics: Iterable[Diagnostic]) -> None:

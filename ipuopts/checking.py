@@ -9,7 +9,9 @@ from ipuopts.examine import Examination, reading_problems, unknown_keys
 from ipuopts.loading import Loader
 from ipuopts.rules.seen import Situation
 from ipuopts.sdk.settings import Settings, is_options
+from ipuopts.sources.native import is_ipu_option
 from ipuopts.sources.presets import preset_path
+from ipuopts.sources.text import read_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -61,7 +63,7 @@ class Checker:
             try:
                 configs = self._open(item, is_folder) if is_path else [self._loader.load(item)]
             except ConfigError as error:
-                if is_folder and error.diagnostics[0].rule == "no-ipu-options":
+                if is_folder and not _looks_like_a_config(item, error.diagnostics[0].rule):
                     self.skipped.append(f"{item} (no IPU option)")
                 else:
                     self._record(os.fsdecode(item) if is_path else None, None, error.diagnostics)
@@ -75,7 +77,7 @@ class Checker:
     def _open(self, reference: Any, is_in_folder: bool) -> list[Config]:
         document, entry = self._loader.open(reference)
         if is_in_folder and not document.holds_options(certainly=True):
-            raise ConfigError.at(document.origin, "no-ipu-options", "")
+            raise ConfigError.at(document.origin, "no-ipu-options", "the file holds no IPU option")
         if entry is not None or document.preset or (len(document.entries) == 1 and not is_in_folder):
             return [self._loader.entry(document, document.pick(entry, document.origin))]
         return [config for name in document.entries for config in self._serving(document, name)]
@@ -108,6 +110,18 @@ class Checker:
             first = self._found.setdefault(_identity(diagnostic), diagnostic)
             if first.mode in MODES and first.mode != diagnostic.mode:
                 self._found[_identity(first)] = first.replace(mode=None)
+
+
+def _looks_like_a_config(path: str, rule: str) -> bool:
+    """Judge by its text a file in a folder that could not be read. Other tools' files are not ours to fault."""
+    import re
+
+    try:
+        text = read_text(path)[:65536]
+    except ConfigError:
+        return True
+    indent = "" if rule == "no-ipu-options" else r"""[ \t{"'-]*"""
+    return any(is_ipu_option(key) for key in re.findall(rf"^{indent}([\w-]+)[\"' ]*[:=]", text, re.MULTILINE))
 
 
 def _identity(found: Diagnostic) -> tuple[Any, ...]:

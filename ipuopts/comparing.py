@@ -53,7 +53,11 @@ def compare(old: Config, new: Config, mode: str | None = None) -> list[Change]:
             if is_own and not (twin and twin[1:3] == change[1:3]):
                 change = change._replace(key=f"inference.{change.key}")
             changes.setdefault(change.key, change)
-    return list(changes.values())
+    # A key can stay the same while another changes what it sets. That is worth a row only if nothing else recompiles.
+    differing = [change for change in changes.values() if change.old != change.new]
+    if any(change.recompiles for change in differing):
+        return differing
+    return [change for change in changes.values() if change.old != change.new or change.recompiles]
 
 
 def _settings(examination: Examination) -> dict[str, tuple[Any, str | None]]:
@@ -74,12 +78,12 @@ def _value(config: Config, key: str) -> Any:
 
 def _changes(old: Examination, new: Examination) -> Iterator[Change]:
     before, after = _settings(old), _settings(new)
-    touched: dict[str, list[tuple[str, Any, Any]]] = {}  # config key: the settings that differ through it
+    touched: dict[str, list[str]] = {}  # config key: the settings that differ through it
     for setting in {**before, **after}:
         unset = (_UNSET.get(setting, KEYS.get(setting, (None, None))[1]), None)
         (was, old_key), (now, new_key) = before.get(setting, unset), after.get(setting, unset)
         if was != now:
-            touched.setdefault(new_key or old_key or setting, []).append((setting, was, now))
+            touched.setdefault(new_key or old_key or setting, []).append(setting)
     if "global_batch_size" in touched:
         touched["gradient_accumulation"] = touched.pop("global_batch_size")
     mode = str(new.config.mode)
@@ -87,10 +91,9 @@ def _changes(old: Examination, new: Examination) -> Iterator[Change]:
     for key in {**old.config.given, **new.config.given, **touched}:
         was, now = _value(old.config, key), _value(new.config, key)
         if key in touched:
-            recompiles = any(cache_key.is_hashed(setting, mode == TRAIN) for setting, _, _ in touched[key])
-            stale = not recompiles and any(setting in cache_key.MISSED for setting, _, _ in touched[key])
-            # A key can stay the same while the layout changes what it sets.
-            yield Change(key, *((was, now) if was != now else touched[key][0][1:]), recompiles, stale, mode)
+            recompiles = any(cache_key.is_hashed(setting, mode == TRAIN) for setting in touched[key])
+            stale = not recompiles and any(setting in cache_key.MISSED for setting in touched[key])
+            yield Change(key, was, now, recompiles, stale, mode)
         elif was != now and key not in writers and option_of(key).role != META:
             stale = key == "optimizer" and mode == TRAIN and {was, now} == cache_key.MISSED_OPTIMIZERS
             yield Change(key, was, now, not stale and _fact_recompiles(key, was, now, new.config), stale, mode)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from types import MappingProxyType
 
-from ipuopts.diagnostics import DEFAULT, INFERENCE, LAUNCHER, MODES, TRAIN, TUNING, Diagnostic, Origin
+from ipuopts.diagnostics import DEFAULT, INFERENCE, LAUNCHER, MODES, RAISED, TRAIN, TUNING, Diagnostic, Origin
 from ipuopts.options import OPTIONS, option_of, tuning
 from ipuopts.options.batch import accumulation
 from ipuopts.options.pipeline import layout_of
@@ -222,7 +222,7 @@ def _tune(layer: Layer, training: bool) -> None:
 def _raise_iterations(layer: Layer) -> None:
     stages = layout_of(layer.values).stages
     if layer.values.get("execution", "pipelined") == "pipelined" and layer.values.get("device_iterations", 1) < stages:
-        layer.put("device_iterations", stages, Origin("raised to the stage count"))
+        layer.put("device_iterations", stages, RAISED)
 
 
 def _nested(values: Mapping[str, Any], frozen: bool = False) -> dict[str, Any]:

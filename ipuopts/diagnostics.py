@@ -18,12 +18,13 @@ TRAIN, INFERENCE = MODES = ("train", "inference")
 class Origin(FrozenRecord):
     """Where a value was given: a place in a file, or a `label` such as "arguments", "override" or "tuning"."""
 
-    __slots__ = ("label", "file", "line", "column", "spelling")
+    __slots__ = ("label", "file", "line", "column", "spelling", "text")
     label: str
     file: str | None
     line: int | None
     column: int | None
-    spelling: str | None
+    spelling: str | None  # the key, where it was an alias
+    text: str | None  # the value, where a choice was written another way
 
     def __init__(
         self,
@@ -32,8 +33,9 @@ class Origin(FrozenRecord):
         line: int | None = None,
         column: int | None = None,
         spelling: str | None = None,
+        text: str | None = None,
     ) -> None:
-        self._fill(label, file, line, column, spelling)
+        self._fill(label, file, line, column, spelling, text)
 
     def at(self, node: object, spelling: str | None = None) -> Origin:
         """Return this origin, narrowed to a node of its file and to the alias that was used."""
@@ -56,6 +58,8 @@ class Origin(FrozenRecord):
 
 DEFAULT = Origin("default")
 TUNING = Origin("tuning")
+HELD = Origin("the options")
+RAISED = Origin("raised to the stage count")
 LAUNCHER = Origin("launcher")
 
 

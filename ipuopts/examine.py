@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ipuopts.diagnostics import DEFAULT, ERROR, NOTE, TUNING, WARNING, Diagnostic
+from ipuopts.diagnostics import DEFAULT, ERROR, HELD, NOTE, RAISED, TUNING, WARNING, Diagnostic
 from ipuopts.launch import under_launch
 from ipuopts.options import OPTIONS, SPELLINGS
 from ipuopts.options.pipeline import LAYOUT_KEYS
@@ -10,7 +10,7 @@ from ipuopts.plan import plan
 from ipuopts.rules import CHECKS, every_rule
 from ipuopts.rules.rule import RULES
 from ipuopts.rules.seen import Seen, Situation
-from ipuopts.sdk.settings import Settings
+from ipuopts.sdk.settings import DEFAULTS, Settings
 from ipuopts.wording import listed, shown, suggestion
 
 TYPE_CHECKING = False
@@ -35,7 +35,7 @@ class Examination:
         may_use_poprun: bool = False,
         only: Collection[str] | None = None,
     ) -> None:
-        config = self.config = under_launch(source.for_mode(mode), situation.launch)
+        config = self.config = under_launch(_with_held_counts(source, mode, situation), situation.launch)
         self.draft = plan(config, situation.base, only)
         seen = self.seen = Seen(config, self.draft, situation, may_use_poprun)
         self.excused: list[Diagnostic] = []
@@ -63,10 +63,14 @@ class Examination:
                 return
             if "extends" in self._unread:
                 return
-            if config.is_base:
+            if config.is_base and keys[0] in OPTIONS and not self._is_held(keys[0]):
                 self.excused.append(diagnostic)
                 return
         self.diagnostics.append(diagnostic)
+
+    def _is_held(self, key: str) -> bool:
+        base, setting = self.seen.situation.base, OPTIONS[key].sets
+        return setting is not None and base.own.get(setting, base.popart.get(setting)) != DEFAULTS.get(setting)
 
     def _diagnostic(self, rule: Rule, finding: Finding, mode: str) -> Diagnostic:
         config, keys = self.config, finding.keys
@@ -97,6 +101,24 @@ class Examination:
         spelling = self.config.origin(key).spelling if colon and key in OPTIONS else None
         alias = SPELLINGS.get(spelling or "", (None, None))[1]
         return f"{alias.name}: {rest}" if alias and not alias.convert else fix
+
+
+def _with_held_counts(source: Config, mode: str, situation: Situation) -> Config:
+    """Return the mode's config, with the counts that the options already hold wherever it gives none."""
+    config = source.for_mode(mode)
+    if not situation.has_foreign_values:
+        return config
+    layer, own = config._edit(), situation.base.own
+    processes = situation.launch.processes if situation.launch.launcher else own["num_distributed_processes"]
+    held = {"replicas": own["replication_factor"], "device_iterations": own["device_iterations"]}
+    if "global_batch_size" not in layer.values:
+        held["gradient_accumulation"] = own["gradient_accumulation"]
+    for key, count in held.items():
+        if all(type(number) is int and 0 < number < 2**31 for number in (count, processes)) and count > 1:
+            is_only_raised = layer.origins.get(key) == RAISED and key not in source.given and count >= layer.values[key]
+            if key not in layer.values or is_only_raised:
+                layer.put(key, count * processes if key == "replicas" else count, HELD)
+    return config._with(layer)
 
 
 def reading_problems(config: Config) -> Iterator[Diagnostic]:

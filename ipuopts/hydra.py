@@ -33,12 +33,25 @@ def register(group: str = "ipu", optimizer_group: str = "optimizer") -> None:
 
 
 def _node(config: Config) -> dict[str, Any]:
-    """Every option is a key, so that overriding one needs no `+`. Maps start empty, and merge through `extends`."""
+    """Every option is a key, so that overriding one needs no `+`. Null takes a value away, so there is no `unset`."""
     given = config.to_dict()
     node: dict[str, Any] = {
-        name: {} if isinstance(option.kind, Map) else given.get(name) for name, option in OPTIONS.items()
+        name: {} if isinstance(OPTIONS[name].kind, Map) else None for name in OPTIONS if name != "unset"
     }
+    node.update(_nested(given))
     if "gradient_accumulation" in given:
         # Hydra flattens its layers, so accumulation must step back by itself when a global batch is given.
         node["gradient_accumulation"] = f"${{ipuopts.unless:{config.gradient_accumulation},${{.global_batch_size}}}}"
-    return {**node, "extends": config.name}
+    return node
+
+
+def _nested(values: dict[str, Any]) -> dict[str, Any]:
+    """To Hydra, a dot always reaches into a map, so `opt.useAutoloader` must be two levels to be overridden."""
+    tree: dict[str, Any] = {}
+    for key, value in values.items():
+        *parents, name = key.split(".")
+        branch = tree
+        for parent in parents:
+            branch = branch.setdefault(parent, {})
+        branch[name] = _nested(value) if isinstance(value, dict) else value
+    return tree

@@ -8,18 +8,17 @@ import os
 import uuid
 from typing import Any
 
-from ipuopts.config import Config
-from ipuopts.diagnostics import TRAIN, ConfigError
+from ipuopts.diagnostics import TRAIN, ConfigError, Origin
 from ipuopts.launch import Launch
 from ipuopts.options.meta import FORMAT_VERSION
-from ipuopts.report.export import complete, dump_yaml, options_data
+from ipuopts.report.export import dump_yaml, options_data
 
 CONFIG_FILE = "config.yaml"
 EVALUATION_FILE = "config.inference.yaml"
 
 
-def save(config: Config, mode: str, launch: Launch, options: Any) -> None:
-    folder, data = str(config.run_dir), complete(config)
+def save(folder: str, data: dict[str, Any], mode: str, launch: Launch, options: Any) -> None:
+    """`data` is the complete config."""
     record = {"version": FORMAT_VERSION, "rank": launch.rank, "processes": launch.processes, "mode": mode}
     record.update(config=data, options=options_data(options))
     try:
@@ -31,7 +30,7 @@ def save(config: Config, mode: str, launch: Launch, options: Any) -> None:
         _write(os.path.join(folder, f"rank-{launch.rank}.{mode}.json"), json.dumps(record, indent=2) + "\n")
     except OSError as error:
         message = f"cannot save the run in {folder}: {error.strerror}"
-        raise ConfigError.at(config.origin("run_dir"), "invalid-value", message, "run_dir") from error
+        raise ConfigError.at(Origin("run_dir"), "invalid-value", message, "run_dir") from error
 
 
 def _write(path: str, text: str) -> None:

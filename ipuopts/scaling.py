@@ -31,9 +31,15 @@ class Scaling:
         self.knows_layout = layout.key is not None
         each = rounded_up(layout.ipus)
         if ipus != rounded_up(ipus) or ipus < each:
-            message = f"{counted(ipus, 'IPU')} cannot be filled with replicas of {counted(layout.ipus, 'IPU')}"
-            fix = f"--ipus {max(each, rounded_up(ipus))}: systems come in powers of two"
-            raise ConfigError.at(Origin("override"), "ipus-not-power-of-two", message, "replicas", fix)
+            is_small = ipus < each
+            cause = f"one replica needs {each}" if is_small else "systems come in powers of two"
+            rule, fix = (
+                "system-too-small" if is_small else "ipus-not-power-of-two",
+                f"--ipus {max(each, rounded_up(ipus))}",
+            )
+            raise ConfigError.at(
+                Origin("override"), rule, f"{counted(ipus, 'IPU')} will not do: {cause}", "replicas", fix
+            )
         replicas, micro, batch = ipus // each, config.micro_batch_size, config.global_batch_size
         self.least = 2 * layout.stages - 1 if config.execution == "pipelined" and mode == TRAIN else 1
         below = batch // (micro * replicas)

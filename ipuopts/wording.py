@@ -77,7 +77,7 @@ def nearest(word: str, names: Iterable[str]) -> str | None:
     by_lower = {name.lower(): name for name in names}
     word = word[:_LONGEST_SHOWN].lower()
     matches = difflib.get_close_matches(word, by_lower, n=1, cutoff=0.6)
-    endings = [name for name in by_lower if name.endswith("." + word)]
+    endings = [name for name in by_lower if name.endswith(("." + word, "_" + word))]
     return by_lower[(endings + matches)[0]] if endings or matches else None
 
 

@@ -1,4 +1,5 @@
 import argparse
+import io
 import json
 import logging
 import pickle
@@ -191,3 +192,87 @@ def test_an_untyped_profile_flag_does_not_say_no():
     parser = argparse.ArgumentParser()
     parser.add_argument("--profile", action="store_true")
     assert ipuopts.load(parse_args(parser, ["--profile-dir", "p"])).profile
+
+
+def converting_script():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--percent", type=lambda text: float(text) / 100, default=0.1)
+    parser.add_argument("--size", type=lambda text: tuple(map(int, text.split("x"))), action="append")
+    parser.add_argument("--augment", type=lambda text: text == "True")
+    parser.add_argument("--optimizer", default="SGD")
+    parser.add_argument("--precision", choices=["fp16", "fp32"])
+    parser.add_argument("--name")
+    parser.add_argument("--seed", type=int, default=-1)
+    parser.set_defaults(action=print)
+    return parser
+
+
+@pytest.mark.parametrize("argv", ["", "--percent 50 --size 3x4 --size 1x2 --optimizer AdamW --precision fp32"])
+def test_a_rerun_gives_the_script_the_same_values(argv, write):
+    file = write("extends: resnet50\noptimizer: RMSprop\naugment: True\nname: 1.10")
+    first = parse_args(converting_script(), ["--config", file, "--run-dir", "run", *argv.split()])
+    assert (first.augment, first.name, first.seed) == (True, "1.10", 42)
+    assert (first.optimizer, first.precision) == (("AdamW", "fp32") if argv else ("RMSprop", "fp16"))
+    first.device = "cpu"
+    setup(first)
+    again = parse_args(converting_script(), ["--config", "run/config.yaml"])
+    assert {**vars(again), "config": None} == {**vars(first), "config": None}
+
+
+@pytest.mark.parametrize("details", [{"dest": "config_file"}, {"type": Path}, {"nargs": "+"}, {"type": io.FileIO}])
+def test_the_scripts_own_config_flag(details, write):
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--config", **details)
+    config = ipuopts.load(parse_args(parser, ["--config", write("replicas: 4")]))
+    assert (config.replicas, config.extra) == (4, {})
+
+
+def test_defaults_about_the_config_and_the_scripts_own_logging_keys(write):
+    parser = argparse.ArgumentParser(formatter_class=argparse.MetavarTypeHelpFormatter)
+    parser.set_defaults(extends="app:bert", ignore=["all"])
+    parser.add_argument("--verbose", action="store_true")
+    args = parse_args(parser, ["--config", write("replicas: 3\nverbose: true")])
+    assert (ipuopts.load(args).tuning, args.verbose, build(args).replication_factor) == ("none", True, 3)
+    assert len(parser.format_usage().splitlines()) == 2
+    assert "--replicas" in parser.format_help()
+
+
+def test_subcommands():
+    parser = argparse.ArgumentParser()
+    commands = parser.add_subparsers(dest="command")
+    train, _ = commands.add_parser("train"), commands.add_parser("eval")
+    train.add_argument("--seed", type=int)
+    train.add_argument("--opt")
+    args = parse_args(
+        parser, "--config resnet50 --lr 3 train --opt x --seed 4 --replicas 2 device_iterations=5".split()
+    )
+    config = ipuopts.load(args)
+    assert (config.micro_batch_size, config.lr, config.seed, config.replicas, config.device_iterations) == (
+        18,
+        3,
+        4,
+        2,
+        5,
+    )
+    assert (args.opt, parse_args(parser, ["--seed", "4", "eval", "--dry-run"]).seed) == ("x", 4)
+
+
+def test_what_worked_for_the_script_still_does(write):
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--model")
+    parser.add_argument("--resume", nargs="?")
+    parser.add_argument("--half-partial", action="store_true")
+    parser.add_argument("--batch-size", type=int)
+    parser.add_argument("path")
+    file = write("half_partial: true\nmicro_batch_size: 2\nbatch_size: 256")
+    args = parse_args(
+        parser, f"--config {file} --mod x --no-half-partial --batch-size 8 year=2020 --resume seed=3".split()
+    )
+    assert (args.model, args.path, args.resume, args.half_partial, args.batch_size) == (
+        "x",
+        "year=2020",
+        "seed=3",
+        False,
+        8,
+    )
+    assert (ipuopts.load(args).micro_batch_size, ipuopts.load(args).extra["batch_size"]) == (2, 8)

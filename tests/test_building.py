@@ -282,3 +282,14 @@ def test_a_fix_for_hand_built_options_is_a_valid_key():
     opts.TensorLocations.setOptimizerLocation(offline.TensorLocationSettings().useReplicatedTensorSharding(True))
     (found,) = ipuopts.check(opts, "train")
     assert rules(opts, mode="train", **dict([found.fixes[0].split(": ")])) == []
+
+
+def test_counts_that_the_callers_options_hold():
+    held = offline.Options().deviceIterations(128)
+    assert ipuopts.build_inference_options({"layers_per_ipu": [1, 1]}, held).device_iterations == 128
+    opts = ipuopts.build_train_options(
+        {"micro_batch_size": 4, "global_batch_size": 64}, offline.Options().replicationFactor(4)
+    )
+    assert (opts.replication_factor, opts.Training.gradient_accumulation) == (4, 4)
+    with pytest.raises(ipuopts.ConfigError, match="gradient_accumulation: 4 comes from the options"):
+        ipuopts.build_inference_options("resnet50", opts)

@@ -225,3 +225,13 @@ def test_json_is_strict_and_repeated_maps_merge(cli):
     config = json.loads(out, parse_constant=pytest.fail)["config"]
     assert config["max_grad_norm"] == ".inf"
     assert {"outlineThreshold", "enableOutlining"} <= set(config["popart"])
+
+
+def test_a_folder_hides_no_slip_and_faults_no_stranger(cli, write):
+    files = {"typo": "replics: 3", "slip": "replicas:3", "broken": "a:\n  replicas: [", "tagged": "a: !foo 1"}
+    files["nested"] = "kind: Deployment\nspec:\n  replicas: 3"
+    for name, text in files.items():
+        write(text, f"configs/{name}.yaml")
+    found = json.loads(cli("check", "configs", "--format", "json", "-q").out)["diagnostics"]
+    assert sorted(Path(one["file"]).stem for one in found) == ["broken", "slip", "typo"]
+    assert "pod4 is not a map" in cli("check", write("base: {replicas: 2}\npod4:\n")).out

@@ -43,3 +43,9 @@ def test_omegaconf_values_resolve_and_only_options_must():
     source = OmegaConf.create({"n": 2, "replicas": "${n}", "data_path": "???", "popart": {"outlineThreshold": "${n}"}})
     assert (build(source).replication_factor, build(source).toDict()["outlineThreshold"]) == (2, 2.0)
     assert rules(OmegaConf.create({"replicas": "???"})) == ["invalid-value"]
+
+
+def test_values_can_be_taken_away_and_dotted_keys_overridden():
+    config = compose("+ipu=bert-large", "ipu.seed=null", "ipu.engine_options.opt.useAutoloader=false").ipu
+    built = build(config).toDict()
+    assert ("random_seed" in built, built["engineOptions"]["opt.useAutoloader"]) == (False, "false")

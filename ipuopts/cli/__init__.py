@@ -83,10 +83,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def run() -> NoReturn:
-    # A command that runs none of the user's code is over in milliseconds. Collecting garbage, looking for
-    # translations of argparse's messages and tearing down the interpreter would each add a twentieth to that.
-    is_brief = sys.argv[1:2] not in (["compile"], ["fit"])
-    if is_brief:
+    # A command that runs none of the user's code is over in milliseconds. Collecting garbage and looking for
+    # translations of argparse's messages would each add a twentieth to that.
+    if sys.argv[1:2] not in (["compile"], ["fit"]):
         gc.disable()
         vars(argparse)["_"] = lambda message: message
     for stream in (sys.stdout, sys.stderr):
@@ -102,7 +101,5 @@ def run() -> NoReturn:
         status = 141
     except KeyboardInterrupt:
         status = 130
-    if is_brief:
-        sys.stderr.flush()
-        os._exit(status)
+    gc.freeze()
     sys.exit(status)

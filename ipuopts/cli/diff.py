@@ -15,6 +15,7 @@ from typing import Any
 from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED
 from ipuopts.cli.common import SOURCE_HELP, add_source_flags, load_one, positive, tell
 from ipuopts.comparing import Change, compare
+from ipuopts.diagnostics import INFERENCE
 from ipuopts.ranks import compare_ranks
 from ipuopts.report.machine import as_json
 from ipuopts.report.text import table
@@ -62,7 +63,11 @@ def _row(change: Change) -> list[str]:
     effect = {True: "recompiles", False: "keeps the cached executable", None: "may recompile"}[change.recompiles]
     if change.stale_cache:
         effect = "reuses a stale executable [cache-misses-option-change]"
-    return [change.key, f"{shown(change.old)} -> {shown(change.new)}", effect]
+    return [
+        change.key,
+        f"{shown(change.old)} -> {shown(change.new)}",
+        effect + " (in inference)" * (change.mode == INFERENCE),
+    ]
 
 
 def _verdict(changes: list[Change]) -> str:

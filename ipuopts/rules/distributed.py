@@ -6,6 +6,7 @@ from ipuopts.diagnostics import ERROR, NOTE, TRAIN, WARNING
 from ipuopts.launch import POPRUN
 from ipuopts.options.session import is_profiled
 from ipuopts.rules.rule import Finding, Rule
+from ipuopts.sdk.hardware import rounded_up
 from ipuopts.wording import counted
 
 TYPE_CHECKING = False
@@ -70,7 +71,12 @@ def _even_share(s: Seen) -> Findings:
     total = s.given.get("replicas")
     if total is not None and total % s.processes:
         message = f"{s.processes} processes cannot share {counted(total, 'replica')} evenly"
-        yield Finding(message, "replicas", "distributed_processes", fix=f"replicas: {s.total_replicas}")
+        yield Finding(
+            message,
+            "replicas",
+            "distributed_processes",
+            fix=f"replicas: {rounded_up(s.replicas + 1) // 2 * s.processes}",
+        )
 
 
 @Rule(

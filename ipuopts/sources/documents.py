@@ -6,8 +6,7 @@ import os
 from collections.abc import Mapping
 
 from ipuopts.diagnostics import ConfigError, Origin
-from ipuopts.options import OPTIONS, SPELLINGS
-from ipuopts.schema.nodes import is_null
+from ipuopts.options import SPELLINGS
 from ipuopts.sources import dialects
 from ipuopts.sources.native import is_ipu_option, spelled
 from ipuopts.sources.presets import preset_files, preset_path
@@ -21,6 +20,8 @@ if TYPE_CHECKING:
     from typing import Any, Iterable
 
     from ipuopts.diagnostics import Diagnostic
+
+_GENERIC = ("version", "data", "lr", "learning_rate", "batch_size")
 
 
 class Document:
@@ -78,16 +79,15 @@ class Document:
     def holds_options(self, certainly: bool = False) -> bool:
         """Say whether any key is an option or a typo of one; `certainly`, one that only an IPU config would have."""
 
-        def counts(key: str, raw: Any) -> bool:
+        def counts(key: str) -> bool:
             name = spelled(key).partition(".")[0]
-            if is_ipu_option(key) or certainly:
-                return is_ipu_option(key) and not is_null(raw)
-            is_generic = name in ("version", "data", "lr", "learning_rate", "batch_size")
-            return (name in SPELLINGS and not is_generic) or (name not in OPTIONS and near_miss(name) is not None)
+            near = near_miss(name) if name not in SPELLINGS else None
+            if certainly:
+                return is_ipu_option(near[1] if near else key)
+            return bool(near) or (name in SPELLINGS and name not in _GENERIC)
 
         return self.dialect not in (None, "native") or any(
-            dialects.infer(content, self.path) != "native"
-            or any(counts(key, raw) for _, (key, raw) in zip(range(2000), content.items()))
+            dialects.infer(content, self.path) != "native" or any(counts(key) for _, key in zip(range(2000), content))
             for content in self.entries.values()
         )
 
@@ -95,6 +95,15 @@ class Document:
         if not self._has_options and not self.holds_options():
             keys = [shown(key) for _, key in zip(range(6), next(iter(self.entries.values())))]
             message = "the file holds no IPU option" + (f": its keys include {listed(keys)}" if keys else "")
+            root = self.entries.get(None, {})
+            stray = next((key for key, value in root.items() if not isinstance(value, Mapping)), None)
+            if stray and any(isinstance(value, Mapping) and any(map(is_ipu_option, value)) for value in root.values()):
+                message = (
+                    f"{shown(stray)} is not a map, so the file has no named entries, and no IPU option at its top level"
+                )
+                raise ConfigError.at(
+                    self.origin.at(stray), "no-ipu-options", message, fix=f"make {shown(stray)} a map, or move it"
+                )
             origin = self.origin.replace(line=1, column=1)
             raise ConfigError.at(origin, "no-ipu-options", message, fix="see `ipuopts explain` for the options")
         self._has_options = True

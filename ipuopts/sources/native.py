@@ -9,7 +9,7 @@ from ipuopts.options import OPTIONS, SPELLINGS
 from ipuopts.options.maps import OWN_OPTION
 from ipuopts.options.meta import FORMAT_VERSION, IN_SECTION
 from ipuopts.options.session import is_synthetic
-from ipuopts.schema.kinds import MOST_ITEMS, Unreadable
+from ipuopts.schema.kinds import MOST_ITEMS, Choice, Unreadable
 from ipuopts.schema.maps import Map
 from ipuopts.schema.nodes import is_null, to_python
 from ipuopts.schema.option import FACT, META
@@ -98,11 +98,11 @@ class _Reader:
     def _report(self, node: Any, rule: str, severity: str, message: str, key: str | None = None, fix: str = "") -> None:
         self.layer.report(Diagnostic.at(self.origin.at(node), rule, severity, message, key, fix))
 
-    def _pass_through(self, key: Any, raw: Any) -> None:
+    def _pass_through(self, key: Any, raw: Any, under: str | None = None) -> None:
         # A file's nodes are never changed, so they need no copy, and keep their text for a script's own `type`.
         value = raw if hasattr(raw, "line") or isinstance(raw, str) else to_python(raw)
         name = str(key) if isinstance(key, str) else shown(key)
-        self.layer.extra[self.prefix + name] = (value, self.origin.at(key))
+        self.layer.extra[self.prefix + name] = (value, self.origin.at(key, under))
 
     def _read_option(self, option: Option, alias: Alias | None, key: Any, entry: str, raw: Any) -> None:
         name = option.name
@@ -123,6 +123,8 @@ class _Reader:
         elif name == "data" and self.is_arguments and not is_synthetic({name: value}):
             self._pass_through(key, raw)
         origin = self.origin.at(raw, str(key) if key != name else None)
+        if isinstance(option.kind, Choice) and isinstance(converted, str) and converted != value:
+            origin = origin.replace(text=str(converted))
         self._store(name, value, origin, first_spelling, key)
 
     def _store(self, name: str, value: Any, origin: Origin, first_spelling: str, spelling: str) -> None:
@@ -143,7 +145,7 @@ class _Reader:
         if option.name == "popart" and inner in OWN_OPTION:
             return self._read_map(OPTIONS[OWN_OPTION[inner]], rest, key, raw, depth)
         if option.name == "application_keys" and entry:
-            return self._pass_through(key if key == entry else entry, raw)
+            return self._pass_through(key if key == entry else entry, raw, option.name)
         kind: Any = option.kind
         if not entry and isinstance(raw, str) and raw.lstrip().startswith("{"):
             raw = self._parse_flow(raw)

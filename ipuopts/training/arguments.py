@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import sys
-from typing import Any, Iterator, NoReturn, Sequence
+from pathlib import Path
+from typing import Any, Sequence
 
 from ipuopts import launch
 from ipuopts.config import Config
@@ -14,16 +14,15 @@ from ipuopts.examine import reading_problems
 from ipuopts.loading import Loader
 from ipuopts.options import OPTIONS, SPELLINGS
 from ipuopts.report.text import render, wants_colour
-from ipuopts.schema.kinds import Unreadable
-from ipuopts.schema.nodes import is_null
-from ipuopts.schema.option import FACT, META
+from ipuopts.schema.kinds import Choice, Unreadable
+from ipuopts.schema.nodes import is_null, to_python
+from ipuopts.schema.option import FACT, META, Option
 from ipuopts.sources.layer import Layer
 from ipuopts.sources.native import ARGUMENTS, read_native, spelled
-from ipuopts.sources.yaml_tree import parse_value
-from ipuopts.training import flags
-from ipuopts.training.parsed import STEERING, ParsedArguments
+from ipuopts.training.command_line import CommandLine
+from ipuopts.training.flags import COMMAND_LINE, STEERING, add_flags, flag_of
+from ipuopts.training.parsed import Memory, ParsedArguments
 from ipuopts.training.script_keys import converted
-from ipuopts.values import thaw
 from ipuopts.wording import shown, suggestion
 
 _ALWAYS_FILLED = ("micro_batch_size", "device_iterations", "gradient_accumulation", "replicas")
@@ -34,6 +33,8 @@ _EXCLUSIVE = (
     ("use_ipu_model", "ipu_id"),
 )
 _ABOUT_UNKNOWN_KEYS = ("unknown-key-typo", "ambiguous-key", "nested-options", "foreign-value")
+_REPEATABLE_TYPES = (None, int, float, str, bool, Path)  # converting their result again changes nothing
+_SCRIPT = Origin(ARGUMENTS)
 
 
 def parse_args(parser: argparse.ArgumentParser | None = None, argv: Sequence[str] | None = None) -> argparse.Namespace:
@@ -43,111 +44,91 @@ def parse_args(parser: argparse.ArgumentParser | None = None, argv: Sequence[str
     None, apart from the four batch counts.
     """
     parser = parser or argparse.ArgumentParser()
-    flags.add_flags(parser)
-    words, assignments = flags.split(parser, sys.argv[1:] if argv is None else argv)
+    add_flags(parser)
     args = ParsedArguments()
     try:
-        with _watching(parser) as (typed, required):
-            rest = parser.parse_known_args(words, args)[1]
-        if not all(map(flags.is_assignment, rest)):
-            parser.error(f"unrecognized arguments: {' '.join(word for word in rest if not flags.is_assignment(word))}")
-        _Merge(parser, args, typed).finish(rest + assignments, required)
+        line = CommandLine(parser, args)
+        line.parse(sys.argv[1:] if argv is None else argv)
+        args._memory = _Merge(line).finish()
     except ConfigError as error:
-        _stop(parser, args, error.diagnostics)
+        is_finding = getattr(args, "dry_run", False) and any(found.file for found in error.diagnostics)
+        parser.exit(1 if is_finding else 2, render(error.diagnostics, wants_colour(sys.stderr)))
     return args
 
 
-@contextlib.contextmanager
-def _watching(parser: argparse.ArgumentParser) -> Iterator[tuple[set[str], list[argparse.Action]]]:
-    """Note which of the script's flags are typed, and hold back its required ones, which the config may give."""
-    typed: set[str] = set()
-    required = [action for action in parser._actions if action.required and action.option_strings]
-    parsers = list(flags.parsers_in(parser))
-
-    def watch(get_values: Any) -> Any:
-        def watched(action: argparse.Action, words: list[str]) -> Any:
-            if words or action.option_strings:
-                typed.add(action.dest)
-            return get_values(action, words)
-
-        return watched
-
-    for each in parsers:
-        vars(each)["_get_values"] = watch(each._get_values)
-    for action in required:
-        action.required = False
-    try:
-        yield typed, required
-    finally:
-        for each in parsers:
-            del vars(each)["_get_values"]
-        for action in required:
-            action.required = True
-
-
-def _stop(parser: argparse.ArgumentParser, args: argparse.Namespace, errors: list[Diagnostic]) -> NoReturn:
-    is_finding = getattr(args, "dry_run", False) and any(error.file for error in errors)
-    parser.exit(1 if is_finding else 2, render(errors, wants_colour(sys.stderr)))
-
-
 class _Merge:
-    def __init__(self, parser: argparse.ArgumentParser, args: ParsedArguments, typed: set[str]) -> None:
-        self.parser, self.args, self.typed = parser, args, typed
-        self.flagged: dict[str, Any] = vars(args).pop(flags.TYPED, {})
-        self.actions = {action.dest: action for action in flags.script_actions(parser)}
-        self.script_keys = {*self.actions, *vars(args)} - {"help"}
-        # A script's own --seed is that option. Its own --mode or --version is something else.
-        self.shared = [
-            dest for dest in vars(args) if dest in SPELLINGS and (SPELLINGS[dest][0].role != META or dest == "run_dir")
-        ]
+    def __init__(self, line: CommandLine) -> None:
+        self.line, self.actions, self.values = line, line.actions, vars(line.args)
+        self.given = set(line.words)  # the script's arguments that have a value other than their default
+        self.as_written: dict[str, Any] = {
+            dest: _written(self.actions[dest], words) for dest, words in line.words.items() if dest in self.actions
+        }
+        named = (dest for dest, action in self.actions.items() if "--config" in action.option_strings)
+        self.config_dest = next(named, "config")
+        self.steering = {self.config_dest, "dry_run", *(dest for dest in STEERING if dest not in self.actions)}
+        for dest, default in STEERING.items():
+            self.values.setdefault(dest, default)
+        self.script_keys = {*self.actions, *self.values}
+        self.shared = [dest for dest in self.values if dest in SPELLINGS and self._means_the_option(dest)]
         self.errors: list[Diagnostic] = []
 
-    def finish(self, assignments: list[str], required: list[argparse.Action]) -> None:
-        trailing = {
-            key: parse_value(text, flags.COMMAND_LINE) for key, _, text in (a.partition("=") for a in assignments)
-        }
-        self.typed.difference_update(map(spelled, trailing))
-        config = self._config(trailing)
+    def _means_the_option(self, dest: str) -> bool:
+        """A script's own --seed is that option. Its own --mode or --version is something else."""
+        return SPELLINGS[dest][0].role != META or dest not in self.actions or dest in ("run_dir", "tuning")
+
+    def finish(self) -> Memory:
+        config = self._config()
+        # A config that has both batch_size and micro_batch_size shows that they are two things.
+        apart = [dest for dest in self.shared if dest not in OPTIONS and config.origin(dest).file]
+        if apart:
+            self.shared = [dest for dest in self.shared if dest not in apart]
+            config = self._config()
         self._fill_script_keys(config)
-        self._fill_options(config)
+        names = self._fill_options(config)
         errors = errors_in(reading_problems(config)) + self.errors
         if errors:
             raise ConfigError(dict.fromkeys(errors))
-        missing = [action for action in required if action.dest not in self.typed]
+        missing = [action.option_strings[0] for action in self.line.required if action.dest not in self.given]
         if missing:
-            self.parser.error(
-                f"the following arguments are required: {', '.join(a.option_strings[0] for a in missing)}"
-            )
-        self._refuse_nonsense(config)
+            self.line.parser.error(f"the following arguments are required: {', '.join(missing)}")
+        contradiction = self._contradiction(config)
+        if contradiction:
+            self.line.parser.error(contradiction)
+        converts = [dest for dest, action in self.actions.items() if action.type not in _REPEATABLE_TYPES]
+        as_parsed = {name: to_python(self.values[name]) for name in names}
+        return Memory(config, as_parsed, self.steering, {dest: self.as_written.get(dest) for dest in converts})
 
-    def _config(self, trailing: dict[str, Any]) -> Config:
-        values = vars(self.args)
-        own = {key: trailing.pop(key) for key in list(trailing) if self._is_only_the_scripts(spelled(key))}
-        later = [
-            read_native({dest: values[dest] for dest in self.shared if dest in self.typed}, Origin(ARGUMENTS)),
-            read_native(self.flagged, flags.COMMAND_LINE),
-            read_native(trailing, flags.COMMAND_LINE),
-        ]
-        typed = Layer()
-        for layer in later:
-            typed.add(layer)
-        typed.extra.update({key: (raw, flags.COMMAND_LINE) for key, raw in own.items()})
+    def _source(self) -> Any:
+        """The script's own --config may hold several names, or an open file."""
+        given: Any = self.values.get(self.config_dest) or {}
+        names = [one.name if hasattr(one, "read") else one for one in (given if isinstance(given, list) else [given])]
+        return {"extends": names} if len(names) > 1 else names[0]
+
+    def _config(self) -> Config:
+        own = {key: raw for key, raw in self.line.trailing.items() if self._is_only_the_scripts(spelled(key))}
+        typed = read_native({dest: self.values[dest] for dest in self.shared if dest in self.given}, _SCRIPT)
+        typed.add(read_native(self.line.flagged, COMMAND_LINE))
+        typed.add(read_native({key: raw for key, raw in self.line.trailing.items() if key not in own}, COMMAND_LINE))
+        typed.extra.update({key: (raw, COMMAND_LINE) for key, raw in own.items()})
         for problem in typed.problems:  # a file may serve several scripts, but what is typed is meant for this one
             if problem.key in OPTIONS and OPTIONS[problem.key].role == FACT and problem.key not in self.actions:
                 self.errors.append(problem.replace(severity=ERROR, details=()))
-        defaults = read_native(
-            {dest: values[dest] for dest in self.shared if dest not in self.typed}, Origin(ARGUMENTS)
-        )
-        source = Loader(typed).load(values.get("config") or {})
-        if source.given.get("profile_dir"):
-            defaults.remove(["profile"])  # an untyped --profile does not say no
-        layer = defaults.add(source._edit())
+        source = Loader(typed).load(self._source())
+        layer = self._defaults(source).add(source._edit())
         layer.problems = {
             problem: None
             for problem in layer.problems
             if not (problem.rule in _ABOUT_UNKNOWN_KEYS and problem.key in self.script_keys)
         }
         return source._with(layer)
+
+    def _defaults(self, source: Config) -> Layer:
+        layer = Loader().load({dest: self.values[dest] for dest in self.shared if dest not in self.given})._edit()
+        # A default that cannot be read, such as a seed of -1, is the script's way of saying "not given".
+        layer.problems = {problem: None for problem in layer.problems if problem.key not in self.actions}
+        if source.given.get("profile_dir"):
+            layer.remove(["profile"])  # an untyped --profile does not say no
+        return layer
 
     def _is_only_the_scripts(self, key: str) -> bool:
         return key in self.script_keys and key not in self.shared
@@ -159,59 +140,76 @@ class _Merge:
             dest = spelled(key)
             if dest in self.script_keys:
                 extra[dest] = extra.pop(key)
-                if dest not in self.typed and dest not in STEERING and origin.label != ARGUMENTS and not is_null(raw):
+                if dest not in (*self.given, self.config_dest) and origin.label != ARGUMENTS and not is_null(raw):
                     self._assign(dest, raw, origin)
+            elif origin.spelling == "application_keys":
+                self.values.setdefault(key, to_python(raw))
             elif dest not in reported and dest not in SPELLINGS:
                 hint = suggestion(dest, [*self.script_keys, *OPTIONS])
                 message = f"{shown(key)} is neither an option nor an argument of this script{hint}"
                 self.errors.append(Diagnostic.at(origin, "unknown-keys", ERROR, message, key))
-        for dest in self.script_keys - set(self.shared):
-            if dest in SPELLINGS:
-                extra.setdefault(dest, (getattr(self.args, dest, None), Origin(ARGUMENTS)))
+        for dest in self.script_keys.difference(self.shared).intersection(SPELLINGS):
+            extra.setdefault(dest, (self.values.get(dest), _SCRIPT))
 
     def _assign(self, dest: str, raw: Any, origin: Origin) -> None:
         try:
-            setattr(self.args, dest, converted(self.actions.get(dest), raw))
-            self.typed.add(dest)
+            self.values[dest] = converted(self.actions.get(dest), raw)
         except Unreadable as problem:
             self.errors.append(Diagnostic.at(origin.at(raw), "invalid-value", ERROR, f"{dest} {problem.problem}", dest))
+        self.given.add(dest)
+        self.as_written[dest] = str(raw) if isinstance(raw, str) else to_python(raw)
 
-    def _fill_options(self, config: Config) -> None:
+    def _fill_options(self, config: Config) -> list[str]:
+        """Give each option its attribute, and return the names of those that stand for options."""
         launched = launch.under_launch(config, launch.detect(config.distributed_env_vars))
-        given = config.to_dict()
-        given.update({name: getattr(launched, name) for name in _ALWAYS_FILLED})
-        names = {name for name in OPTIONS if name not in self.script_keys}
-        vars(self.args).update({name: given.get(name) for name in OPTIONS if name in names})
+        given = {**config.to_dict(), **{name: getattr(launched, name) for name in _ALWAYS_FILLED}}
+        names = [name for name in OPTIONS if name not in self.script_keys]
+        self.values.update({name: given.get(name) for name in names})
         for dest in self.shared:
             option, alias = SPELLINGS[dest]
             origin = config.origin(option.name)
             is_derived = option.name == "gradient_accumulation" and "global_batch_size" in config.given
             is_given = origin.label not in (ARGUMENTS, DEFAULT.label) and not (alias and alias.convert)
-            if (is_given or is_derived) and not (dest in self.typed and dest in config._layer.extra):
-                value = thaw(given[option.name])
-                is_single = self.actions.get(dest) and self.actions[dest].nargs is None and isinstance(value, list)
-                self._assign(dest, value[0] if is_single and len(value) == 1 else value, origin)
-        self.args._remember(
-            config, names | {dest for dest in self.shared if dest not in config._layer.extra or dest == "data"}
-        )
+            if (is_given or is_derived) and not (dest in self.given and dest in config._layer.extra):
+                self._assign(
+                    dest, _in_scripts_terms(given.get(option.name), origin, option, self.actions.get(dest)), origin
+                )
+        return names + [dest for dest in self.shared if dest not in config._layer.extra or dest == "data"]
 
-    def _refuse_nonsense(self, config: Config) -> None:
-        typed = {
-            key: value for key, value in config.given.items() if config.origin(key).label == flags.COMMAND_LINE.label
-        }
-        for pair in _EXCLUSIVE:
-            if all(typed.get(key, False) is not False for key in pair):
-                self.parser.error(f"{pair[0]} and {pair[1]} cannot be used together".replace("_", "-"))
-        if (
-            "global_batch_size" in typed
-            and typed["global_batch_size"] != config.global_batch_size
-            and "gradient_accumulation" in typed
-        ):
-            self.parser.error("global-batch-size and gradient-accumulation disagree; give one of them")
+    def _contradiction(self, config: Config) -> str | None:
+        """Typed flags that contradict each other are wrong usage, where in a config they would be a finding."""
+        typed = {key: value for key, value in config.given.items() if config.origin(key).label == COMMAND_LINE.label}
+        for first, second in _EXCLUSIVE:
+            if typed.get(first, False) is not False and typed.get(second, False) is not False:
+                return f"{flag_of(first)} and {flag_of(second)} cannot be used together"
+        if "gradient_accumulation" in typed and typed.get("global_batch_size") not in (None, config.global_batch_size):
+            return "--global-batch-size and --gradient-accumulation disagree; give one of them"
         if typed.get("profile") is False and "profile_dir" in typed:
-            self.parser.error("profile-dir and no-profile cannot be used together")
+            return "--profile-dir and --no-profile cannot be used together"
         if "offline_target_ipu_version" in typed and not config.compile_only:
-            self.parser.error("offline-target-ipu-version needs --compile-only")
-        if {"verbose", "log_level"} <= self.typed and self.actions["log_level"].choices is flags.LOG_LEVELS:
-            if self.args.log_level != "debug":
-                self.parser.error(f"-v and --log-level {self.args.log_level} cannot be used together")
+            return "--offline-target-ipu-version needs --compile-only"
+        if {"verbose", "log_level"} <= self.steering and self.values["verbose"]:
+            if self.values["log_level"] not in (None, "debug"):
+                return f"-v and --log-level {self.values['log_level']} cannot be used together"
+        return None
+
+
+def _written(action: argparse.Action, uses: list[list[str]]) -> Any:
+    each = [words[0] if action.nargs in (None, "?") and words else words or None for words in uses]
+    return each if isinstance(action, argparse._AppendAction) else each[-1]
+
+
+def _in_scripts_terms(value: Any, origin: Origin, option: Option, action: argparse.Action | None) -> Any:
+    """Return an option's value as the script's own flag spells it: `fp16` for 16.16, or `AdamW` for adamw."""
+    if action is not None and action.nargs is None and isinstance(value, list) and len(value) == 1:
+        return value[0]
+    if action is None or not isinstance(option.kind, Choice):
+        return value
+    for spelling in (origin.text, value, *(action.choices or ())):
+        try:
+            if spelling is not None and option.kind.parse(spelling) == value:
+                converted(action, spelling)  # raises if the flag would not take it
+                return spelling
+        except Unreadable:
+            continue
+    return value

@@ -6,7 +6,7 @@ import importlib
 from typing import Any
 
 from ipuopts import backends, offline
-from ipuopts.building import log, report, warn
+from ipuopts.building import log, report, unused_overrides, warn
 from ipuopts.config import Config
 from ipuopts.diagnostics import ERROR, TRAIN, ConfigError
 from ipuopts.examine import Examination
@@ -35,8 +35,13 @@ def build_optimizer(model: Any, source: Any = None, **overrides: Any) -> Any:
     """Return the config's `poptorch.optim` optimizer (SGD if it names none) over the trainable parameters."""
     import torch
 
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(
+            f"build_optimizer takes the model itself, to tell weights from norms, not {type(model).__name__}"
+        )
     config = Loader(overrides).load({} if source is None else source)
     _check(config)
+    report(unused_overrides(config, overrides))
     name = config.optimizer or "sgd"
     class_name, variant = CLASSES[name]
     arguments = {**_arguments(config, name, torch), **variant}

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
+import os
+from typing import Any, Collection, NamedTuple
 
 from ipuopts.config import Config
 from ipuopts.diagnostics import Origin
@@ -12,39 +13,59 @@ from ipuopts.schema.maps import Map
 from ipuopts.schema.nodes import to_python
 from ipuopts.sources.native import ARGUMENTS, canonical_key, read_native
 
-# These steer one invocation, and are no part of the config.
-STEERING = ("config", "dry_run", "log_level", "verbose")
+
+class Memory(NamedTuple):
+    """`as_written` holds, for each argument that the script converts itself, its text; None for its default."""
+
+    config: Config
+    options_as_parsed: dict[str, Any]
+    steering: Collection[str]
+    as_written: dict[str, Any]
 
 
 class ParsedArguments(argparse.Namespace):
     """A Namespace that remembers its config, origins included. What the script changes afterwards overrides that.
 
-    The memory is in slots, so `vars(args)` holds only plain values.
+    The memory is in a slot, so `vars(args)` holds only plain values.
     """
 
-    __slots__ = ("_config", "_as_parsed")
-    _config: Config
-    _as_parsed: dict[str, Any]
-
-    def _remember(self, config: Config, option_names: set[str]) -> None:
-        self._config = config
-        self._as_parsed = {name: to_python(value) for name, value in vars(self).items() if name in option_names}
+    __slots__ = ("_memory",)
+    _memory: Memory
 
     def _ipuopts_config(self) -> Config | argparse.Namespace:
-        if not hasattr(self, "_config"):  # made by the caller, from vars(args)
+        if not hasattr(self, "_memory"):  # made by the caller, from vars(args)
             return argparse.Namespace(**vars(self))
-        origin = Origin(ARGUMENTS)
-        current = {name: value for name, value in vars(self).items() if name not in STEERING and name[0] != "_"}
-        was = self._as_parsed
+        config, was, steering, _ = self._memory
+        layer, origin = config._edit(), Origin(ARGUMENTS)
+        current = {name: value for name, value in vars(self).items() if name not in steering and name[0] != "_"}
         changed = {name: current.get(name) for name in was if to_python(current.get(name)) != was[name]}
-        layer = self._config._edit()
         own = {name: value for name, value in current.items() if name not in was}
         changed.update({name: own.pop(name) for name in list(own) if name in SPELLINGS and name not in layer.extra})
         # Taking a value away leaves tuning to fill it in, as if it had never been given.
-        is_map = [name for name in changed if name in OPTIONS and isinstance(OPTIONS[name].kind, Map)]
-        layer.unset([canonical_key(name) for name, value in changed.items() if value is None] + is_map)
+        maps = [name for name in changed if name in OPTIONS and isinstance(OPTIONS[name].kind, Map)]
+        layer.unset([canonical_key(name) for name, value in changed.items() if value is None] + maps)
         layer.add_overrides(read_native(changed, origin))
         for name, value in own.items():
-            raw, place = layer.extra.get(name, (None, origin))
-            layer.extra[name] = (to_python(value), place if raw is not None else origin)
-        return self._config._with(layer)
+            layer.extra[name] = (to_python(value), layer.extra.get(name, (None, origin))[1])
+        return config._with(layer)
+
+    def _for_rerun(self, data: dict[str, Any], config: Config) -> dict[str, Any]:
+        """Return a complete config in which the script's own values come out the same when it reads them again."""
+        as_written = self._memory.as_written if hasattr(self, "_memory") else {}
+        own = {}
+        for key, value in data.get("application_keys", {}).items():
+            if as_written.get(key) is not None:
+                own[key] = as_written[key]
+            elif key not in as_written and _is_data(config._own_value(key)):
+                own[key] = value
+        spellings = {key: config.origin(key).text for key in data if config.origin(key).text}
+        return {**data, **spellings, "application_keys": own}
+
+
+def _is_data(value: Any, depth: int = 0) -> bool:
+    """Anything else, such as a subcommand's function, is the script's to make again."""
+    if isinstance(value, (list, tuple, dict)):
+        return depth < 16 and all(
+            _is_data(item, depth + 1) for item in (value.values() if isinstance(value, dict) else value)
+        )
+    return value is None or isinstance(value, (bool, int, float, str, os.PathLike))

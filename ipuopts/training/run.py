@@ -12,8 +12,10 @@ from ipuopts.config import Config
 from ipuopts.diagnostics import INFERENCE, NOTE, TRAIN, ConfigError, Diagnostic, errors_in
 from ipuopts.launch import under_launch
 from ipuopts.loading import Loader
+from ipuopts.report.export import complete
 from ipuopts.report.overview import batch_arithmetic, dropped, ipu_layout, overview
 from ipuopts.report.text import render, wants_colour
+from ipuopts.training.parsed import ParsedArguments
 from ipuopts.wording import listed, printable
 
 
@@ -37,7 +39,9 @@ def setup(args: Any, evaluation: bool = False) -> Config:
         say("Evaluation drops these training settings: %s", listed(dropped(source)))
     launched = under_launch(source, build.launch)
     if launched.run_dir:
-        runs.save(launched, mode, build.launch, build.apply(keep_host_rng=True))
+        data = complete(launched)
+        data = args._for_rerun(data, launched) if isinstance(args, ParsedArguments) else data
+        runs.save(launched.run_dir, data, mode, build.launch, build.apply(keep_host_rng=True))
         say("The config is saved in %s", printable(launched.run_dir))
     _set_host(source)
     return build.config if evaluation else launched

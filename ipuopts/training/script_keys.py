@@ -43,15 +43,9 @@ def _one(action: argparse.Action, raw: Any) -> Any:
         except (argparse.ArgumentTypeError, ValueError, TypeError, KeyError) as error:
             raise Unreadable(f"is not a valid {getattr(action.type, '__name__', 'value')}: {error}", raw) from None
     else:
-        wants_text = isinstance(raw, Scalar) and (isinstance(action.default, str) or text in (action.choices or ()))
-        value = text if wants_text else to_python(raw)
+        # Typed, it would be text. A default of another type shows that the script expects that type.
+        is_text = isinstance(raw, Scalar) and (action.default is None or isinstance(action.default, str))
+        value = text if is_text else to_python(raw)
     if action.choices is None or value in action.choices:
         return value
-    for choice in action.choices:  # an option's value has lost the script's own capitals and underscores
-        if isinstance(choice, str) and not isinstance(raw, Scalar) and _bare(choice) == _bare(text):
-            return choice
     raise Unreadable(f"must be {listed(map(shown, action.choices), 'or')}, not {shown(raw)}", raw)
-
-
-def _bare(name: str) -> str:
-    return name.lower().replace("_", "").replace("-", "")
