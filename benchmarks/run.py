@@ -53,7 +53,7 @@ def build_times() -> tuple[float, float]:
     from ipuopts.report.export import python_function
 
     values = ipuopts.load("resnet50").to_dict()
-    args = argparse.Namespace(**values, **{f"application_key_{n}": n for n in range(40)})
+    args = argparse.Namespace(**values, **{f"setting_{n}": n for n in range(40)})
     scope = {"poptorch": offline}
     exec(python_function(ipuopts.load(args), "train").replace("import poptorch", ""), scope)
     actions = (lambda: ipuopts.build_train_options(args, backend="offline"), scope["build_options"])

@@ -24,7 +24,6 @@ from ipuopts.wording import suggestion
 log = logging.getLogger("ipuopts")
 
 _OWNED_BY_POPDIST = ("replication_factor", "ipu_id", "num_distributed_processes", "distributed_process_id")
-_PACKAGE = os.path.dirname(os.path.abspath(__file__)) + os.sep
 
 
 class Build:
@@ -118,7 +117,7 @@ def report(diagnostics: Iterable[Diagnostic]) -> None:
 def warn(message: str, diagnostic: Diagnostic | None = None) -> None:
     """Warn at the first caller outside this package."""
     level, frame = 1, sys._getframe()
-    while frame.f_back is not None and os.path.abspath(frame.f_code.co_filename).startswith(_PACKAGE):
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("ipuopts."):
         level, frame = level + 1, frame.f_back
     warning = ConfigWarning(message)
     warning.diagnostic = diagnostic

@@ -31,13 +31,13 @@ class Config(ConfigFields):
     Two configs are equal when the values given in them are, wherever those came from.
     """
 
-    __slots__ = ("_layer", "name", "place", "is_base")
+    __slots__ = ("_layer", "name", "_place", "_is_base")
     _layer: Layer
     name: str | None
     """The source, as in `configs.yml:resnet50`."""
-    place: Origin
+    _place: Origin
     """Where the source starts."""
-    is_base: bool
+    _is_base: bool
     """Whether other entries of its file build on it."""
 
     def __init__(self, layer: Layer, name: str | None = None, place: Origin = DEFAULT, is_base: bool = False) -> None:
@@ -127,7 +127,7 @@ class Config(ConfigFields):
         return Layer().put_all(self._layer)
 
     def _with(self, layer: Layer) -> Config:
-        return Config(layer, self.name, self.place, self.is_base)
+        return Config(layer, self.name, self._place, self._is_base)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the options that were given, as plain data that `load` takes."""
@@ -144,7 +144,7 @@ class Config(ConfigFields):
             layer.remove([key])
         is_shared = mode == INFERENCE and "mode" not in source.values
         if is_shared:
-            layer.remove(self.dropped_in_inference())
+            layer.remove(self._dropped_in_inference())
         if mode == INFERENCE:
             layer.add(section)
         _tune(layer, mode == TRAIN)
@@ -154,7 +154,7 @@ class Config(ConfigFields):
             layer.put("mode", mode, DEFAULT)
         return self._with(layer)
 
-    def dropped_in_inference(self) -> list[str]:
+    def _dropped_in_inference(self) -> list[str]:
         """Return the keys that are for training only, unless `mode` says to take the values as written."""
         values = self._layer.values
         shared = () if "mode" in values else (key for key in values if not key.startswith(SECTION))
@@ -191,7 +191,7 @@ class Config(ConfigFields):
             ],
             "diagnostics": [problem.to_dict() for problem in layer.problems],
             "stated_elsewhere": sorted(layer.stated_elsewhere),
-            "source": (self.name, self.place.to_dict(), self.is_base),
+            "source": (self.name, self._place.to_dict(), self._is_base),
         }
         return _restore, (state,)
 

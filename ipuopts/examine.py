@@ -63,7 +63,7 @@ class Examination:
                 return
             if "extends" in self._unread:
                 return
-            if config.is_base and keys[0] in OPTIONS and not self._is_held(keys[0]):
+            if config._is_base and keys[0] in OPTIONS and not self._is_held(keys[0]):
                 self.excused.append(diagnostic)
                 return
         self.diagnostics.append(diagnostic)
@@ -79,7 +79,7 @@ class Examination:
         in_files = [key for key in keys if origins[key].file]
         # Point at the user's own file where it is involved, since a preset is not theirs to change.
         placed = next((key for key in in_files if origins[key].label != "preset"), in_files[0] if in_files else None)
-        place = origins[placed] if placed else config.place
+        place = origins[placed] if placed else config._place
         is_typed = any(origin not in (DEFAULT, TUNING) for origin in origins.values())
         if not placed and (severity == NOTE or is_typed):
             place = place.replace(line=None, column=None)
@@ -149,7 +149,7 @@ def unknown_keys(*configs: Config) -> list[Diagnostic]:
     if not keys:
         return []
     names = [shown(key) for key in list(keys)[:200]] + [f"{len(keys) - 200} more"] * (len(keys) > 200)
-    place = configs[0].place.replace(line=None, column=None)
+    place = configs[0]._place.replace(line=None, column=None)
     note = Diagnostic.at(place, "unknown-keys", NOTE, f"passed through to the application: {listed(names)}")
     return [note.replace(config=configs[0].name if len(configs) == 1 else None)]
 

@@ -45,7 +45,7 @@ class Loader:
         if hasattr(type(source), "_ipuopts_config"):
             source = source._ipuopts_config()
         if isinstance(source, Config):
-            return self._finish(source._edit(), source.name, source.place, source.is_base)
+            return self._finish(source._edit(), source.name, source._place, source._is_base)
         from ipuopts.sources.objects import items_of
 
         origin = Origin(ARGUMENTS)

@@ -12,7 +12,8 @@ from conftest import ROOT
 from records import build, differences
 
 import ipuopts
-from ipuopts.cli import COMMANDS
+from ipuopts.cli.check import plain_arguments
+from ipuopts.cli.parsers import COMMANDS, parse
 from ipuopts.options import OPTIONS
 from ipuopts.rules import every_rule
 
@@ -235,3 +236,10 @@ def test_a_folder_hides_no_slip_and_faults_no_stranger(cli, write):
     found = json.loads(cli("check", "configs", "--format", "json", "-q").out)["diagnostics"]
     assert sorted(Path(one["file"]).stem for one in found) == ["broken", "slip", "typo"]
     assert "pod4 is not a map" in cli("check", write("base: {replicas: 2}\npod4:\n")).out
+
+
+@pytest.mark.parametrize("argv", ["check a", "check a --strict b", "check --quiet --strict a"])
+def test_the_shortcut_for_check_agrees_with_its_parser(argv):
+    parsed = vars(parse(argv.split()))
+    del parsed["parser"]
+    assert vars(plain_arguments(argv.split())) == parsed

@@ -64,7 +64,7 @@ def test_the_readmes_counts():
 
 
 def test_the_hook_and_the_workflow_use_real_flags():
-    from ipuopts.cli import parser_of
+    from ipuopts.cli.parsers import parser_of
 
     (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
     workflow = re.findall(

@@ -183,3 +183,8 @@ def test_public_files_show_only_real_faults(cli):
         lines = (PUBLIC / file).read_text().splitlines()
         for entry in [line.partition(":")[0] for line in lines if line[:1].isalpha()]:
             assert cli("show", f"{PUBLIC / file}:{entry}").status == 0
+
+
+def test_an_empty_key_survives_a_dump(write):
+    config = load(write("replicas: 2\n&anchor: true"))
+    assert load(write(ipuopts.dump(config))).extra == config.extra == {"": True}

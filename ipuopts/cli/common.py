@@ -1,12 +1,11 @@
-"""What the commands share: the flags of a source, and how trouble is reported."""
+"""What the commands share: loading a source, and how trouble is reported."""
 
 from __future__ import annotations
 
-import argparse
 import sys
 
 from ipuopts.cli import FINDINGS, FINE, WRONG_USAGE
-from ipuopts.diagnostics import ERROR, MODES, WARNING, ConfigError, errors_in
+from ipuopts.diagnostics import ERROR, WARNING, ConfigError, errors_in
 from ipuopts.loading import OVERRIDE, Loader
 from ipuopts.report.text import render, wants_colour
 from ipuopts.sources.yaml_tree import parse_value
@@ -14,38 +13,11 @@ from ipuopts.wording import printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import argparse
     from typing import Any, Sequence
 
     from ipuopts.config import Config
     from ipuopts.diagnostics import Diagnostic
-
-SOURCE_HELP = "a file, FILE:ENTRY, or a preset such as resnet50:pod64"
-
-
-def _assignment(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not key or not equals:
-        raise argparse.ArgumentTypeError(f"expected KEY=VALUE, such as replicas=4, not {text!r}")
-    return key, value
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or not 0 < int(text[:10]) <= 65536:
-        raise argparse.ArgumentTypeError(f"expected a whole number from 1 to 65536, not {text!r}")
-    return int(text)
-
-
-def add_source_flags(parser: argparse.ArgumentParser, formats: Sequence[str], default_mode: str) -> None:
-    parser.add_argument(
-        "--set",
-        action="append",
-        type=_assignment,
-        default=[],
-        metavar="KEY=VALUE",
-        help="override a value; repeatable, and dots reach into maps",
-    )
-    parser.add_argument("--mode", choices=MODES, help=f"default: {default_mode}")
-    parser.add_argument("--format", choices=formats, default=formats[0], help=f"default: {formats[0]}")
 
 
 def overrides_of(args: argparse.Namespace) -> dict[str, Any]:

@@ -19,7 +19,8 @@ from typing import Sequence
 from ipuopts import model_function
 from ipuopts.checking import Checker
 from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED, WRONG_USAGE
-from ipuopts.cli.common import SOURCE_HELP, add_source_flags, complain, overrides_of, positive, status_of, tell
+from ipuopts.cli.common import complain, overrides_of, status_of, tell
+from ipuopts.cli.parsers import SOURCE_HELP, add_source_flags, positive
 from ipuopts.compile import formats, target
 from ipuopts.compile.jobs import plan_jobs
 from ipuopts.compile.logs import LogFolder

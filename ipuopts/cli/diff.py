@@ -13,7 +13,8 @@ import sys
 from typing import Any
 
 from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED
-from ipuopts.cli.common import SOURCE_HELP, add_source_flags, load_one, positive, tell
+from ipuopts.cli.common import load_one, tell
+from ipuopts.cli.parsers import SOURCE_HELP, add_source_flags, positive
 from ipuopts.comparing import Change, compare
 from ipuopts.diagnostics import INFERENCE
 from ipuopts.ranks import compare_ranks

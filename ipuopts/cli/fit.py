@@ -16,7 +16,8 @@ import traceback
 from typing import Iterator
 
 from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED, WRONG_USAGE
-from ipuopts.cli.common import SOURCE_HELP, add_source_flags, complain, load_one, tell
+from ipuopts.cli.common import complain, load_one, tell
+from ipuopts.cli.parsers import DEFAULT_MODE, SOURCE_HELP, add_source_flags
 from ipuopts.config import Config
 from ipuopts.diagnostics import WARNING, errors_in
 from ipuopts.examine import reading_problems
@@ -43,7 +44,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="propose the best split, and what brings a refused config under the bound",
     )
-    add_source_flags(parser, ("text", "json"), "train, unless the config is for inference")
+    add_source_flags(parser, ("text", "json"), DEFAULT_MODE)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -10,8 +10,9 @@ from __future__ import annotations
 import argparse
 
 from ipuopts.cli import FINDINGS
-from ipuopts.cli.common import SOURCE_HELP, add_source_flags, load_one, overrides_of, positive, tell
-from ipuopts.cli.show import DEFAULT_MODE, FORMATS, show
+from ipuopts.cli.common import load_one, overrides_of, tell
+from ipuopts.cli.parsers import DEFAULT_MODE, SOURCE_HELP, add_source_flags, positive
+from ipuopts.cli.show import FORMATS, show
 from ipuopts.diagnostics import TRAIN
 from ipuopts.loading import Loader
 from ipuopts.scaling import Scaling

@@ -13,7 +13,8 @@ import sys
 from typing import Sequence
 
 from ipuopts.building import Build
-from ipuopts.cli.common import SOURCE_HELP, add_source_flags, complain, load_one, status_of
+from ipuopts.cli.common import complain, load_one, status_of
+from ipuopts.cli.parsers import DEFAULT_MODE, SOURCE_HELP, add_source_flags
 from ipuopts.config import Config
 from ipuopts.diagnostics import NOTE, errors_in
 from ipuopts.loading import Loader
@@ -23,7 +24,6 @@ from ipuopts.report.overview import overview
 from ipuopts.rules.rule import RULES
 
 FORMATS = ("text", "json", "yaml", "python", "poprun")
-DEFAULT_MODE = "train, unless the config is for inference"
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:

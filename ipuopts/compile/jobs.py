@@ -20,7 +20,7 @@ def plan_jobs(checker: Checker, sources: Iterable[str], ipu_version: int | None)
                 is_named = len(configs) == 1 and str(config.name).rpartition(":")[2] == source.rpartition(":")[2]
                 for mode in checker.modes_of(config):
                     if is_named or (config.name, mode) not in jobs:
-                        jobs[config.name, mode] = _job(config, mode, ipu_version, config.is_base and not is_named)
+                        jobs[config.name, mode] = _job(config, mode, ipu_version, config._is_base and not is_named)
         for (name, _), diagnostics in checker.results.items():  # files that could not be read
             jobs.setdefault((name, None), Job(str(name), None, None, diagnostics, result=_refusal(diagnostics)))
     return list(jobs.values())

@@ -55,7 +55,7 @@ def ipu_layout(examination: Examination) -> list[str]:
 def dropped(source: Config) -> list[str]:
     """Return the keys of a config that inference leaves out."""
     kept = source.for_mode(INFERENCE).given
-    return [key for key in source.dropped_in_inference() if key not in kept and source.given[key] is not False]
+    return [key for key in source._dropped_in_inference() if key not in kept and source.given[key] is not False]
 
 
 def overview(source: Config, examination: Examination, calls: Sequence[Call]) -> str:

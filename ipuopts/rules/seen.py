@@ -174,7 +174,7 @@ class Seen:
 
     def drop(self, *keys: str) -> str:
         """Return the fix that takes keys away: `unset` reaches only what is inherited or tuned."""
-        own_files = (None, self.config.place.file)
+        own_files = (None, self.config._place.file)
         inherited = [key for key in keys if self.is_tuned(key) or self.config.origin(key).file not in own_files]
         steps = [f"remove {key}" for key in keys if key not in inherited]
         return " and ".join(steps + [f"unset: [{', '.join(inherited)}]"] * bool(inherited))

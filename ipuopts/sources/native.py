@@ -144,7 +144,7 @@ class _Reader:
         inner, _, rest = entry.partition(".")
         if option.name == "popart" and inner in OWN_OPTION:
             return self._read_map(OPTIONS[OWN_OPTION[inner]], rest, key, raw, depth)
-        if option.name == "application_keys" and entry:
+        if option.name == "application_keys" and (entry or depth):
             return self._pass_through(key if key == entry else entry, raw, option.name)
         kind: Any = option.kind
         if not entry and isinstance(raw, str) and raw.lstrip().startswith("{"):

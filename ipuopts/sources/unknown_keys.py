@@ -16,7 +16,7 @@ AMBIGUOUS = {
 }
 _SHORTEST_NAME = 8
 # Words in their own right that happen to lie two edits from an option.
-_NOT_TYPOS = ("reference", "executor", "moment", "decision", "replicate", "pattern")
+_NOT_TYPOS = ("reference", "executor", "moment", "decision", "replicate", "pattern", "application_key")
 _NAMES = [
     (name.lower(), name, option.name)
     for name, (option, alias) in SPELLINGS.items()

@@ -1,0 +1,112 @@
+"""What users have written against, and saved, keeps working. The recorded files may grow, and never change."""
+
+import argparse
+import inspect
+import json
+import pickle
+from pathlib import Path
+
+import pytest
+from records import build, differences
+
+import ipuopts
+from ipuopts.catalogue import presets
+from ipuopts.cli.parsers import COMMANDS, parser_of
+from ipuopts.options import SPELLINGS
+from ipuopts.rules import every_rule
+from ipuopts.training.flags import add_flags
+
+HERE = Path(__file__).parent
+MODEL = ["--model", f"{HERE.parent / 'examples' / 'model.py'}:build"]
+
+
+def parameters(function):
+    return [str(one.replace(annotation=one.empty)) for one in inspect.signature(function).parameters.values()]
+
+
+def flags(parser):
+    for action in parser._actions:
+        yield from (f"{flag} {choice}".strip() for flag in action.option_strings for choice in action.choices or [""])
+
+
+def public(thing):
+    return [name for name in dir(thing) if not name.startswith("_")]
+
+
+def python_surface():
+
+    script = argparse.ArgumentParser()
+    add_flags(script)
+    functions = {name: getattr(ipuopts, name) for name in ipuopts.__all__ if inspect.isfunction(getattr(ipuopts, name))}
+    return {
+        "names": ipuopts.__all__,
+        "parameters": [
+            f"{name} {n} {text}" for name, one in functions.items() for n, text in enumerate(parameters(one))
+        ],
+        "Config": [name for name in public(ipuopts.load({})) if name not in SPELLINGS],
+        "Diagnostic": public(ipuopts.Diagnostic),
+        "Origin": public(ipuopts.Origin),
+        "offline": [*ipuopts.offline.__all__, *ipuopts.offline.popart.__all__, *public(ipuopts.offline.Options)],
+        "commands": [f"{command} {flag}" for command in COMMANDS for flag in flags(parser_of(command))],
+        "script flags": list(flags(script)),
+        "keys": [f"{name} {option.name}" for name, (option, _) in SPELLINGS.items()],
+        "choices": [
+            f"{name} {one}"
+            for name, (option, _) in SPELLINGS.items()
+            if name == option.name
+            for one in getattr(option.kind, "names", ())
+        ],
+        "rules": list(every_rule()),
+        "presets": [config.name for config in presets() + presets(bases=True)],
+    }
+
+
+def shape(value, path=""):
+    if isinstance(value, list):
+        return shape(value[0], path + "[]") if value else [path + "[]"]
+    if isinstance(value, dict) and path not in (".config", ".options"):
+        return [key for name, item in value.items() for key in shape(item, f"{path}.{name}")]
+    return [path]
+
+
+JSON_COMMANDS = {
+    "show": ["resnet50"],
+    "check": ["resnet50", "--set", "replicas=3"],
+    "scale": ["resnet50", "--ipus", "4"],
+    "diff": ["resnet50", "resnet50:pod4"],
+    "presets": [],
+    "compile": ["resnet50", "--set", "replicas=3", *MODEL],
+    "fit": [HERE.parent / "examples" / "config.yaml", "--suggest", *MODEL],
+}
+
+
+def pinned():
+    return json.loads((HERE / "public_surface.json").read_text())
+
+
+def test_nothing_public_is_lost_or_goes_unrecorded():
+    recorded = pinned()
+    for part, names in python_surface().items():
+        assert sorted(set(recorded[part]) - set(names)) == [], f"gone from {part}"
+        assert sorted(set(names) - set(recorded[part])) == [], f"add these to {part} in public_surface.json"
+
+
+@pytest.mark.parametrize("command", JSON_COMMANDS)
+def test_json_shapes(command, cli, write, no_sdk):
+    if command == "fit":
+        pytest.importorskip("torch")
+    output = json.loads(cli(command, *JSON_COMMANDS[command], "--format", "json").out)
+    assert set(pinned()[f"json of {command}"]) <= set(shape(output))
+
+
+@pytest.mark.parametrize("mode", ["train", "inference"])
+@pytest.mark.parametrize("file", ["config.yaml", "config.pickle"])
+def test_format_version_1_loads_to_the_same_options(file, mode):
+    folder = HERE / "saved" / "version-1"
+    config = pickle.loads((folder / file).read_bytes()) if file.endswith("pickle") else ipuopts.load(folder / file)
+    assert differences(json.loads((folder / "options.json").read_text())[mode], build(config, mode)) == []
+    assert config.extra == {"epochs": 90, "lr_schedule": "cosine", "steps": [30, 60], "replicaz": "1e-4"}
+
+
+def test_a_saved_rank_still_compares(cli):
+    assert cli("diff", HERE / "saved" / "version-1").out == "Compared 1 rank: no differences.\n"
