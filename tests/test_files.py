@@ -141,6 +141,7 @@ TOO_LARGE = {
     "long text": lambda: "a: &a " + "x" * 2**20 + "\nb: [" + "*a," * 9000 + "]",
     "alias depth": lambda: "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in range(1, 99)),
     "extends": lambda: "a0: {replicas: 1}\n" + "".join(f"a{n}: {{extends: a{n - 1}}}\n" for n in range(1, 200)),
+    "name": lambda: 'extends: "' + ":" * 8_000_000 + '"',
     "items": lambda: "layers_per_ipu: " + "1 " * 8_000_000,
     "calls": lambda: "deviceIterations(1)\n" * 800_000,
 }

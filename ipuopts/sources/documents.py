@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
     from ipuopts.diagnostics import Diagnostic
 
+_LONGEST_NAME = 4096
 _GENERIC = ("version", "data", "lr", "learning_rate", "batch_size")
 
 
@@ -149,11 +150,10 @@ def shipped(name: str) -> Document:
 
 def locate(reference: str, asked_at: Origin, folder: str = "") -> tuple[str, bool, str | None]:
     """Return a file's path or a preset's name, whether it is a preset, and the entry."""
-    splits = [(reference, None)] + [
-        (reference[:at], reference[at + 1 :])
-        for at in range(min(len(reference), 4096) - 1, 0, -1)
-        if reference[at] == ":"
-    ]
+    if len(reference) > _LONGEST_NAME:
+        raise ConfigError.at(asked_at, "input-too-large", f"a source's name may have {_LONGEST_NAME} characters")
+    colons = [at for at, letter in enumerate(reference) if letter == ":"][:8]  # a path or an entry can hold some too
+    splits = [(reference, None), *((reference[:at], reference[at + 1 :]) for at in reversed(colons))]
     for name, entry in splits:
         path = os.path.join(folder, os.path.expanduser(name) if name.startswith("~") and "\0" not in name else name)
         if name and os.path.exists(path) and not os.path.isdir(path):
