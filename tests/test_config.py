@@ -208,3 +208,10 @@ def test_an_applications_value_may_hold_itself(write):
 def test_options_nested_in_arguments_are_reported():
     for nested in ({"DEVICE_ITERATIONS": 4}, Namespace(gradientAccumulation=4)):
         assert rules(Namespace(ipu=nested, amp=False, loader={"inference": 1})) == ["nested-options"]
+
+
+def test_a_second_load_equals_the_first():
+    args = Namespace(first_seen_here=1, replicaz=2, amp=0.2, replicas=2)
+    first, second = (ipuopts.check(args) for _ in range(2))
+    assert [found.rule for found in first] == [found.rule for found in second]
+    assert load(args).extra == {"first_seen_here": 1, "replicaz": 2, "amp": 0.2}

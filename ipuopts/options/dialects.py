@@ -44,9 +44,9 @@ def _is_graphium(content: Mapping[Any, Any], file_name: str) -> bool:
 
 
 def _is_poptorch_json(content: Mapping[Any, Any], file_name: str) -> bool:
-    names = [key for key in content if isinstance(key, str) and key != "dialect"]
-    names_setter = any(name in _SETTERS or name.startswith(_SETTER_GROUPS) for name in names)
-    return names_setter and not any(name.islower() and "." not in name for name in names)
+    if any(isinstance(key, str) and key.islower() and "." not in key and key != "dialect" for key in content):
+        return False
+    return any(key in _SETTERS or (isinstance(key, str) and key.startswith(_SETTER_GROUPS)) for key in content)
 
 
 DIALECTS = {

@@ -20,6 +20,11 @@ class Draft:
         self.own_written: dict[str, str] = {}  # setting: the config key that wrote it
         self.popart_written: dict[str, str] = {}
         self.entries_written: dict[str, str] = {}  # "setting.entry", for maps
+        self._entries: dict[str, list[tuple[str, str, Any]]] = {}
+        for key, value in values.items():
+            name, dot, entry = key.partition(".")
+            if dot:
+                self._entries.setdefault(name, []).append((key, entry, value))
 
     def put(self, key: str, setting: str, value: Any, raw: bool = False) -> None:
         """Write a setting on behalf of the config's `key`. `raw` sends it to PopART even if PopTorch has a setter."""
@@ -38,5 +43,4 @@ class Draft:
 
     def under(self, name: str) -> list[tuple[str, str, Any]]:
         """Return the key, the entry's name and the value of each entry of a map option."""
-        prefix = name + "."
-        return [(key, key[len(prefix) :], value) for key, value in self.values.items() if key.startswith(prefix)]
+        return self._entries.get(name, [])

@@ -15,7 +15,7 @@ from ipuopts.schema.nodes import is_null, to_python
 from ipuopts.schema.option import FACT, META
 from ipuopts.schema.structures import Structure
 from ipuopts.sources.layer import SECTION, Layer
-from ipuopts.sources.unknown_keys import AMBIGUOUS, near_miss
+from ipuopts.sources.unknown_keys import AMBIGUOUS, cleared, near_miss
 from ipuopts.wording import listed, shown, suggestion
 
 TYPE_CHECKING = False
@@ -30,6 +30,7 @@ ARGUMENTS = "arguments"
 _SHARED_IN_FILES = ("data", "version")
 _SHARED_IN_ARGUMENTS = (*_SHARED_IN_FILES, "mode", "execution", "inference", "system", "tuning", "dialect", "ignore")
 _MOST_KEYS_JUDGED = 2000
+_SIMPLE = frozenset((int, float, bool, str, type(None)))
 
 
 def read_native(mapping: Mapping[Any, Any], origin: Origin) -> Layer:
@@ -67,6 +68,9 @@ class _Reader:
         weak, unknown = [], []
         section: dict[Any, Any] = {}
         for key, raw in mapping.items():
+            if type(raw) in _SIMPLE and key in cleared and not self.prefix:  # most of a Namespace, and the quick way
+                self.layer.extra[key] = (raw, self.origin)
+                continue
             head, _, rest = (key, "", "") if key in SPELLINGS else spelled(key).partition(".")
             option, alias = SPELLINGS.get(head, (None, None))
             if option is None or (rest and not isinstance(option.kind, Map)):

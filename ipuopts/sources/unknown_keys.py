@@ -23,6 +23,7 @@ _NAMES = [
     if len(name) >= _SHORTEST_NAME and not (alias and alias.weak)
 ]
 _near_by_key: dict[str, tuple[str, str] | None] = {}
+cleared: set[str] = set()  # names seen to be neither an option nor anything like one
 
 
 def near_miss(key: str) -> tuple[str, str] | None:
@@ -30,6 +31,7 @@ def near_miss(key: str) -> tuple[str, str] | None:
     if key not in _near_by_key:
         if len(_near_by_key) > 10_000:
             _near_by_key.clear()
+            cleared.clear()
         word = key.lower()
         letters = set(word)
         found = sorted(
@@ -38,4 +40,6 @@ def near_miss(key: str) -> tuple[str, str] | None:
             if abs(len(lower) - len(word)) <= 2 and len(letters.difference(lower)) <= 2 and word not in _NOT_TYPOS
         )
         _near_by_key[key] = found[0][1:] if found and found[0][0] <= 2 else None
+        if _near_by_key[key] is None and key.isidentifier() and key not in SPELLINGS and key not in AMBIGUOUS:
+            cleared.add(key)
     return _near_by_key[key]

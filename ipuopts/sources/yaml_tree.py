@@ -61,7 +61,7 @@ class Tree:
             if step is None:
                 continue
             depth += step
-            written += step >= 0
+            written += 1  # a list or a map counts twice, as it costs twice
             if depth > MOST_DEPTH:
                 return  # _build refuses it
             if written > MOST_WRITTEN:
