@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 PRESET ?= resnet50
 CONFIGS ?= presets examples/config.yaml
+REQUIREMENTS ?= requirements/test.txt
 BIN := $(VENV)/bin
 
 .PHONY: show test lint docs bench check compile
@@ -37,8 +38,8 @@ $(VENV)/.installed: pyproject.toml
 	$(BIN)/pip install -q -e .
 	@touch $@
 
-$(VENV)/.test: $(VENV)/.installed requirements/test.txt
-	$(BIN)/pip install -q -r requirements/test.txt
+$(VENV)/.test: $(VENV)/.installed $(REQUIREMENTS)
+	$(BIN)/pip install -q -r $(REQUIREMENTS)
 	@touch $@
 
 $(VENV)/.lint: $(VENV)/.test requirements/lint.txt

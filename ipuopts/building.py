@@ -49,7 +49,7 @@ class Build:
             backend = own
         self.module = backends.choose(backend)
         self.falls_back = backend == "auto" and self.module is offline
-        self.launch = launch.detect(config.distributed_env_vars)
+        self.launch = launch.detect(config.distributed_env_vars, may_import=not may_use_poprun)
         self._shared_by = launch.ALONE if launch.works_alone(config, mode) else self.launch
         if options is None:
             options = backends.new_options(self.module, self._shared_by, config.ipus_per_replica)

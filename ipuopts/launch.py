@@ -37,10 +37,10 @@ class Launch(Record):
 ALONE = Launch()
 
 
-def detect(variables: tuple[str, ...] = ()) -> Launch:
-    """Read the launch from PopDist if it is imported, or else from the environment."""
-    popdist: Any = sys.modules.get("popdist")
-    if popdist is not None and popdist.isPopdistEnvSet():
+def detect(variables: tuple[str, ...] = (), may_import: bool = True) -> Launch:
+    """Read the launch from PopDist where there is one, or else from the environment."""
+    popdist = _popdist(may_import)
+    if hasattr(popdist, "isPopdistEnvSet") and popdist.isPopdistEnvSet():
         counts = popdist.getNumInstances(), popdist.getNumTotalReplicas(), popdist.getNumIpusPerReplica()
         return Launch(POPRUN, popdist.getInstanceIndex(), *counts)
     environment = os.environ
@@ -53,6 +53,15 @@ def detect(variables: tuple[str, ...] = ()) -> Launch:
         if size in environment and (rank_name in environment or launcher != "torchrun"):
             return Launch(launcher, _number(rank_name, 0), _number(size, 1))
     return ALONE
+
+
+def _popdist(may_import: bool) -> Any:
+    if may_import and "popdist" not in sys.modules:
+        try:
+            return __import__("popdist")
+        except ImportError:  # absent, or the SDK is not enabled
+            return None
+    return sys.modules.get("popdist")
 
 
 def _number(variable: str, least: int, default: int = 0) -> int:

@@ -276,3 +276,15 @@ def test_what_worked_for_the_script_still_does(write):
         8,
     )
     assert (ipuopts.load(args).micro_batch_size, ipuopts.load(args).extra["batch_size"]) == (2, 8)
+
+
+@pytest.mark.parametrize("argv", ["", "--half-partial 0 --precision 16 --stochastic-rounding off"])
+def test_a_rerun_in_the_scripts_own_terms(argv, write):
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--half-partial", type=int, default=1)
+    parser.add_argument("--precision", type=int, default=32)
+    parser.add_argument("--stochastic-rounding", choices=["on", "off"], default="on")
+    first = parse_args(parser, ["--run-dir", "run", *argv.split()])
+    setup(first)
+    again = parse_args(parser, ["--config", "run/config.yaml"])
+    assert repr({**vars(again), "config": None}) == repr({**vars(first), "config": None})

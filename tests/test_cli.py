@@ -243,3 +243,8 @@ def test_the_shortcut_for_check_agrees_with_its_parser(argv):
     parsed = vars(parse(argv.split()))
     del parsed["parser"]
     assert vars(plain_arguments(argv.split())) == parsed
+
+
+def test_the_python_export_spells_infinity(cli):
+    source = cli("show", "resnet50", "--set", "popart.outlineThreshold=-.inf", "--format", "python").out
+    assert "('outlineThreshold', float('-inf'))" in source

@@ -24,7 +24,7 @@ def runs_something(page):
     return any(language in ("python", "console") for language, *_ in BLOCK.findall(page.read_text(encoding="utf-8")))
 
 
-@pytest.mark.parametrize("page", filter(runs_something, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(runs_something, PAGES)), ids=lambda page: page.name)
 def test_examples(page, write, cli, capsys, no_sdk, monkeypatch):
     text, scope = page.read_text(encoding="utf-8"), {"__name__": "docs"}
     for module in ("torch", "hydra", "transformers"):

@@ -189,3 +189,7 @@ def test_public_files_show_only_real_faults(cli):
 def test_an_empty_key_survives_a_dump(write):
     config = load(write("replicas: 2\n&anchor: true"))
     assert load(write(ipuopts.dump(config))).extra == config.extra == {"": True}
+
+
+def test_synthetic_data_is_an_ipu_option(write):
+    assert load(write("data: synthetic")).synthetic_data

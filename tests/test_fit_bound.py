@@ -131,7 +131,9 @@ def test_only_what_is_absent_is_listed_as_assumed():
     bare = " ".join(of_one(Tensor(N, 2), {"gradient_accumulation": 2}).assumptions)
     assert all(word in bare for word in ("layout", "Mk2", "precision", "optimizer", "accum_type", "momentum"))
     full = {"pipeline_splits": [], "system": "pod4", "precision": "16.16", "optimizer": "sgd", "momentum": 0}
-    assert of_one(Tensor(N, 2), full).assumptions == ["the forward pass uses every parameter"]
+    assert of_one(Tensor(N, 2), full).assumptions == [
+        "the forward pass uses every parameter, in the order that the model declares them"
+    ]
 
 
 @pytest.mark.parametrize(

@@ -161,3 +161,16 @@ def test_an_application_that_keeps_its_local_share_is_not_warned(monkeypatch, re
     poprun(monkeypatch, 8, 2)
     assert build({"replicas": 2, "popdist_size": 4, "model_cache_path": "c"}).replication_factor == 2
     assert list(recwarn) == []
+
+
+POPDIST = """
+isPopdistEnvSet = lambda: True
+getNumInstances, getNumTotalReplicas, getNumIpusPerReplica, getInstanceIndex = (n.__int__ for n in (4, 8, 1, 3))
+"""
+
+
+@pytest.mark.parametrize("module, expected", [(POPDIST, "2 4 3"), ("", "1 1 0"), ("import no_sdk_here", "1 1 0")])
+def test_popdist_is_asked_before_the_script_imports_it(module, expected, write, python):
+    write(module, "popdist.py")
+    code = "import ipuopts; o = ipuopts.build_train_options({}, backend='offline'); d = o.Distributed"
+    assert python("-c", code + "; print(o.replication_factor, d.numProcesses, d.processId)").out.strip() == expected

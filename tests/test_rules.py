@@ -104,6 +104,8 @@ LEGAL = [
     {"stage_ipus": [0, 0, 1], "gradient_accumulation": 3},
     {"ipus_per_replica": 3, "replicas": 2, "gradient_accumulation": 5, "auto_round_ipus": True},
     {"replicas": 128},
+    {"popart": {"outlineThreshold": "-.inf", "noSuchKey": []}},
+    {"ipus_per_replica": 2, "gradient_accumulation": 3, "popart": {"enablePipelining": False, "autoRecomputation": 0}},
     {"replicas": 24, "ipus_per_replica": 4, "gradient_accumulation": 8},
     {"layers_per_ipu": [6, 0, 6, 0], "gradient_accumulation": 5},
     {"anchored_tensors": {"a": {"tensor": "x", "output_mode": "every_n", "output_return_period": 3}}},
@@ -244,3 +246,7 @@ def test_the_full_ipu_model_beats_the_small_one(monkeypatch):
 
 def test_fewer_layer_counts_than_inherited_stages():
     assert rules("bert-large", layers_per_ipu=[12, 12]) == ["layout-conflict"]
+
+
+def test_poptorchs_own_settings_are_no_raw_keys():
+    assert rules({"popart": {"device_iterations": 4}}) == ["raw-key-collides"]

@@ -68,7 +68,11 @@ class Bound:
         precision = target.config.precision
         if precision and floats - {2 if precision == "16.16" else 4}:
             lines.append(f"precision is {precision} but the model has weights of another type, so the narrower counts")
-        return [*lines, *target.costs.assumptions, "the forward pass uses every parameter"]
+        return [
+            *lines,
+            *target.costs.assumptions,
+            "the forward pass uses every parameter, in the order that the model declares them",
+        ]
 
 
 def _evenly(tensors: list[Load], ipus: int) -> list[Load]:

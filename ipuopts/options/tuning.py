@@ -29,8 +29,8 @@ _RAW_TRAINING = (
     "popart.automaticLossScalingSettings.",
     "popart.replicatedCollectivesSettings.",
 )
-# These fail without explicit recomputation, in inference too.
-_NEED_RECOMPUTATION = ("popart.aliasZeroCopy", "popart.enableExplicitMainLoops")
+# These need the recomputation to suit them, in inference too.
+_NEED_RECOMPUTATION = ("popart.aliasZeroCopy", "popart.enableExplicitMainLoops", "popart.enablePipelining")
 
 
 def tuned(values: Mapping[str, Any], training: bool) -> dict[str, Any]:
@@ -42,5 +42,5 @@ def tuned(values: Mapping[str, Any], training: bool) -> dict[str, Any]:
 def is_for_training(key: str, values: Mapping[str, Any]) -> bool:
     """Say whether inference drops this key from a config that serves both modes."""
     if key in _RECOMPUTATION:
-        return not any(values.get(flag) for flag in _NEED_RECOMPUTATION)
+        return not any(flag in values for flag in _NEED_RECOMPUTATION)
     return option_of(key).scope != KEPT or key.startswith(_RAW_TRAINING)

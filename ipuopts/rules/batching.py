@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipuopts.diagnostics import ERROR, INFERENCE, TRAIN, WARNING
 from ipuopts.rules.rule import Finding, Rule
-from ipuopts.sdk.settings import EVERY_N, GROUP_ALL, NO_GROUPING
+from ipuopts.sdk.settings import DEFAULT_OUTPUT, EVERY_N, GROUP_ALL, NO_GROUPING
 from ipuopts.wording import counted, shown
 
 TYPE_CHECKING = False
@@ -228,7 +228,7 @@ def _anchor_mode(s: Seen) -> Findings:
     for name, anchor in s.own["anchored_tensors"].items():
         own_way = anchor[2:] if isinstance(anchor, list) else []
         period = s.own["output_return_period"] if s.output_mode == EVERY_N else 1
-        if own_way and own_way[0] is not None and own_way != [s.output_mode, period]:
+        if own_way and own_way[0] not in (None, DEFAULT_OUTPUT) and own_way != [s.output_mode, period]:
             message = (
                 f"the anchored tensor {shown(name)} returns by output_mode, and not by a mode or period of its own"
             )

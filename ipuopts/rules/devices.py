@@ -330,21 +330,3 @@ def _seed(s: Seen) -> Findings:
     """The seed reaches C++ as an unsigned 64-bit number."""
     if not 0 <= s.own.get("random_seed", 0) < 2**64:
         yield Finding(f"seed must be from 0 to 2^64 - 1, not {shown(s.own['random_seed'])}", "seed", fix="seed: 0")
-
-
-@Rule(
-    "setting-too-new",
-    ERROR,
-    firm=True,
-    on="updatableNamedBuffers",
-    source="poptorch:python/options.py:updatableNamedBuffers",
-    bad="sdk: 3.2, updatable_named_buffers: [cache]",
-    good="sdk: 3.3",
-)
-def _too_new(s: Seen) -> Findings:
-    """Updatable buffers came with SDK 3.3. They are the only setting that differs between 3.1 and 3.4."""
-    installed, key = s.situation.installed_sdk, s.key("updatableNamedBuffers")
-    if installed is not None and installed < "3.3":
-        yield Finding(f"{key} needs SDK 3.3, but PopTorch {installed} is installed", key, fix=s.drop(key))
-    elif (s.fact("sdk") or "3.3") < "3.3":
-        yield Finding(f"{key} needs SDK 3.3, but sdk is {s.given['sdk']}", key, "sdk", fix=["sdk: 3.3", s.drop(key)])

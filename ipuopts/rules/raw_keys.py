@@ -162,3 +162,22 @@ def _map_value_type(s: Seen) -> Findings:
                 if not isinstance(value, str) and not (isinstance(value, int) and 0 <= value < 2**64):
                     message = f"{setting} holds {shown(value)}, and takes only strings, bools and unsigned ints"
                     yield Finding(message, s.key(setting), fix="pass it as a string")
+
+
+@Rule(
+    "missing-setter",
+    ERROR,
+    firm=True,
+    on="updatableNamedBuffers",
+    source="poptorch:python/_options_impl.py:158",
+    bad="sdk: 3.2, updatable_named_buffers: [cache]",
+    good="sdk: 3.3",
+)
+def _too_new(s: Seen) -> Findings:
+    """Updatable buffers came with SDK 3.3. They are the only setting that differs between 3.1 and 3.4.
+    Setters of older releases, such as anchorMode in a call-per-line file, are gone from all of them."""
+    installed, key = s.situation.installed_sdk, s.key("updatableNamedBuffers")
+    if installed is not None and installed < "3.3":
+        yield Finding(f"{key} needs SDK 3.3, but PopTorch {installed} is installed", key, fix=s.drop(key))
+    elif (s.fact("sdk") or "3.3") < "3.3":
+        yield Finding(f"{key} needs SDK 3.3, but sdk is {s.given['sdk']}", key, "sdk", fix=["sdk: 3.3", s.drop(key)])

@@ -159,15 +159,6 @@ Rule(
     doc="A call-per-line file is parsed, never executed. It holds setters with literal or enum arguments.",
 )
 Rule(
-    "missing-setter",
-    ERROR,
-    source="poptorch:python/_options_impl.py:158",
-    form=FILE,
-    bad="anchorMode(poptorch.OutputMode.All)",
-    good="outputMode(poptorch.OutputMode.All)",
-    doc="Setters of older releases, such as anchorMode, are gone from SDK 3.1 to 3.4.",
-)
-Rule(
     "removed-setter",
     ERROR,
     source="poptorch:python/options.py:65",

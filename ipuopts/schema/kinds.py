@@ -118,8 +118,8 @@ class Float(Kind):
         self.expected = "a number" if min is None else f"a number from {min} up"
 
     def parse(self, raw: Any) -> float:
-        number = _INFINITY if isinstance(raw, str) and raw.lower() == ".inf" else _number(raw)
-        if number is None or not (abs(number) < 1e308 or (number == _INFINITY and not self.finite)):
+        number = _number(raw.lower().replace(".inf", "inf") if isinstance(raw, str) and len(raw) < 6 else raw)
+        if number is None or not (abs(number) < 1e308 or (abs(number) == _INFINITY and not self.finite)):
             raise self.refuse(raw, rule=self.rule)
         if self.min is not None and number < self.min:
             raise self.refuse(raw)

@@ -7,6 +7,7 @@ import os
 from ipuopts.schema.kinds import BOOL, Choice, Float, Int, Kind, List, Text, Unreadable, unboxed
 from ipuopts.schema.nodes import BOOLEANS, Plain
 from ipuopts.sdk import popart_keys
+from ipuopts.sdk.settings import TYPES
 from ipuopts.wording import suggestion
 
 TYPE_CHECKING = False
@@ -101,6 +102,8 @@ class PopartMap(Map):
 def unknown_popart_key(key: str) -> Unreadable:
     if popart_keys.is_not_bound(key):
         return Unreadable("is a PopART option that PopTorch cannot set", rule="raw-key-not-bound")
+    if key in TYPES:
+        return Unreadable("is one of PopTorch's own settings, and has an option of its own", rule="raw-key-collides")
     hint = suggestion(key, popart_keys.KEYS)
     return Unreadable(f"is not a PopART key that PopTorch accepts{hint}", rule="raw-key-unknown")
 
@@ -117,7 +120,7 @@ def _popart_kind(key: str) -> Kind:
         return List(_enum("Instrumentation"))
     if key == "accumulateOuterFragmentSettings.excludedVirtualGraphs":
         return List(_Digits())
-    return {"bool": BOOL, "double": Float(), "string": Text(), "list": List(Text(), split=False)}.get(
+    return {"bool": BOOL, "double": Float(finite=False), "string": Text(), "list": List(Text(), split=False)}.get(
         name, Map(SPELLED)
     )
 

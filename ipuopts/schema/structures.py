@@ -71,7 +71,7 @@ STAGE = Structure(
 ANCHOR = Structure(
     "a tensor name, or {tensor: NAME, output_mode: MODE, output_return_period: N}",
     tensor=Text("a tensor name"),
-    output_mode=Choice(*OUTPUT_MODE.names[:-1], enum="OutputMode"),
+    output_mode=OUTPUT_MODE,
     output_return_period=Int(min=1),
 )
 

@@ -75,4 +75,6 @@ def _source(arg: Any) -> str:
         return f"poptorch.{arg}"
     if isinstance(arg, list):
         return f"[{', '.join(map(_source, arg))}]"
+    if isinstance(arg, float) and abs(arg) == float("inf"):
+        return f"float({str(arg)!r})"
     return "tempfile.NamedTemporaryFile().name" if arg is TemporaryFile else ascii(arg)

@@ -88,7 +88,9 @@ class Document:
             return bool(near) or (name in SPELLINGS and name not in _GENERIC)
 
         return self.dialect not in (None, "native") or any(
-            dialects.infer(content, self.path) != "native" or any(counts(key) for _, key in zip(range(2000), content))
+            dialects.infer(content, self.path) != "native"
+            or content.get("data") == "synthetic"
+            or any(counts(key) for _, key in zip(range(2000), content))
             for content in self.entries.values()
         )
 

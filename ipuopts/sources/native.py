@@ -14,6 +14,7 @@ from ipuopts.schema.maps import Map
 from ipuopts.schema.nodes import is_null, to_python
 from ipuopts.schema.option import FACT, META
 from ipuopts.schema.structures import Structure
+from ipuopts.sdk.popart_keys import KEYS
 from ipuopts.sources.layer import SECTION, Layer
 from ipuopts.sources.unknown_keys import AMBIGUOUS, cleared, near_miss
 from ipuopts.wording import listed, shown, suggestion
@@ -127,7 +128,11 @@ class _Reader:
         elif name == "data" and self.is_arguments and not is_synthetic({name: value}):
             self._pass_through(key, raw)
         origin = self.origin.at(raw, str(key) if key != name else None)
-        if isinstance(option.kind, Choice) and isinstance(converted, str) and converted != value:
+        if (
+            isinstance(option.kind, Choice)
+            and (isinstance(converted, str) or type(converted) is int)
+            and converted != value
+        ):
             origin = origin.replace(text=str(converted))
         self._store(name, value, origin, first_spelling, key)
 
@@ -164,6 +169,13 @@ class _Reader:
             raise kind.refuse(raw)
         name, place = f"{option.name}.{entry}", key
         try:
+            if (
+                option.name == "popart"
+                and isinstance(raw, (list, tuple))
+                and not raw
+                and KEYS.get(entry, ("",))[0] != "list"
+            ):
+                return None  # as in PopTorch, where no item means no look-up
             entry_kind = kind.kind_of(entry)
             place = raw
             if is_null(raw) and not (raw == "None" and entry_kind.reads_none):

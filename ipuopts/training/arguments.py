@@ -14,7 +14,7 @@ from ipuopts.examine import reading_problems
 from ipuopts.loading import Loader
 from ipuopts.options import OPTIONS, SPELLINGS
 from ipuopts.report.text import render, wants_colour
-from ipuopts.schema.kinds import Choice, Unreadable
+from ipuopts.schema.kinds import Bool, Choice, Unreadable
 from ipuopts.schema.nodes import is_null, to_python
 from ipuopts.schema.option import FACT, META, Option
 from ipuopts.sources.layer import Layer
@@ -200,15 +200,15 @@ def _written(action: argparse.Action, uses: list[list[str]]) -> Any:
 
 
 def _in_scripts_terms(value: Any, origin: Origin, option: Option, action: argparse.Action | None) -> Any:
-    """Return an option's value as the script's own flag spells it: `fp16` for 16.16, or `AdamW` for adamw."""
+    """Return an option's value as the script's own flag spells it: `fp16` for 16.16, `AdamW`, or 1 for true."""
     if action is not None and action.nargs is None and isinstance(value, list) and len(value) == 1:
         return value[0]
-    if action is None or not isinstance(option.kind, Choice):
+    if action is None or not isinstance(option.kind, (Choice, Bool)):
         return value
-    for spelling in (origin.text, value, *(action.choices or ())):
+    others = [int(value)] if isinstance(value, bool) else getattr(option.kind, "also", ())
+    for spelling in (origin.text, value, *(action.choices or ()), action.default, *others):
         try:
-            if spelling is not None and option.kind.parse(spelling) == value:
-                converted(action, spelling)  # raises if the flag would not take it
+            if spelling is not None and option.kind.parse(converted(action, spelling)) == value:
                 return spelling
         except Unreadable:
             continue
