@@ -215,3 +215,8 @@ def test_a_second_load_equals_the_first():
     first, second = (ipuopts.check(args) for _ in range(2))
     assert [found.rule for found in first] == [found.rule for found in second]
     assert load(args).extra == {"first_seen_here": 1, "replicaz": 2, "amp": 0.2}
+
+
+def test_the_applications_keys_keep_their_order_on_every_load():
+    args = Namespace(a_list_seen_once=[1], a_number_seen_once=1)
+    assert [list(load(args).extra) for _ in range(2)] == [list(vars(args))] * 2

@@ -69,8 +69,8 @@ class _Reader:
         weak, unknown = [], []
         section: dict[Any, Any] = {}
         for key, raw in mapping.items():
-            if type(raw) in _SIMPLE and key in cleared and not self.prefix:  # most of a Namespace, and the quick way
-                self.layer.extra[key] = (raw, self.origin)
+            if key in cleared:
+                unknown.append((key, raw))
                 continue
             head, _, rest = (key, "", "") if key in SPELLINGS else spelled(key).partition(".")
             option, alias = SPELLINGS.get(head, (None, None))
@@ -94,6 +94,9 @@ class _Reader:
         if is_synthetic({"data": self.layer.values.get(self.prefix + "data", "")}):
             self.layer.remove([self.prefix + "synthetic_data"])
         for count, (key, raw) in enumerate(unknown):
+            if type(raw) in _SIMPLE and key in cleared and not self.prefix:  # most of a Namespace, and the quick way
+                self.layer.extra[key] = (raw, self.origin)
+                continue
             self._pass_through(key, raw)
             if count < _MOST_KEYS_JUDGED and raw is not None:
                 self._judge_unknown(key, raw)
