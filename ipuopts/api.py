@@ -108,10 +108,9 @@ def _reference_settings(args: Any, mode: str, opts: Any, settable: tuple[str, ..
     if errors_in(reading_problems(config)):
         report(reading_problems(config))
     # The caller sets the rest, before or after. Its arguments say what it means to set, so those faults only warn.
-    whole = Build(config, mode, opts)
     theirs = [
         found.replace(severity=WARNING) if found.severity == ERROR else found
-        for found in whole.diagnostics
+        for found in build.diagnostics
         if found.key not in keys and (found.key is None or found.key in config.given or found.mode is None)
     ]
-    return build.finish([found for found in whole.diagnostics if found.key in keys] + theirs)
+    return build.finish([found for found in build.diagnostics if found.key in keys] + theirs)

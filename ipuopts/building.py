@@ -14,6 +14,7 @@ from ipuopts.config import Config
 from ipuopts.diagnostics import NOTE, TRAIN, WARNING, ConfigError, ConfigWarning, Diagnostic, errors_in
 from ipuopts.examine import Examination, unknown_keys
 from ipuopts.options import OPTIONS
+from ipuopts.plan import plan
 from ipuopts.rules.environment import VARIABLES
 from ipuopts.rules.seen import Situation
 from ipuopts.sdk.calls import Call
@@ -57,8 +58,10 @@ class Build:
         environment = {name: os.environ[name] for name in VARIABLES if name in os.environ}
         release = backends.installed_release(self.module, options)
         situation = Situation(Settings.of(options), environment, self._shared_by, release)
-        self.examination = Examination(config, mode, situation, may_use_poprun, only)
+        self.examination = Examination(config, mode, situation, may_use_poprun)
         self.config = self.examination.config
+        # With `only`, the whole config is still examined, but no other key is set.
+        self._draft = self.examination.draft if only is None else plan(self.config, situation.base, only)
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
@@ -67,7 +70,7 @@ class Build:
         return self.examination.diagnostics + excused
 
     def calls(self) -> list[Call]:
-        draft = self.examination.draft
+        draft = self._draft
         own = set(draft.own_written)
         if backends.is_popdist(self.options):
             own.difference_update(_OWNED_BY_POPDIST)
@@ -88,7 +91,7 @@ class Build:
         report(diagnostics + (unknown_keys(self.config) if log.isEnabledFor(logging.INFO) else []))
         if self.falls_back:
             warn("PopTorch is not installed, so these are ipuopts.offline options, which cannot compile")
-        draft = self.examination.draft
+        draft = self._draft
         if "engineOptions.autoReport.directory" in draft.entries_written:
             log.info("The profile will be in %s", draft.settings.popart["engineOptions"]["autoReport.directory"])
         return self.apply()

@@ -97,9 +97,9 @@ class Checker:
         for mode in (self.mode,) if self.mode else (TRAIN,) if accumulates else (TRAIN, INFERENCE):
             config = self._loader.load({"tuning": "none", "mode": mode})
             runs.append((mode, Examination(config, mode, situation).diagnostics))
+        in_all = set.intersection(*({_identity(found) for found in run} for _, run in runs))
         for mode, diagnostics in runs:
-            others = [{_identity(found) for found in run} for _, run in runs]
-            self._record(None, mode, [found for found in diagnostics if all(_identity(found) in run for run in others)])
+            self._record(None, mode, [found for found in diagnostics if _identity(found) in in_all])
 
     def _record(self, name: str | None, mode: str | None, diagnostics: list[Diagnostic]) -> None:
         self.results[name, mode] = diagnostics

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ipuopts.diagnostics import DEFAULT, ERROR, HELD, NOTE, RAISED, TUNING, WARNING, Diagnostic
+from ipuopts.diagnostics import DEFAULT, ERROR, HELD, MODES, NOTE, RAISED, TUNING, WARNING, Diagnostic
 from ipuopts.launch import under_launch
 from ipuopts.options import OPTIONS, SPELLINGS
 from ipuopts.options.pipeline import LAYOUT_KEYS
@@ -15,13 +15,13 @@ from ipuopts.wording import listed, shown, suggestion
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Collection, Iterator
+    from typing import Iterator
 
     from ipuopts.config import Config
     from ipuopts.rules.rule import Finding, Rule
 
 STATIC = Situation(Settings())
-_BY_MODE = {mode: [rule for rule in CHECKS if rule.mode in (None, mode)] for mode in ("train", "inference")}
+_BY_MODE = {mode: [rule for rule in CHECKS if rule.mode in (None, mode)] for mode in MODES}
 
 
 class Examination:
@@ -33,22 +33,20 @@ class Examination:
         mode: str,
         situation: Situation = STATIC,
         may_use_poprun: bool = False,
-        only: Collection[str] | None = None,
     ) -> None:
         config = self.config = under_launch(_with_held_counts(source, mode, situation), situation.launch)
-        self.draft = plan(config, situation.base, only)
+        self.draft = plan(config, situation.base)
         seen = self.seen = Seen(config, self.draft, situation, may_use_poprun)
         self.excused: list[Diagnostic] = []
         self.diagnostics = list(reading_problems(config))
         if source.mode not in (None, mode):
             self.diagnostics.append(_mode_not_served(source, mode))
             return
-        ignored = config.given.get("ignore", ())
         self._unread = {problem.key for problem in self.diagnostics if problem.severity == ERROR}
         for rule in _BY_MODE[mode]:
             if rule.check and (rule.on is None or rule.on in seen.raw):
                 for finding in rule.check(seen):
-                    if rule.firm or not (rule.id in ignored or "all" in ignored):
+                    if rule.firm or not _is_ignored(rule.id, config):
                         self._add(rule, finding, mode)
 
     def _add(self, rule: Rule, finding: Finding, mode: str) -> None:
@@ -121,14 +119,17 @@ def _with_held_counts(source: Config, mode: str, situation: Situation) -> Config
     return config._with(layer)
 
 
+def _is_ignored(rule: str, config: Config) -> bool:
+    return rule in config.ignore or "all" in config.ignore
+
+
 def reading_problems(config: Config) -> Iterator[Diagnostic]:
     """Yield what the readers found, less what `ignore` may silence, and what is wrong with `ignore` itself."""
-    ignored = config.given.get("ignore", ())
     for problem in config.diagnostics:
         is_unreadable = problem.severity == ERROR and problem.rule != "unknown-key-typo"
-        if is_unreadable or not (problem.rule in ignored or "all" in ignored):
+        if is_unreadable or not _is_ignored(problem.rule, config):
             yield problem.replace(config=config.name)
-    for name in [name for name in ignored if name != "all" and name not in RULES][:20]:
+    for name in [name for name in config.ignore if name != "all" and name not in RULES][:20]:
         from ipuopts.rules.fates import NEEDS, PREVENTED
 
         known = [*every_rule(), *NEEDS, *PREVENTED]
@@ -143,7 +144,7 @@ def unknown_keys(*configs: Config) -> list[Diagnostic]:
     keys = {
         key: origin
         for config in configs
-        if {"all", "unknown-keys"}.isdisjoint(config.given.get("ignore", ()))
+        if not _is_ignored("unknown-keys", config)
         for key, (_, origin) in config._layer.extra.items()
     }
     if not keys:

@@ -26,14 +26,14 @@ def save(folder: str, data: dict[str, Any], mode: str, launch: Launch, options: 
         if launch.rank == 0:
             # An evaluation must not write over the config that the weights were trained with.
             is_taken = mode != TRAIN and os.path.exists(os.path.join(folder, CONFIG_FILE))
-            _write(os.path.join(folder, EVALUATION_FILE if is_taken else CONFIG_FILE), dump_yaml(data))
-        _write(os.path.join(folder, f"rank-{launch.rank}.{mode}.json"), json.dumps(record, indent=2) + "\n")
+            write_atomically(os.path.join(folder, EVALUATION_FILE if is_taken else CONFIG_FILE), dump_yaml(data))
+        write_atomically(os.path.join(folder, f"rank-{launch.rank}.{mode}.json"), json.dumps(record, indent=2) + "\n")
     except OSError as error:
         message = f"cannot save the run in {folder}: {error.strerror}"
         raise ConfigError.at(Origin("run_dir"), "invalid-value", message, "run_dir") from error
 
 
-def _write(path: str, text: str) -> None:
+def write_atomically(path: str, text: str) -> None:
     """A reader sees the old file or the new one, never a part."""
     scratch = os.path.join(os.path.dirname(path), f".{uuid.uuid4().hex}.part")
     try:

@@ -8,6 +8,7 @@ from typing import Sequence
 
 from ipuopts.compile import formats
 from ipuopts.compile.results import Job
+from ipuopts.runs import write_atomically
 
 RESULTS_FILE = "compile-results.json"
 _LONGEST_NAME = 100
@@ -37,9 +38,4 @@ class LogFolder:
                 log.write(f"\nipuopts: {formats.headline(job)}\n")
 
     def save(self) -> None:
-        """Replace the file in one step, so that it is whole even if the command is killed."""
-        path = os.path.join(self._path, RESULTS_FILE)
-        partial = f"{path}.{os.getpid()}"
-        with open(partial, "w", encoding="utf-8") as file:
-            file.write(formats.as_json(self._jobs))
-        os.replace(partial, path)
+        write_atomically(os.path.join(self._path, RESULTS_FILE), formats.as_json(self._jobs))

@@ -35,8 +35,9 @@ def setup(args: Any, evaluation: bool = False) -> Config:
     say = log.info if build.launch.rank == 0 else log.debug
     for line in batch_arithmetic(build.config) + ipu_layout(build.examination)[:1]:
         say("%s", printable(line))
-    if evaluation and dropped(source):
-        say("Evaluation drops these training settings: %s", listed(dropped(source)))
+    left_out = dropped(source) if evaluation else []
+    if left_out:
+        say("Evaluation drops these training settings: %s", listed(left_out))
     launched = under_launch(source, build.launch)
     if launched.run_dir:
         data = complete(launched)

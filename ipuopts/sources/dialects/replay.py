@@ -8,7 +8,7 @@ from typing import Any, Callable
 from ipuopts.diagnostics import ERROR, WARNING, ConfigError, Diagnostic, Origin
 from ipuopts.offline import Options, OutputMode, statements
 from ipuopts.sdk.calls import Call
-from ipuopts.sdk.settings import Settings
+from ipuopts.sdk.settings import LOCATIONS, NEVER_CONNECT, Settings
 from ipuopts.sources.layer import Layer
 from ipuopts.sources.native import read_native
 from ipuopts.sources.recovered import recover
@@ -20,7 +20,7 @@ _CLOBBERED = {
     "engineOptions": "engine-options-clobbered",
     "patterns": "patterns-clobbered",
     "available_memory_proportion": "memory-proportion-replaced",
-    **{f"location_{name}": "location-snapshot" for name in ("activation", "weight", "optimizer", "accumulator")},
+    **dict.fromkeys(LOCATIONS, "location-snapshot"),
 }
 _FIXES = {"removed-setter": "delete the line"}
 # A default that is written out still overrides what a config extends.
@@ -95,7 +95,7 @@ class Replay:
             if lost:
                 message = f"{call.path} replaces all of {setting}, so {listed(lost[:8])} from an earlier line is lost"
                 self._warn(origin, rule, message, "set all of its keys in one call")
-        if "ipu_version" in after.own and after.own["connection_type"] < before.own["connection_type"] == 2:
+        if "ipu_version" in after.own and after.own["connection_type"] < before.own["connection_type"] == NEVER_CONNECT:
             message = "connectionType undoes useOfflineIpuTarget, so real IPUs are taken"
             self._warn(origin, "offline-undone", message, "delete one of the two lines")
         if (
