@@ -161,6 +161,24 @@ def test_past_a_limit_comes_a_refusal_in_bounded_memory(make, tmp_path):
     assert (refused, int(mebibytes) < 200) == ("True", True), mebibytes
 
 
+LATE_FAULTS = {
+    "depth": "y: " + "[" * 70 + "]" * 70,
+    "cycle": "y: &y [*y]",
+    "aliases": _doubling("a0: &a0 [x]\n", "a{n}: &a{n} [*a{m}, *a{m}]\n"),
+}
+
+
+@pytest.mark.parametrize("fault", LATE_FAULTS.values(), ids=LATE_FAULTS)
+def test_a_large_file_is_held_to_the_limits_before_any_of_it_is_built(fault, write):
+    refused_when_built = "x: !tag 1\n#" + "-" * 200_000 + "\n"
+    (found,) = ipuopts.check(write(refused_when_built + fault))
+    assert found.rule in ("input-too-large", "circular-reference")
+
+
+def test_an_alias_means_the_latest_anchor_of_its_name(write):
+    assert load(write("x: &n [&n 4]\nreplicas: *n")).replicas == 4
+
+
 def test_a_diamond_of_extends_is_flattened_once(write):
     levels = "".join(f"a{n}: {{extends: [a{n - 1}, a{n - 1}]}}\n" for n in range(1, 60))
     assert load(write("a0: {replicas: 2}\n" + levels) + ":a59").replicas == 2

@@ -11,16 +11,13 @@ import yaml
 
 from ipuopts.diagnostics import ERROR, WARNING, ConfigError, Diagnostic, Origin
 from ipuopts.schema.nodes import Plain, Scalar, Sequence, Table, is_null, to_python
+from ipuopts.sources.yaml_limits import MOST_DEPTH, TOO_DEEP, enforce_limits, may_pass_a_limit
 from ipuopts.wording import shown
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-MOST_DEPTH = 64
-MOST_WRITTEN = 500_000
-MOST_EXPANDED = 3_000_000
-_TOO_DEEP = f"values are nested deeper than {MOST_DEPTH} levels"
 _STANDARD = "tag:yaml.org,2002:"
 _TAGS = {"!", *(_STANDARD + name for name in "str int float bool null map seq merge python/tuple".split())}
 _PARSER: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -35,15 +32,12 @@ class Tree:
         self.root: Any = None
         self.problems: list[Diagnostic] = []
         self.reused: set[int] = set()
-        self._anchors: dict[str, tuple[Any, int, int] | None] = {}  # node, expanded size, height; None while open
-        self._expanded = 0
+        self._anchors: dict[str, Any] = {}
         if text[:4096].lstrip()[:1] == "{" or text[:4096].lstrip()[:2] == "//":
             text = _json_as_yaml(text)
-        if text[:1] == "	" and text.lstrip()[:1] == "{":
-            text = text.lstrip("	")
         try:
-            if len(text) > MOST_WRITTEN:
-                self._count(_PARSER(text))
+            if may_pass_a_limit(text):
+                enforce_limits(iter(_PARSER(text).get_event, None), origin)
             self._build(_PARSER(text))
         except (yaml.YAMLError, UnicodeError) as error:
             raise _syntax_error(error, text, origin) from None
@@ -51,38 +45,15 @@ class Tree:
     def _refuse(self, node: object, rule: str, message: str, fix: str = "") -> ConfigError:
         return ConfigError.at(self.origin.at(node), rule, message, fix=fix)
 
-    def _count(self, parser: Any) -> None:
-        """Refuse too many values before any is built, which is three times as fast, and takes no memory."""
-        steps = {yaml.ScalarEvent: 0, yaml.AliasEvent: 0, yaml.MappingStartEvent: 1, yaml.SequenceStartEvent: 1}
-        steps.update({yaml.MappingEndEvent: -1, yaml.SequenceEndEvent: -1})
-        written = depth = 0
-        for event in iter(parser.get_event, None):
-            step = steps.get(type(event))
-            if step is None:
-                continue
-            depth += step
-            written += 1  # a list or a map counts twice, as it costs twice
-            if depth > MOST_DEPTH:
-                return  # _build refuses it
-            if written > MOST_WRITTEN:
-                origin = self.origin.replace(line=event.start_mark.line + 1, column=event.start_mark.column + 1)
-                raise ConfigError.at(origin, "input-too-large", f"the file holds more than {MOST_WRITTEN:,} values")
-
     def _build(self, parser: Any) -> None:
-        # Each open collection: its node, children so far, anchor, the expanded size at its start, and its height.
-        stack: list[list[Any]] = []
+        stack: list[tuple[Any, list[Any]]] = []  # each open collection, and its children so far
         documents: list[Any] = []
         children = documents
         for event in iter(parser.get_event, None):
             kind = type(event)
             if kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
-                node, items, anchor, start, height = stack.pop()
-                self._fill(node, items)
-                if anchor:
-                    self._anchors[anchor] = (node, self._expanded - start, height)
+                self._fill(*stack.pop())
                 children = stack[-1][1] if stack else documents
-                if stack:
-                    stack[-1][4] = max(stack[-1][4], height + 1)
                 continue
             if kind is yaml.ScalarEvent:
                 node = (
@@ -99,49 +70,31 @@ class Tree:
             mark = event.start_mark
             node.line, node.column = mark.line + 1, mark.column + 1
             if kind is yaml.AliasEvent:
-                children.append(self._alias(node, stack))
+                children.append(self._alias(node, children))
                 continue
             if event.tag is not None and event.tag not in _TAGS:
                 message = f"the tag {shown(event.tag.replace(_STANDARD, '!!'))} is not read: a config holds only data"
                 raise self._refuse(node, "invalid-syntax", message, "write the value without a tag")
             children.append(node)
-            if kind is yaml.ScalarEvent:
-                self._expanded += 1
-                if event.anchor:
-                    self._anchors[event.anchor] = (node, 1 + len(node) // 16, 0)
-                self._expanded += len(node) // 16
-                continue
-            if len(stack) == MOST_DEPTH:
-                raise self._refuse(node, "input-too-large", _TOO_DEEP)
             if event.anchor:
-                self._anchors[event.anchor] = None
-            children = []
-            stack.append([node, children, event.anchor, self._expanded, 1])
-            self._expanded += 1
+                self._anchors[event.anchor] = node
+            if kind is not yaml.ScalarEvent:
+                if len(stack) == MOST_DEPTH:
+                    raise self._refuse(node, "input-too-large", TOO_DEEP)
+                children = []
+                stack.append((node, children))
         documents = [document for document in documents if not is_null(document)]
         if len(documents) > 1:
             fix = "make them named entries, or separate files"
             raise self._refuse(documents[1], "invalid-syntax", "the file holds more than one YAML document", fix)
         self.root = documents[0] if documents else None
 
-    def _alias(self, name: Scalar, stack: list[list[Any]]) -> Any:
+    def _alias(self, name: Scalar, siblings: list[Any]) -> Any:
         if name not in self._anchors:
             raise self._refuse(name, "invalid-syntax", f"the alias *{name} has no anchor &{name} above it")
-        target = self._anchors[name]
-        if target is None:
-            raise self._refuse(name, "circular-reference", f"the alias *{name} is inside its own anchor")
-        node, size, height = target
-        self._expanded += size
-        if self._expanded > MOST_EXPANDED:
-            raise self._refuse(name, "input-too-large", f"aliases expand to more than {MOST_EXPANDED:,} values")
-        if len(stack) + height > MOST_DEPTH:
-            raise self._refuse(name, "input-too-large", f"aliases nest values deeper than {MOST_DEPTH} levels")
-        siblings = stack[-1][1] if stack else []
-        is_merged = isinstance(node, Table) and bool(siblings) and siblings[-1] == "<<"
+        node = self._anchors[name]
         self.reused.add(id(node))
-        if stack:
-            stack[-1][4] = max(stack[-1][4], height + (not is_merged))
-        if is_merged:
+        if isinstance(node, Table) and siblings and siblings[-1] == "<<":
             return node
         twin = type(node)(node)
         twin.line, twin.column = name.line, name.column
@@ -220,7 +173,7 @@ def _syntax_error(error: Any, text: str, origin: Origin) -> ConfigError:
         problem = error.problem + (f" ({error.context} from line {opened.line + 1})" if opened else "")
     where = Origin(origin.label, origin.file, line + 1, column + 1) if origin.file else origin
     if "nesting depth" in problem:  # a recent libyaml looks far enough ahead to reach its own limit first
-        return ConfigError.at(where, "input-too-large", _TOO_DEEP)
+        return ConfigError.at(where, "input-too-large", TOO_DEEP)
     fix = ""
     shown_line = re.match(rf"(?:.*\n){{{min(line, 100_000)}}}(.*)", text)
     if shown_line and "\t" in shown_line[1][: column + 1]:
