@@ -49,6 +49,7 @@ class Tree:
         stack: list[tuple[Any, list[Any]]] = []  # each open collection, and its children so far
         documents: list[Any] = []
         children = documents
+        node: Any
         for event in iter(parser.get_event, None):
             kind = type(event)
             if kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
