@@ -7,7 +7,7 @@ from typing import Any, Iterable
 from ipuopts.building import Build, report, unused_overrides
 from ipuopts.checking import Checker
 from ipuopts.config import Config
-from ipuopts.diagnostics import ERROR, INFERENCE, MODES, TRAIN, WARNING, Diagnostic, errors_in
+from ipuopts.diagnostics import ERROR, INFERENCE, TRAIN, WARNING, Diagnostic, errors_in, mode_named
 from ipuopts.examine import reading_problems
 from ipuopts.loading import Loader, from_settings
 from ipuopts.options import tuning
@@ -33,7 +33,7 @@ def load(source: Any, **overrides: Any) -> Config:
 
 def check(source_or_options: Any, mode: str | None = None, **overrides: Any) -> list[Diagnostic]:
     """Return all that is wrong with a source, a folder, or options built by hand. A bad config never raises."""
-    checker = Checker(None if mode is None else _valid(mode), overrides)
+    checker = Checker(None if mode is None else mode_named(mode), overrides)
     checker.check(source_or_options)
     return checker.diagnostics
 
@@ -49,7 +49,7 @@ def from_options(options: Any, mode: str, **facts: Any) -> Config:
     """Return the config of real or offline options, or of their `toDict()`. `facts` add what options do not hold."""
     if not is_options(options):
         raise TypeError(f"from_options takes an Options or its toDict(), not {type(options).__name__}")
-    config = from_settings(Settings.of(options), _valid(mode), facts)
+    config = from_settings(Settings.of(options), mode_named(mode), facts)
     report(reading_problems(config))
     return config
 
@@ -72,14 +72,6 @@ def train_settings(args: Any, opts: Any) -> Any:
 def inference_settings(args: Any, opts: Any) -> Any:
     """A drop-in for the function of that name in Graphcore's CNN application: it sets what that sets, and no more."""
     return _reference_settings(args, INFERENCE, opts, _REFERENCE_INFERENCE)
-
-
-def _valid(mode: str) -> str:
-    """Validation is what applications call inference during training."""
-    mode = INFERENCE if mode == "validation" else mode
-    if mode not in MODES:
-        raise ValueError(f"mode must be train or inference, not {mode!r}")
-    return mode
 
 
 def _new(source: Any, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:

@@ -4,7 +4,18 @@ from __future__ import annotations
 
 from types import MappingProxyType
 
-from ipuopts.diagnostics import DEFAULT, INFERENCE, LAUNCHER, MODES, RAISED, TRAIN, TUNING, Diagnostic, Origin
+from ipuopts.diagnostics import (
+    DEFAULT,
+    INFERENCE,
+    LAUNCHER,
+    MODES,
+    RAISED,
+    TRAIN,
+    TUNING,
+    Diagnostic,
+    Origin,
+    mode_named,
+)
 from ipuopts.options import OPTIONS, option_of, tuning
 from ipuopts.options.batch import accumulation
 from ipuopts.options.pipeline import layout_of
@@ -136,8 +147,7 @@ class Config(ConfigFields):
 
     def for_mode(self, mode: str) -> Config:
         """Return the config as one mode uses it: tuning filled in, and for inference, values dropped and raised."""
-        if mode not in MODES:
-            raise ValueError(f"mode must be train or inference, not {mode!r}")
+        mode = mode_named(mode)
         source, layer, section = self._layer, self._edit(), Layer()
         for key in [key for key in source.values if key.startswith(SECTION)]:
             section.put(key[len(SECTION) :], source.values[key], source.origins[key])

@@ -15,6 +15,13 @@ ERROR, WARNING, NOTE = "error", "warning", "note"
 TRAIN, INFERENCE = MODES = ("train", "inference")
 
 
+def mode_named(name: str) -> str:
+    """Validation is what applications call inference during training."""
+    if name not in (*MODES, "validation"):
+        raise ValueError(f"mode must be train or inference, not {name!r}")
+    return TRAIN if name == TRAIN else INFERENCE
+
+
 class Origin(FrozenRecord):
     """Where a value was given: a place in a file, or a `label` such as "arguments", "override" or "tuning"."""
 

@@ -220,3 +220,11 @@ def test_a_second_load_equals_the_first():
 def test_the_applications_keys_keep_their_order_on_every_load():
     args = Namespace(a_list_seen_once=[1], a_number_seen_once=1)
     assert [list(load(args).extra) for _ in range(2)] == [list(vars(args))] * 2
+
+
+def test_a_mode_has_the_same_names_everywhere():
+    config = load({"gradient_accumulation": 4})
+    assert config.for_mode("validation") == config.for_mode("inference") != config.for_mode("train")
+    for call in (config.for_mode, lambda mode: ipuopts.check(config, mode)):
+        with pytest.raises(ValueError, match="train or inference, not 'test'"):
+            call("test")
