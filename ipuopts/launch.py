@@ -35,6 +35,7 @@ class Launch(Record):
 
 
 ALONE = Launch()
+_searched_in_vain: list[str] = []  # the last sys.path with no PopDist: searching it is a tenth of a build
 
 
 def detect(variables: tuple[str, ...] = (), may_import: bool = True) -> Launch:
@@ -56,11 +57,11 @@ def detect(variables: tuple[str, ...] = (), may_import: bool = True) -> Launch:
 
 
 def _popdist(may_import: bool) -> Any:
-    if may_import and "popdist" not in sys.modules:
+    if may_import and "popdist" not in sys.modules and sys.path != _searched_in_vain:
         try:
             return __import__("popdist")
         except ImportError:  # absent, or the SDK is not enabled
-            return None
+            _searched_in_vain[:] = sys.path
     return sys.modules.get("popdist")
 
 

@@ -174,3 +174,9 @@ def test_popdist_is_asked_before_the_script_imports_it(module, expected, write, 
     write(module, "popdist.py")
     code = "import ipuopts; o = ipuopts.build_train_options({}, backend='offline'); d = o.Distributed"
     assert python("-c", code + "; print(o.replication_factor, d.numProcesses, d.processId)").out.strip() == expected
+
+
+def test_popdist_is_found_once_the_script_adds_its_folder(write, python):
+    write(POPDIST, "sdk/popdist.py")
+    show = "print(ipuopts.setup({}).local_replicas)"
+    assert python("-c", f"import ipuopts, sys; {show}; sys.path.insert(0, 'sdk'); {show}").out.split() == ["1", "2"]
