@@ -24,16 +24,30 @@ COMMAND = [sys.executable, "-c", "from ipuopts.cli import run; run()", "check"] 
 PEAK = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
 
 
-def seconds(command: list[str]) -> float:
+def seconds(command: list[str], status: int = 0) -> float:
     start = time.perf_counter()
-    subprocess.run(command, stdout=subprocess.DEVNULL, cwd=ROOT, check=False)
-    return time.perf_counter() - start
+    result = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, cwd=ROOT, check=False)
+    elapsed = time.perf_counter() - start
+    if result.returncode != status or result.stderr:
+        sys.exit(f"{command} exited with {result.returncode}: {result.stderr.decode()}")
+    return elapsed
 
 
-def interleaved(commands: list[list[str]], rounds: int) -> list[float]:
-    """Return each command's median. Taking turns gives all of them the same noise; the first round fills caches."""
-    times = [[seconds(command) for command in commands] for _ in range(rounds + 1)][1:]
-    return [statistics.median(column) for column in zip(*times)]
+def compared(slow: list[str], fast: list[str], rounds: int) -> tuple[float, float, float]:
+    """Return the median ratio, and each command's median time. The first round fills caches.
+
+    Each ratio is of two neighbouring runs, so a drift in the machine's speed touches both of its sides.
+    """
+    pairs = [(seconds(slow), seconds(fast)) for _ in range(rounds + 1)][1:]
+    slow_time, fast_time = (statistics.median(column) for column in zip(*pairs))
+    return statistics.median(first / second for first, second in pairs), slow_time, fast_time
+
+
+def refusal_cost(path: Path, text: str) -> tuple[float, float]:
+    """Return the seconds and MiB that it takes to refuse a file."""
+    path.write_text(text)
+    command = [*COMMAND, str(path)]
+    return statistics.median(seconds(command, status=1) for _ in range(3)), peak_mib(command)
 
 
 def peak_mib(command: list[str]) -> float:
@@ -67,26 +81,21 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         os.environ["PYTHONPYCACHEPREFIX"] = folder
-        baseline, check = interleaved([BASELINE, [*COMMAND, "resnet50"]], 60)
+        overhead, check, baseline = compared([*COMMAND, "resnet50"], BASELINE, 60)
         memory = peak_mib([*COMMAND, "resnet50"])
-        small, large = interleaved([[*COMMAND, entries_file(folder, count)] for count in (1_000, 10_000)], 3)
-        past_limit = Path(folder, "large.yaml")
-        past_limit.write_text("x: [" + "{}," * 5_000_000 + "]")
-        (refusal,) = interleaved([[*COMMAND, str(past_limit)]], 3)
-        refusal_memory = peak_mib([*COMMAND, str(past_limit)])
+        growth, large, small = compared(*([*COMMAND, entries_file(folder, count)] for count in (10_000, 1_000)), 3)
+        refused = Path(folder, "refused.yaml")
+        refusal, refusal_memory = refusal_cost(refused, "x: [" + "{}," * 5_000_000 + "]")
+        late, late_memory = refusal_cost(refused, "x: [" + "1," * 499_000 + "]\nextends: refused.yaml")
     checked, direct = build_times()
     rows = [
-        (
-            "check of one preset / import argparse, yaml",
-            check / baseline,
-            1.5,
-            f"{check * 1e3:.0f} ms / {baseline * 1e3:.0f} ms",
-        ),
+        ("check of one preset / import argparse, yaml", overhead, 1.5, f"{check * 1e3:.0f} / {baseline * 1e3:.0f} ms"),
         ("peak MiB of that check", memory, 30, ""),
-        ("10,000 entries / 1,000 entries", large / small, 12, f"{large:.2f} s / {small:.2f} s"),
+        ("10,000 entries / 1,000 entries", growth, 12, f"{large:.2f} / {small:.2f} s"),
         ("ms for one checked build", checked * 1e3, 1, f"{checked / direct:.1f} times its bare calls"),
-        ("seconds to refuse a file past a limit", refusal, 2, ""),
-        ("peak MiB of that refusal", refusal_memory, 200, ""),
+        ("seconds to refuse too many values", refusal, 2, ""),
+        ("seconds to refuse a full file's extends cycle", late, 2, ""),
+        ("peak MiB of those refusals", max(refusal_memory, late_memory), 200, ""),
     ]
     for name, figure, limit, detail in rows:
         print(f"{name:46}{figure:7.2f}  {'within' if figure <= limit else 'OVER':6} {limit:<5} {detail}")
