@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any, Iterable
 
-from ipuopts.building import Build, report, unused_overrides
-from ipuopts.checking import Checker
+from ipuopts.builder.building import Build, report, unused_overrides
+from ipuopts.checker.checking import Checker
+from ipuopts.checker.examine import reading_problems
 from ipuopts.config import Config
+from ipuopts.config.loading import Loader, from_settings
 from ipuopts.diagnostics import ERROR, INFERENCE, TRAIN, WARNING, Diagnostic, errors_in, mode_named
-from ipuopts.examine import reading_problems
-from ipuopts.loading import Loader, from_settings
 from ipuopts.options import tuning
 from ipuopts.sdk.settings import Settings, is_options
 

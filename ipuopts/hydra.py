@@ -7,11 +7,11 @@ from typing import Any
 from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
 
-from ipuopts.catalogue import presets
 from ipuopts.config import Config
+from ipuopts.config.catalogue import presets
 from ipuopts.options import OPTIONS
 from ipuopts.options.optimizer import TAKES
-from ipuopts.schema.maps import Map
+from ipuopts.options.schema.maps import Map
 
 
 def register(group: str = "ipu", optimizer_group: str = "optimizer") -> None:

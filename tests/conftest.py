@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
-from ipuopts import host_rng
+from ipuopts.builder import host_rng
 from ipuopts.cli import main
 
 ROOT = Path(__file__).resolve().parent.parent

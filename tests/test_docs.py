@@ -9,7 +9,7 @@ import pytest
 import yaml
 from conftest import ROOT
 
-from ipuopts.rules.fates import NEEDS, PREVENTED
+from ipuopts.checker.rules.unchecked import NEEDS, PREVENTED
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+)")?\n((?s:.*?))^```\n(?:\n```text\n((?s:.*?))^```\n)?', re.MULTILINE)

@@ -6,17 +6,17 @@ import sys
 
 import pytest
 from records import build, differences
-from test_dialects import CALLS, GRAPHIUM
+from sources.test_dialects import CALLS, GRAPHIUM
 
 import ipuopts
 from ipuopts import offline
 from ipuopts.options import OPTIONS
 from ipuopts.options.maps import POPART
+from ipuopts.options.schema import kinds
+from ipuopts.options.schema.maps import Fields, Map
+from ipuopts.options.schema.option import META
+from ipuopts.options.schema.structures import Structure
 from ipuopts.report import export, machine, text
-from ipuopts.schema import kinds
-from ipuopts.schema.maps import Fields, Map
-from ipuopts.schema.option import META
-from ipuopts.schema.structures import Structure
 from ipuopts.sdk.popart_keys import KEYS
 from ipuopts.sdk.settings import Settings
 

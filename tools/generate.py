@@ -9,15 +9,15 @@ from typing import Iterable, Sequence
 
 from hazards import HAZARDS
 
-from ipuopts.catalogue import figures, presets
+from ipuopts.checker.rules import every_rule, reading
+from ipuopts.checker.rules.rule import Rule
+from ipuopts.checker.rules.unchecked import NEEDS, PREVENTED
 from ipuopts.config import Config
+from ipuopts.config.catalogue import figures, presets
 from ipuopts.options import OPTIONS
+from ipuopts.options.schema.maps import Map
+from ipuopts.options.schema.option import KEPT
 from ipuopts.report.reference import option_facts
-from ipuopts.rules import every_rule, reading
-from ipuopts.rules.fates import NEEDS, PREVENTED
-from ipuopts.rules.rule import Rule
-from ipuopts.schema.maps import Map
-from ipuopts.schema.option import KEPT
 
 ROOT = Path(__file__).resolve().parent.parent
 MARK = "<!-- tools/generate.py writes the rest of this page. -->\n"
@@ -85,7 +85,7 @@ def presets_page() -> str:
 
 
 def generated() -> dict[Path, str]:
-    files = {ROOT / "ipuopts" / "config_fields.py": config_fields()}
+    files = {ROOT / "ipuopts" / "config" / "fields.py": config_fields()}
     for name, text in (("options", options_page()), ("rules", rules_page()), ("presets", presets_page())):
         path = ROOT / "docs" / f"{name}.md"
         files[path] = path.read_text(encoding="utf-8").partition(MARK)[0] + MARK + text

@@ -11,7 +11,7 @@ from __future__ import annotations
 import sys
 from types import SimpleNamespace
 
-from ipuopts.checking import Checker
+from ipuopts.checker.checking import Checker
 from ipuopts.cli import NOT_CHECKED
 from ipuopts.cli.common import overrides_of, status_of
 from ipuopts.diagnostics import NOTE

@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 
 from ipuopts.cli import FINDINGS, FINE, WRONG_USAGE
+from ipuopts.config.loading import OVERRIDE, Loader
 from ipuopts.diagnostics import ERROR, WARNING, ConfigError, errors_in
-from ipuopts.loading import OVERRIDE, Loader
 from ipuopts.report.text import render, wants_colour
 from ipuopts.sources.yaml_tree import parse_value
 from ipuopts.wording import printable
@@ -41,7 +41,7 @@ def load_one(args: argparse.Namespace, source: str) -> tuple[Config, str]:
     config = Loader(overrides_of(args), args.mode).load(source)
     mode = args.mode or config.modes[0]
     if errors_in(config.diagnostics) or mode not in config.modes:
-        from ipuopts.examine import Examination
+        from ipuopts.checker.examine import Examination
 
         errors = errors_in(Examination(config, mode, may_use_poprun=True).diagnostics)
         if errors:

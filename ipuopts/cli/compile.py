@@ -16,8 +16,7 @@ import os
 import sys
 from typing import Sequence
 
-from ipuopts import model_function
-from ipuopts.checking import Checker
+from ipuopts.checker.checking import Checker
 from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED, WRONG_USAGE
 from ipuopts.cli.common import complain, overrides_of, status_of, tell
 from ipuopts.cli.parsers import SOURCE_HELP, add_source_flags, positive
@@ -28,6 +27,7 @@ from ipuopts.compile.progress import Progress
 from ipuopts.compile.results import COMPILED, FAILURES, UNDECIDED, Job
 from ipuopts.compile.runner import Runner
 from ipuopts.diagnostics import WARNING
+from ipuopts.model import function as model_function
 from ipuopts.report.text import wants_colour
 from ipuopts.sdk.hardware import TILES
 from ipuopts.wording import listed

@@ -15,13 +15,13 @@ from typing import Any
 from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED
 from ipuopts.cli.common import load_one, tell
 from ipuopts.cli.parsers import SOURCE_HELP, add_source_flags, positive
-from ipuopts.comparing import Change, compare
 from ipuopts.diagnostics import INFERENCE
-from ipuopts.ranks import compare_ranks
+from ipuopts.diff.comparing import Change, compare
+from ipuopts.diff.ranks import compare_ranks
 from ipuopts.report.machine import as_json
 from ipuopts.report.text import table
-from ipuopts.runs import CONFIG_FILE
 from ipuopts.sources.presets import preset_path
+from ipuopts.training.runs import CONFIG_FILE
 from ipuopts.wording import counted, listed, shown
 
 

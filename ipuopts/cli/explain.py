@@ -10,11 +10,11 @@ import argparse
 import sys
 import textwrap
 
+from ipuopts.checker.rules import every_rule
+from ipuopts.checker.rules.unchecked import NEEDS, PREVENTED
 from ipuopts.options import OPTIONS, SPELLINGS
 from ipuopts.options.maps import POPART
 from ipuopts.report.reference import explain_option, explain_rule
-from ipuopts.rules import every_rule
-from ipuopts.rules.fates import NEEDS, PREVENTED
 from ipuopts.sdk.popart_keys import KEYS
 from ipuopts.sources.native import spelled
 from ipuopts.wording import shown, suggestion

@@ -15,17 +15,17 @@ import sys
 import traceback
 from typing import Iterator
 
+from ipuopts.checker.examine import reading_problems
 from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED, WRONG_USAGE
 from ipuopts.cli.common import complain, load_one, tell
 from ipuopts.cli.parsers import DEFAULT_MODE, SOURCE_HELP, add_source_flags
 from ipuopts.config import Config
 from ipuopts.diagnostics import WARNING, errors_in
-from ipuopts.examine import reading_problems
 from ipuopts.fit import report
 from ipuopts.fit.bound import CANNOT_FIT, Bound, Target
-from ipuopts.fit.outline import Outline
 from ipuopts.fit.suggest import suggest
-from ipuopts.model_function import MODEL_HELP, ModelError, load_function, validate
+from ipuopts.model.function import MODEL_HELP, ModelError, load_function, validate
+from ipuopts.model.outline import Outline
 from ipuopts.report.machine import as_json
 from ipuopts.wording import counted, listed
 
@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _read_model(spec: str, config: Config) -> Outline:
     try:
-        from ipuopts.fit import skeleton
+        from ipuopts.model import skeleton
     except (ImportError, OSError) as error:
         message = f"fit needs torch, which cannot be imported ({error}); pip install 'ipuopts[torch]'"
         raise _NoModel(NOT_CHECKED, message) from None

@@ -13,9 +13,9 @@ from ipuopts.cli import FINDINGS
 from ipuopts.cli.common import load_one, overrides_of, tell
 from ipuopts.cli.parsers import DEFAULT_MODE, SOURCE_HELP, add_source_flags, positive
 from ipuopts.cli.show import FORMATS, show
+from ipuopts.config.loading import Loader
+from ipuopts.config.scaling import Scaling
 from ipuopts.diagnostics import TRAIN
-from ipuopts.loading import Loader
-from ipuopts.scaling import Scaling
 from ipuopts.sources.native import canonical_key
 
 

@@ -12,16 +12,16 @@ import argparse
 import sys
 from typing import Sequence
 
-from ipuopts.building import Build
+from ipuopts.builder.building import Build
+from ipuopts.checker.rules.rule import RULES
 from ipuopts.cli.common import complain, load_one, status_of
 from ipuopts.cli.parsers import DEFAULT_MODE, SOURCE_HELP, add_source_flags
 from ipuopts.config import Config
+from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import NOTE, errors_in
-from ipuopts.loading import Loader
 from ipuopts.report import export
 from ipuopts.report.machine import as_json
 from ipuopts.report.overview import overview
-from ipuopts.rules.rule import RULES
 
 FORMATS = ("text", "json", "yaml", "python", "poprun")
 

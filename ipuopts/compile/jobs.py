@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Iterable
 
-from ipuopts.checking import Checker
+from ipuopts.checker.checking import Checker
+from ipuopts.checker.examine import Examination
 from ipuopts.compile import target
 from ipuopts.compile.results import INVALID_OPTIONS, SKIPPED, Job, Result
 from ipuopts.config import Config
 from ipuopts.diagnostics import NOTE, Diagnostic, errors_in
-from ipuopts.examine import Examination
 
 
 def plan_jobs(checker: Checker, sources: Iterable[str], ipu_version: int | None) -> list[Job]:

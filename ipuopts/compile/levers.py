@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Iterator, NamedTuple
 
+from ipuopts.checker.effective import Seen
+from ipuopts.checker.examine import Examination
 from ipuopts.compile.results import OUT_OF_MEMORY, STREAM_TOO_LARGE
 from ipuopts.config import Config
-from ipuopts.examine import Examination
 from ipuopts.options.memory import EXCHANGE_TARGET
-from ipuopts.rules.seen import Seen
 from ipuopts.sdk.hardware import SYSTEMS
 from ipuopts.sdk.settings import ALL, EVERY_N
 

@@ -8,7 +8,7 @@ from typing import Sequence
 
 from ipuopts.compile import formats
 from ipuopts.compile.results import Job
-from ipuopts.runs import write_atomically
+from ipuopts.training.runs import write_atomically
 
 RESULTS_FILE = "compile-results.json"
 _LONGEST_NAME = 100

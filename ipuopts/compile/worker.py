@@ -15,13 +15,13 @@ import time
 import traceback
 from typing import Any, Callable, Iterator
 
-from ipuopts import backends
-from ipuopts.building import Build, report
+from ipuopts.builder import backends
+from ipuopts.builder.building import Build, report
 from ipuopts.compile import failures, target
 from ipuopts.compile.results import BAD_MODEL, COMPILED, CRASHED, INVALID_OPTIONS, NO_SDK, SKIPPED, Result
 from ipuopts.config import Config
 from ipuopts.diagnostics import TRAIN, ConfigError
-from ipuopts.model_function import ModelError, load_function, make_model
+from ipuopts.model.function import ModelError, load_function, make_model
 from ipuopts.training.optimizers import build_optimizer
 from ipuopts.wording import listed
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from ipuopts.checker.effective import Seen
+from ipuopts.checker.examine import Examination
 from ipuopts.config import Config
-from ipuopts.examine import Examination
 from ipuopts.fit.costs import Costs, Load, total
-from ipuopts.fit.outline import Outline
-from ipuopts.fit.placement import stage_starts
-from ipuopts.rules.seen import Seen
+from ipuopts.model.outline import Outline
+from ipuopts.model.placement import stage_starts
 from ipuopts.sdk.hardware import BYTES_PER_TILE, SYSTEMS, TILES
 
 CANNOT_FIT, NOT_RULED_OUT = "cannot-fit", "not-ruled-out"

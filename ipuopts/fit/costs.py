@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Iterable, NamedTuple
 
-from ipuopts.fit.outline import Tensor
-from ipuopts.rules.seen import Seen
+from ipuopts.checker.effective import Seen
+from ipuopts.model.outline import Tensor
 from ipuopts.wording import counted, listed
 
 _BYTES = {"float16": 2, "float32": 4}

@@ -8,8 +8,8 @@ from typing import Any, Mapping
 
 from ipuopts.fit.bound import CANNOT_FIT, CHIP_NAMES, LEFT_OUT, Bound
 from ipuopts.fit.costs import Load
-from ipuopts.fit.placement import LAYERS, split_key
 from ipuopts.fit.suggest import Remedy, Suggestion
+from ipuopts.model.placement import LAYERS, split_key
 from ipuopts.report.text import table
 from ipuopts.sdk.hardware import rounded_up
 from ipuopts.wording import counted, listed, printable, shown

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Sequence
 
 from ipuopts.config import Config
 from ipuopts.fit.bound import Target
-from ipuopts.fit.outline import Blocks, Outline
 from ipuopts.fit.partition import partition
-from ipuopts.fit.placement import LAYERS, SPLITS, split_key
+from ipuopts.model.outline import Blocks, Outline
+from ipuopts.model.placement import LAYERS, SPLITS, split_key
 
 
 class Split(NamedTuple):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any, Iterator, NamedTuple
 
+from ipuopts.config.loading import Loader
 from ipuopts.fit.bound import CANNOT_FIT, Bound, Target
 from ipuopts.fit.costs import total
-from ipuopts.fit.placement import EXPLICIT_STAGES, LAYERS, SPLITS, layer_counts, split_key
 from ipuopts.fit.splitting import Split, best_split, key_to_propose
-from ipuopts.loading import Loader
+from ipuopts.model.placement import EXPLICIT_STAGES, LAYERS, SPLITS, layer_counts, split_key
 from ipuopts.sdk.hardware import MOST_IPUS_PER_PROCESS
 from ipuopts.sdk.layout import Layout
 

@@ -7,7 +7,7 @@ reads them back, taking out of `left` the PopART keys that it has accounted for.
 from __future__ import annotations
 
 from ipuopts.options import batch, device, facts, maps, memory, meta, optimizer, pipeline, precision, session
-from ipuopts.schema.option import Alias, Option
+from ipuopts.options.schema.option import Alias, Option
 
 OPTIONS: dict[str, Option] = {}
 SPELLINGS: dict[str, tuple[Option, Alias | None]] = {}

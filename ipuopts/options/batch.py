@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from ipuopts.schema.kinds import BOOL, Choice, Int, List, Text
-from ipuopts.schema.maps import Map
-from ipuopts.schema.option import TRAINING_FIRST, TRAINING_ONLY, Alias, Option
-from ipuopts.schema.structures import ANCHOR, OUTPUT_MODE
+from ipuopts.options.schema.kinds import BOOL, Choice, Int, List, Text
+from ipuopts.options.schema.maps import Map
+from ipuopts.options.schema.option import TRAINING_FIRST, TRAINING_ONLY, Alias, Option
+from ipuopts.options.schema.structures import ANCHOR, OUTPUT_MODE
 from ipuopts.sdk.settings import EVERY_N, MEAN_STRATEGY, REDUCTION
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Mapping
 
-    from ipuopts.schema.draft import Draft
+    from ipuopts.options.schema.plan import Draft
     from ipuopts.sdk.settings import Settings
 
 _COUNT = Int(min=1, rule="count-not-positive")

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from ipuopts.schema.kinds import BOOL, Choice, Int, List, Text
-from ipuopts.schema.option import Option
+from ipuopts.options.schema.kinds import BOOL, Choice, Int, List, Text
+from ipuopts.options.schema.option import Option
 from ipuopts.sdk.settings import NEVER_CONNECT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from ipuopts.schema.draft import Draft
+    from ipuopts.options.schema.plan import Draft
     from ipuopts.sdk.settings import Settings
 
 compile_only = Option(

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ipuopts.schema.kinds import BOOL, Choice
-from ipuopts.schema.option import FACT, Option
+from ipuopts.options.schema.kinds import BOOL, Choice
+from ipuopts.options.schema.option import FACT, Option
 from ipuopts.sdk.hardware import RELEASES, SYSTEMS
 
 TYPE_CHECKING = False

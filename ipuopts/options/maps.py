@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ipuopts.schema.kinds import BOOL, Choice
-from ipuopts.schema.maps import SPELLED, Map, PopartMap
-from ipuopts.schema.option import Option
+from ipuopts.options.schema.kinds import BOOL, Choice
+from ipuopts.options.schema.maps import SPELLED, Map, PopartMap
+from ipuopts.options.schema.option import Option
 from ipuopts.sdk import vocabulary
 from ipuopts.sdk.popart_keys import KEYS
 
@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from ipuopts.schema.draft import Draft
+    from ipuopts.options.schema.plan import Draft
     from ipuopts.sdk.settings import Settings
 
 # PopART's maps that have an option of their own.

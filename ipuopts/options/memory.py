@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ipuopts.schema.kinds import BOOL, Choice, Int
-from ipuopts.schema.maps import Fields
-from ipuopts.schema.option import TRAINING_ONLY, Alias, Option
-from ipuopts.schema.structures import Proportions
+from ipuopts.options.schema.kinds import BOOL, Choice, Int
+from ipuopts.options.schema.maps import Fields
+from ipuopts.options.schema.option import TRAINING_ONLY, Alias, Option
+from ipuopts.options.schema.structures import Proportions
 from ipuopts.sdk.popart_keys import ENUMS
 from ipuopts.sdk.settings import LOCATIONS
 
@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from ipuopts.schema.draft import Draft
+    from ipuopts.options.schema.plan import Draft
     from ipuopts.sdk.settings import Settings
 
 EXCHANGE_TARGET = "opt.internalExchangeOptimisationTarget"

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from ipuopts.diagnostics import MODES
 from ipuopts.options.dialects import DIALECTS
-from ipuopts.schema.kinds import PATH, Choice, Int, List, Text
-from ipuopts.schema.maps import SPELLED, Map
-from ipuopts.schema.option import META, Option
+from ipuopts.options.schema.kinds import PATH, Choice, Int, List, Text
+from ipuopts.options.schema.maps import SPELLED, Map
+from ipuopts.options.schema.option import META, Option
 
 FORMAT_VERSION = 1
 IN_SECTION = ("unset", "ignore", "tuning")  # those of this topic that may stand under `inference`

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from ipuopts.schema.kinds import BOOL, Choice, Float, List
-from ipuopts.schema.option import FACT, Alias, Option
+from ipuopts.options.schema.kinds import BOOL, Choice, Float, List
+from ipuopts.options.schema.option import FACT, Alias, Option
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Mapping
 
-    from ipuopts.schema.kinds import Kind
+    from ipuopts.options.schema.kinds import Kind
 
 _DTYPE = Choice(
     "float16",

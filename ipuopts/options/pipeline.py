@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ipuopts.schema.kinds import BOOL, Choice, Int, List, Or, Text
-from ipuopts.schema.option import Option
-from ipuopts.schema.structures import IPU, MOST_IPUS_PER_REPLICA, STAGE, Phase
+from ipuopts.options.schema.kinds import BOOL, Choice, Int, List, Or, Text
+from ipuopts.options.schema.option import Option
+from ipuopts.options.schema.structures import IPU, MOST_IPUS_PER_REPLICA, STAGE, Phase
 from ipuopts.sdk.layout import Layout
 from ipuopts.sdk.settings import PHASED
 
@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Iterable, Mapping
 
-    from ipuopts.schema.draft import Draft
+    from ipuopts.options.schema.plan import Draft
     from ipuopts.sdk.settings import Settings, Stage
 
 _STRATEGIES = ("pipelined", "sharded", "serial_phased", "parallel_phased")

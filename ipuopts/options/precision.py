@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from ipuopts.schema.kinds import BOOL
-from ipuopts.schema.option import TRAINING_FIRST, TRAINING_ONLY, Option
+from ipuopts.options.schema.kinds import BOOL
+from ipuopts.options.schema.option import TRAINING_FIRST, TRAINING_ONLY, Option
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from ipuopts.schema.draft import Draft
+    from ipuopts.options.schema.plan import Draft
     from ipuopts.sdk.settings import Settings
 
 half_partial = Option(

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ipuopts.schema.kinds import BOOL, PATH, Int, List, Or, Text
-from ipuopts.schema.option import Alias, Option
+from ipuopts.options.schema.kinds import BOOL, PATH, Int, List, Or, Text
+from ipuopts.options.schema.option import Alias, Option
 from ipuopts.sdk.popart_keys import ENUMS
 from ipuopts.sdk.settings import UNLIMITED_LOGS
 
@@ -11,7 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Mapping
 
-    from ipuopts.schema.draft import Draft
+    from ipuopts.options.schema.plan import Draft
     from ipuopts.sdk.settings import Settings
 
 DEFAULT_PROFILE_DIR = "profile"

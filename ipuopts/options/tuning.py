@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ipuopts.options import option_of
-from ipuopts.schema.option import KEPT
+from ipuopts.options.schema.option import KEPT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -10,11 +10,11 @@ from typing import Any, Iterable, Mapping
 
 import yaml
 
+from ipuopts.checker.examine import Examination
 from ipuopts.config import Config
-from ipuopts.examine import Examination
 from ipuopts.options.meta import FORMAT_VERSION
-from ipuopts.schema.kinds import unboxed
-from ipuopts.schema.nodes import plain_value
+from ipuopts.options.schema.kinds import unboxed
+from ipuopts.options.schema.nodes import plain_value
 from ipuopts.sdk.hardware import fewest_processes
 from ipuopts.sdk.setters import calls_for
 from ipuopts.sdk.settings import TEMPORARY_FILE, Settings

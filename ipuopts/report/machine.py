@@ -10,8 +10,8 @@ from urllib.parse import quote
 from xml.etree import ElementTree
 
 from ipuopts import __version__
+from ipuopts.checker.rules import every_rule
 from ipuopts.diagnostics import NOTE, Diagnostic
-from ipuopts.rules import every_rule
 from ipuopts.wording import printable
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Sequence
 
+from ipuopts.checker.examine import Examination
 from ipuopts.config import Config
 from ipuopts.diagnostics import INFERENCE, TRAIN
-from ipuopts.examine import Examination
 from ipuopts.report.text import table
 from ipuopts.sdk.calls import Call
 from ipuopts.sdk.hardware import rounded_up

@@ -5,11 +5,11 @@ from __future__ import annotations
 import textwrap
 from typing import Any
 
+from ipuopts.checker.rules.rule import BY_HAND, CONFIG, Rule
 from ipuopts.diagnostics import Origin
 from ipuopts.options import OPTIONS
 from ipuopts.options.meta import IN_SECTION
-from ipuopts.rules.rule import BY_HAND, CONFIG, Rule
-from ipuopts.schema.option import FACT, KEPT, META, Option
+from ipuopts.options.schema.option import FACT, KEPT, META, Option
 from ipuopts.sources.yaml_tree import parse_value
 from ipuopts.wording import listed, shown
 

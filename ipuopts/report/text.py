@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Iterable, Sequence, TextIO
 
-    from ipuopts.checking import Checker
+    from ipuopts.checker.checking import Checker
     from ipuopts.diagnostics import Diagnostic
 
 _COLOURS = {ERROR: "1;31", WARNING: "1;33", NOTE: "36", "place": "1", "faint": "2"}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ipuopts.options import OPTIONS, option_of
-from ipuopts.schema.option import TRAINING_FIRST
+from ipuopts.options.schema.option import TRAINING_FIRST
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -8,12 +8,12 @@ from ipuopts.diagnostics import ERROR, NOTE, WARNING, ConfigError, Diagnostic
 from ipuopts.options import OPTIONS, SPELLINGS
 from ipuopts.options.maps import OWN_OPTION
 from ipuopts.options.meta import FORMAT_VERSION, IN_SECTION
+from ipuopts.options.schema.kinds import MOST_ITEMS, Choice, Unreadable
+from ipuopts.options.schema.maps import Map
+from ipuopts.options.schema.nodes import is_null, to_python
+from ipuopts.options.schema.option import FACT, META
+from ipuopts.options.schema.structures import Structure
 from ipuopts.options.session import is_synthetic
-from ipuopts.schema.kinds import MOST_ITEMS, Choice, Unreadable
-from ipuopts.schema.maps import Map
-from ipuopts.schema.nodes import is_null, to_python
-from ipuopts.schema.option import FACT, META
-from ipuopts.schema.structures import Structure
 from ipuopts.sdk.popart_keys import KEYS
 from ipuopts.sources.layer import SECTION, Layer
 from ipuopts.sources.unknown_keys import AMBIGUOUS, cleared, near_miss
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from ipuopts.diagnostics import Origin
-    from ipuopts.schema.option import Alias, Option
+    from ipuopts.options.schema.option import Alias, Option
 
 ARGUMENTS = "arguments"
 # Names that applications use for things of their own.

@@ -10,7 +10,7 @@ import re
 import yaml
 
 from ipuopts.diagnostics import ERROR, WARNING, ConfigError, Diagnostic, Origin
-from ipuopts.schema.nodes import Plain, Scalar, Sequence, Table, is_null, to_python
+from ipuopts.options.schema.nodes import Plain, Scalar, Sequence, Table, is_null, to_python
 from ipuopts.sources.yaml_limits import MOST_DEPTH, TOO_DEEP, enforce_limits, may_pass_a_limit
 from ipuopts.wording import shown
 

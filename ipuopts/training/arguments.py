@@ -7,16 +7,15 @@ import sys
 from pathlib import Path
 from typing import Any, Sequence
 
-from ipuopts import launch
-from ipuopts.config import Config
+from ipuopts.checker.examine import reading_problems
+from ipuopts.config import Config, launch
+from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import DEFAULT, ERROR, ConfigError, Diagnostic, Origin, errors_in
-from ipuopts.examine import reading_problems
-from ipuopts.loading import Loader
 from ipuopts.options import OPTIONS, SPELLINGS
+from ipuopts.options.schema.kinds import Bool, Choice, Unreadable
+from ipuopts.options.schema.nodes import is_null, to_python
+from ipuopts.options.schema.option import FACT, META, Option
 from ipuopts.report.text import render, wants_colour
-from ipuopts.schema.kinds import Bool, Choice, Unreadable
-from ipuopts.schema.nodes import is_null, to_python
-from ipuopts.schema.option import FACT, META, Option
 from ipuopts.sources.layer import Layer
 from ipuopts.sources.native import ARGUMENTS, read_native, spelled
 from ipuopts.training.command_line import CommandLine

@@ -7,9 +7,9 @@ from typing import Any, Sequence
 
 from ipuopts.diagnostics import Origin
 from ipuopts.options import OPTIONS, SPELLINGS
-from ipuopts.schema.kinds import Bool
-from ipuopts.schema.maps import Map
-from ipuopts.schema.option import Option
+from ipuopts.options.schema.kinds import Bool
+from ipuopts.options.schema.maps import Map
+from ipuopts.options.schema.option import Option
 from ipuopts.sources.yaml_tree import parse_value
 
 COMMAND_LINE = Origin("command line")

@@ -5,12 +5,13 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from ipuopts import backends, offline
-from ipuopts.building import log, report, unused_overrides, warn
+from ipuopts import offline
+from ipuopts.builder import backends
+from ipuopts.builder.building import log, report, unused_overrides, warn
+from ipuopts.checker.examine import Examination
 from ipuopts.config import Config
+from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import ERROR, TRAIN, ConfigError
-from ipuopts.examine import Examination
-from ipuopts.loading import Loader
 from ipuopts.options.optimizer import KEYS, TAKES, clips_gradients
 from ipuopts.wording import listed
 

@@ -9,8 +9,8 @@ from typing import Any, Collection, NamedTuple
 from ipuopts.config import Config
 from ipuopts.diagnostics import Origin
 from ipuopts.options import OPTIONS, SPELLINGS
-from ipuopts.schema.maps import Map
-from ipuopts.schema.nodes import to_python
+from ipuopts.options.schema.maps import Map
+from ipuopts.options.schema.nodes import to_python
 from ipuopts.sources.native import ARGUMENTS, canonical_key, read_native
 
 

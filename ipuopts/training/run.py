@@ -6,15 +6,15 @@ import logging
 import sys
 from typing import Any, NoReturn
 
-from ipuopts import runs
-from ipuopts.building import Build, log, report
+from ipuopts.builder.building import Build, log, report
 from ipuopts.config import Config
+from ipuopts.config.launch import under_launch
+from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import INFERENCE, NOTE, TRAIN, ConfigError, Diagnostic, errors_in
-from ipuopts.launch import under_launch
-from ipuopts.loading import Loader
 from ipuopts.report.export import complete
 from ipuopts.report.overview import batch_arithmetic, dropped, ipu_layout, overview
 from ipuopts.report.text import render, wants_colour
+from ipuopts.training import runs
 from ipuopts.training.parsed import ParsedArguments
 from ipuopts.wording import listed, printable
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from ipuopts.schema.kinds import BOOL, Int, Unreadable
-from ipuopts.schema.nodes import Scalar, to_python
+from ipuopts.options.schema.kinds import BOOL, Int, Unreadable
+from ipuopts.options.schema.nodes import Scalar, to_python
 from ipuopts.wording import listed, shown
 
 

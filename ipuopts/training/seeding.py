@@ -8,10 +8,11 @@ import random
 import secrets
 from typing import Any
 
-from ipuopts import backends, host_rng, launch
-from ipuopts.building import log, warn
+from ipuopts.builder import backends, host_rng
+from ipuopts.builder.building import log, warn
+from ipuopts.config import launch
 from ipuopts.diagnostics import ConfigError, Origin
-from ipuopts.schema.kinds import Int, Unreadable
+from ipuopts.options.schema.kinds import Int, Unreadable
 
 _SEEDS = 2**32  # numpy takes no more
 # What a launcher gives all processes of one job, and no other job.

@@ -6,8 +6,8 @@ from typing import Any, Mapping
 
 from ipuopts.diagnostics import ConfigError, Origin
 from ipuopts.options import option_of
-from ipuopts.schema.nodes import is_null
-from ipuopts.schema.option import TRAINING_FIRST
+from ipuopts.options.schema.nodes import is_null
+from ipuopts.options.schema.option import TRAINING_FIRST
 from ipuopts.sources.dialects.replay import Replay
 from ipuopts.sources.layer import SECTION, Layer
 from ipuopts.sources.native import read_native

@@ -6,7 +6,7 @@ from typing import Any, Mapping
 
 from ipuopts.diagnostics import ERROR, Diagnostic, Origin
 from ipuopts.options import SPELLINGS
-from ipuopts.schema.nodes import is_null, to_python
+from ipuopts.options.schema.nodes import is_null, to_python
 from ipuopts.sdk.settings import TEMPORARY_FILE
 from ipuopts.sources.layer import SECTION, Layer
 from ipuopts.sources.native import read_native

@@ -7,7 +7,7 @@ from typing import Any, Mapping
 
 from ipuopts.diagnostics import Origin
 from ipuopts.offline import statements
-from ipuopts.schema.nodes import to_python
+from ipuopts.options.schema.nodes import to_python
 from ipuopts.sources.dialects.replay import Replay
 from ipuopts.sources.layer import Layer
 

@@ -1,0 +1,1 @@
+"""From a checked config to real or offline `poptorch.Options`."""

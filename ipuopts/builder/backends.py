@@ -1,0 +1,66 @@
+"""Which `Options` class to build on: PopTorch's, PopDist's or the offline one."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+import re
+import sys
+from typing import Any
+
+from ipuopts import offline
+from ipuopts.config.launch import POPRUN, Launch
+from ipuopts.diagnostics import ConfigError, Origin
+
+BACKENDS = ("auto", "poptorch", "offline")
+
+
+def is_installed(module: str) -> bool:
+    if module in sys.modules:
+        return sys.modules[module] is not None
+    spec = importlib.util.find_spec(module)
+    # A bare folder of that name, such as a checkout of the source, is not an installation.
+    return spec is not None and spec.origin is not None
+
+
+def choose(backend: str) -> Any:
+    """Return the `poptorch` module, or `offline` in its place."""
+    if backend not in BACKENDS:
+        raise ValueError(f"backend must be auto, poptorch or offline, not {backend!r}")
+    if backend == "offline" or (backend == "auto" and not is_installed("poptorch")):
+        return offline
+    if not is_installed("poptorch"):
+        raise ImportError("PopTorch is not installed; it comes with the Poplar SDK", name="poptorch")
+    try:
+        return importlib.import_module("poptorch")
+    except Exception as error:
+        message = f"PopTorch is installed but fails to import: {error}. Enable the SDK, or pass backend='offline'"
+        raise ImportError(message, name="poptorch") from error
+
+
+def is_popdist(options: object) -> bool:
+    return any(kind.__module__.partition(".")[0] == "popdist" for kind in type(options).__mro__)
+
+
+def new_options(module: Any, launch: Launch, ipus_per_replica: int) -> Any:
+    if launch.launcher == POPRUN and module is not offline:
+        popdist = importlib.import_module("popdist.poptorch")
+        return popdist.Options(ipus_per_replica=launch.ipus_per_replica or ipus_per_replica)
+    try:
+        return module.Options()
+    except Exception as error:
+        name = "POPTORCH_DEFAULT_OPTIONS"
+        if name not in os.environ:
+            raise
+        message = f"{name} must be a JSON object of setter names and arguments: {error}"
+        raise ConfigError.at(Origin("environment"), "environment-invalid", message, fix=f"unset {name}") from error
+
+
+def installed_release(module: Any, options: object) -> str | None:
+    if module is offline:
+        return None
+    version = re.match(r"\d\.\d", str(getattr(module, "__version__", "")))
+    if version:
+        return version[0]
+    return None if hasattr(options, "updatableNamedBuffers") else "3.2"

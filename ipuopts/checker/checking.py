@@ -1,0 +1,146 @@
+"""The static check of any number of sources: every entry, each mode, and each finding once."""
+
+from __future__ import annotations
+
+import os
+
+from ipuopts.checker.effective import Situation
+from ipuopts.checker.examine import Examination, reading_problems, unknown_keys
+from ipuopts.config.loading import Loader
+from ipuopts.diagnostics import ERROR, INFERENCE, MODES, TRAIN, ConfigError, Diagnostic
+from ipuopts.sdk.settings import Settings, is_options
+from ipuopts.sources.native import is_ipu_option
+from ipuopts.sources.presets import preset_path
+from ipuopts.sources.text import read_text
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Iterator, Mapping
+
+    from ipuopts.config import Config
+    from ipuopts.sources.documents import Document
+
+_SUFFIXES = (".yaml", ".yml", ".json", ".config")
+_SKIPPED_FOLDERS = ("node_modules", "__pycache__", "site-packages")
+
+
+class Checker:
+    def __init__(self, mode: str | None = None, overrides: Mapping[str, Any] | None = None) -> None:
+        self.mode = mode
+        self._loader = Loader(overrides, mode)
+        self._found: dict[tuple[Any, ...], Diagnostic] = {}
+        self.results: dict[tuple[str | None, str | None], list[Diagnostic]] = {}  # by config and mode
+        self.lacking: dict[str, set[str | None]] = {}  # absent fact: the configs whose checks wanted it
+        self.skipped: list[str] = []
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        files = {file: rank for rank, file in enumerate(dict.fromkeys(found.file for found in self._found.values()))}
+        return sorted(self._found.values(), key=lambda d: (files[d.file], d.line is None, d.line or 0, d.column or 0))
+
+    def check(self, source: Any) -> None:
+        if is_options(source):
+            return self._check_options(Settings.of(source))
+        for configs in self.configs_in(source):
+            for config in configs:
+                for mode in self.modes_of(config):
+                    examination = Examination(config, mode, may_use_poprun=True)
+                    self._record(config.name, mode, examination.diagnostics)
+                    for fact in examination.seen.lacking:
+                        self.lacking.setdefault(fact, set()).add(config.name)
+            self._merge(unknown_keys(*configs))
+
+    def modes_of(self, config: Config) -> tuple[str, ...]:
+        return (self.mode,) if self.mode else config.modes
+
+    def configs_in(self, source: Any) -> Iterator[list[Config]]:
+        """Yield the configs of each file that a source stands for. What cannot be opened becomes a diagnostic."""
+        is_path = isinstance(source, (str, os.PathLike))
+        is_folder = is_path and os.path.isdir(source) and not (isinstance(source, str) and preset_path(source))
+        count = len(self.results)
+        found = False
+        for item in _files_in(os.fsdecode(source)) if is_folder else [source]:
+            try:
+                configs = self._open(item, is_folder) if is_path else [self._loader.load(item)]
+            except ConfigError as error:
+                if is_folder and not _looks_like_a_config(item, error.diagnostics[0].rule):
+                    self.skipped.append(f"{item} (no IPU option)")
+                else:
+                    self._record(os.fsdecode(item) if is_path else None, None, error.diagnostics)
+                continue
+            found = True
+            yield configs
+        if is_folder and not found and len(self.results) == count:
+            name = os.fsdecode(source)
+            self._record(name, None, [Diagnostic("source-not-found", ERROR, f"{name} holds no IPU config")])
+
+    def _open(self, reference: Any, is_in_folder: bool) -> list[Config]:
+        document, entry = self._loader.open(reference)
+        if is_in_folder and not document.holds_options(certainly=True):
+            raise ConfigError.at(document.origin, "no-ipu-options", "the file holds no IPU option")
+        if entry is not None or document.preset or (len(document.entries) == 1 and not is_in_folder):
+            return [self._loader.entry(document, document.pick(entry, document.origin))]
+        return [config for name in document.entries for config in self._serving(document, name)]
+
+    def _serving(self, document: Document, entry: str | None) -> list[Config]:
+        config = self._loader.entry(document, entry)
+        if self.mode is None or self.mode in config.modes:
+            return [config]
+        self.skipped.append(f"{config.name} (not for {self.mode})")
+        self._merge(list(reading_problems(config)))
+        return []
+
+    def _check_options(self, settings: Settings) -> None:
+        """With no mode, accumulation means training; otherwise only what holds in both modes is reported."""
+        accumulates = settings.own["gradient_accumulation"] != 1
+        situation, runs = Situation(settings, by_hand=True), []
+        for mode in (self.mode,) if self.mode else (TRAIN,) if accumulates else (TRAIN, INFERENCE):
+            config = self._loader.load({"tuning": "none", "mode": mode})
+            runs.append((mode, Examination(config, mode, situation).diagnostics))
+        in_all = set.intersection(*({_identity(found) for found in run} for _, run in runs))
+        for mode, diagnostics in runs:
+            self._record(None, mode, [found for found in diagnostics if _identity(found) in in_all])
+
+    def _record(self, name: str | None, mode: str | None, diagnostics: list[Diagnostic]) -> None:
+        self.results[name, mode] = diagnostics
+        self._merge(diagnostics)
+
+    def _merge(self, diagnostics: list[Diagnostic]) -> None:
+        for diagnostic in diagnostics:
+            first = self._found.setdefault(_identity(diagnostic), diagnostic)
+            if first.mode in MODES and first.mode != diagnostic.mode:
+                self._found[_identity(first)] = first.replace(mode=None)
+
+
+def _looks_like_a_config(path: str, rule: str) -> bool:
+    """Judge by its text a file in a folder that could not be read. Other tools' files are not ours to fault."""
+    import re
+
+    try:
+        text = read_text(path)[:65536]
+    except ConfigError:
+        return True
+    indent = "" if rule == "no-ipu-options" else r"""[ \t{"'-]*"""
+    return any(is_ipu_option(key) for key in re.findall(rf"^{indent}([\w-]+)[\"' ]*[:=]", text, re.MULTILINE))
+
+
+def _identity(found: Diagnostic) -> tuple[Any, ...]:
+    return (
+        found.rule,
+        found.severity,
+        found.file and os.path.abspath(found.file),
+        found.line,
+        found.column,
+        found.message,
+    )
+
+
+def _files_in(folder: str) -> Iterator[str]:
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in _SKIPPED_FOLDERS)
+        if "pyvenv.cfg" in files:
+            folders.clear()
+        for name in sorted(files):
+            path = os.path.join(parent, name)
+            if name.lower().endswith(_SUFFIXES) and not name.startswith(".") and os.path.isfile(path):
+                yield path

@@ -1,0 +1,305 @@
+"""String maps and patterns"""
+
+from __future__ import annotations
+
+from ipuopts.checker.rules.rule import BY_HAND, Finding, Rule
+from ipuopts.diagnostics import ERROR, INFERENCE, NOTE, TRAIN, WARNING
+from ipuopts.options.maps import OWN_OPTION
+from ipuopts.sdk import vocabulary
+from ipuopts.wording import edits, listed, shown, suggestion
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Iterator, Mapping
+
+    from ipuopts.checker.effective import Seen
+    from ipuopts.checker.rules.rule import Findings
+
+_STRING_MAPS = ("engineOptions", "convolutionOptions", "matmulOptions", "lstmOptions", "gclOptions", "reportOptions")
+
+
+def _entries(s: Seen, setting: str) -> Iterator[tuple[str, str, Any]]:
+    """Yield the config key, the name and the value of each entry of a map."""
+    for entry, value in s.raw.get(setting, {}).items():
+        key = (
+            s.draft.entries_written.get(f"{setting}.{entry}")
+            or f"{OWN_OPTION.get(setting, 'popart.' + setting)}.{entry}"
+        )
+        yield key, str(entry), value
+
+
+@Rule(
+    "map-value-bool",
+    ERROR,
+    source="poptorch:python/poptorch.cpp:257",
+    form=BY_HAND,
+    bad="_Popart.set('matmulOptions', {'enableFastReduce': True})",
+    good="_Popart.set('matmulOptions', {'enableFastReduce': 'true'})",
+)
+def _map_value_bool(s: Seen) -> Findings:
+    """A Python bool in a map becomes "1" or "0", and PopLibs takes only "true" and "false". Poplar's engine is
+    closed source, so there it is a warning."""
+    for setting in _STRING_MAPS if s.situation.has_foreign_values else ():
+        for key, entry, value in _entries(s, setting):
+            if isinstance(value, bool) and setting != "convolutionOptions":
+                message = f'{entry}: {value} reaches {setting} as "{int(value)}", not "{shown(value)}"'
+                severity = ERROR if setting in ("matmulOptions", "lstmOptions") else WARNING
+                yield Finding(message, key, fix=f'pass the string "{shown(value)}"', severity=severity)
+
+
+@Rule(
+    "engine-option-unknown",
+    WARNING,
+    on="engineOptions",
+    bad="engine_options.opt.useAutoLoader: true",
+    good="engine_options.opt.useAutoLoader: null, engine_options.opt.useAutoloader: true",
+)
+def _engine(s: Seen) -> Findings:
+    """No full list of Poplar's engine options is public. One that is close to a known option gets a warning, and
+    any other a note."""
+    for entry, value in s.raw["engineOptions"].items():
+        choices = vocabulary.ENGINE_VALUES.get(entry)
+        key = s.draft.entries_written.get(f"engineOptions.{entry}", f"engine_options.{entry}")
+        if entry not in vocabulary.ENGINE:
+            near = [name for name in vocabulary.ENGINE if edits(str(entry).lower(), name.lower(), 3) <= 3]
+            message = f"{shown(entry)} is not an engine option that Graphcore's public code uses"
+            if near:
+                yield Finding(f"{message}; did you mean {near[0]}?", key, fix=f"rename it to {near[0]}")
+            else:
+                yield Finding(message, key, fix="check its spelling in Poplar's documentation", severity=NOTE)
+        elif choices and value not in choices and not isinstance(value, bool):
+            yield Finding(
+                f"{entry} is known to take {listed(choices, 'or')}, not {shown(value)}",
+                key,
+                fix=f"{key}: {choices[-1]}",
+            )
+
+
+@Rule(
+    "conv-option-ignored",
+    WARNING,
+    source="popart:willow/src/op/convbase.cpp:102",
+    on="convolutionOptions",
+    bad="convolution_options.enableFastReduce: true",
+    good="convolution_options.enableFastReduce: null, half_partial: true",
+)
+def _convolution_ignored(s: Seen) -> Findings:
+    """PopART passes on three convolution options, and drops any other in silence, even one that PopLibs knows."""
+    for key, entry, _ in _entries(s, "convolutionOptions"):
+        if entry not in vocabulary.CONVOLUTION:
+            message = f"PopART drops {shown(entry)}: it passes on only {listed(vocabulary.CONVOLUTION)}"
+            yield Finding(message, key, fix=s.drop(key))
+        elif entry == "availableMemoryProportion" and s.own["available_memory_proportion"]:
+            message = "an IPU's own memory proportion wins over the convolution option"
+            yield Finding(message, key, "available_memory_proportion", fix=s.drop(key))
+
+
+@Rule(
+    "conv-dithering-string",
+    ERROR,
+    source="popart:willow/src/op/convbase.cpp:126",
+    on="convolutionOptions",
+    form=BY_HAND,
+    bad="_Popart.set('convolutionOptions', {'enableConvDithering': 'true'})",
+    good="Training.setConvolutionDithering(True)",
+)
+def _dithering(s: Seen) -> Findings:
+    """PopART parses this one key as an integer. A config's true or false is converted for you."""
+    value = s.raw["convolutionOptions"].get("enableConvDithering")
+    if isinstance(value, str) and not value.strip().lstrip("+-")[:1].isdecimal():
+        message = f"enableConvDithering is parsed as an integer, so {shown(value)} fails"
+        yield Finding(message, "convolution_options.enableConvDithering", fix="pass a bool")
+
+
+def _as_number(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return float("nan")
+
+
+@Rule(
+    "conv-memory-proportion-range",
+    ERROR,
+    source="popart:willow/src/op/convbase.cpp:171",
+    on="convolutionOptions",
+    bad="convolution_options.availableMemoryProportion: 30",
+    good="convolution_options.availableMemoryProportion: 0.3",
+)
+def _convolution_share(s: Seen) -> Findings:
+    """A proportion is above 0 and at most 1."""
+    value = s.raw["convolutionOptions"].get("availableMemoryProportion")
+    is_overridden = s.layout.key is not None and set(s.layout.path) <= set(s.own["available_memory_proportion"])
+    if value is not None and not 0 < _as_number(value) <= 1 and not is_overridden:
+        key = "convolution_options.availableMemoryProportion"
+        yield Finding(f"{key} must be above 0 and at most 1, not {shown(value)}", key, fix=f"{key}: 0.6")
+
+
+def _poplibs(s: Seen, setting: str, known: Mapping[str, tuple[str, ...] | str]) -> Findings:
+    for key, entry, value in _entries(s, setting):
+        takes = known.get(entry)
+        if takes is None:
+            yield Finding(f"{setting} has no option {shown(entry)}{suggestion(entry, known)}", key, fix=s.drop(key))
+        elif isinstance(value, bool) or _overwriter(s, setting, entry):
+            continue
+        elif isinstance(takes, tuple) and value not in takes:
+            yield Finding(f"{entry} must be {listed(takes, 'or')}, not {shown(value)}", key, fix=f"{key}: {takes[0]}")
+        elif (takes == "proportion" and not _as_number(value) >= 0) or (
+            takes == "integer" and not str(value).isdecimal()
+        ):
+            yield Finding(f"{entry} must be a {takes} from 0 up, not {shown(value)}", key, fix=s.drop(key))
+
+
+def _overwriter(s: Seen, setting: str, entry: str) -> str | None:
+    """Return the key whose value PopART writes over an entry of the matmul options."""
+    if setting != "matmulOptions":
+        return None
+    overwriters = {
+        "partialsType": "half_partial",
+        "fullyConnectedPass": s.get("enableFullyConnectedPass") and "popart.enableFullyConnectedPass",
+        "availableMemoryProportion": s.own["available_memory_proportion"] and "available_memory_proportion",
+    }
+    return overwriters.get(entry) or None
+
+
+@Rule(
+    "matmul-option-invalid",
+    ERROR,
+    source="poplibs:lib/poplin/MatMul.cpp:121",
+    on="matmulOptions",
+    bad="matmul_options.enableFastReduse: true",
+    good="matmul_options.enableFastReduse: null, matmul_options.enableFastReduce: true",
+)
+def _matmul(s: Seen) -> Findings:
+    """PopLibs refuses an unknown key or value when it plans the first matmul. Its values are case-sensitive."""
+    return _poplibs(s, "matmulOptions", vocabulary.MATMUL)
+
+
+@Rule(
+    "matmul-option-overwritten",
+    WARNING,
+    source="popart:willow/src/popx/op/matmulx.cpp:55",
+    on="matmulOptions",
+    bad="matmul_options.partialsType: half",
+    good="matmul_options.partialsType: null, half_partial: true",
+)
+def _matmul_overwritten(s: Seen) -> Findings:
+    """PopART writes the partials type, the pass and each IPU's own proportion over the matmul options."""
+    for key, entry, _ in _entries(s, "matmulOptions"):
+        other = _overwriter(s, "matmulOptions", entry)
+        if other:
+            yield Finding(
+                f"PopART overwrites the matmul option {entry}; {other} decides it", key, other, fix=s.drop(key)
+            )
+
+
+@Rule(
+    "lstm-option-invalid",
+    ERROR,
+    source="poplibs:lib/popnn/Lstm.cpp:283",
+    on="lstmOptions",
+    bad="popart.lstmOptions.numShards: many",
+    good="popart.lstmOptions.numShards: 4",
+)
+def _lstm(s: Seen) -> Findings:
+    """PopLibs refuses an unknown key or value when it builds an LSTM. A GRU gets the same map and takes fewer keys."""
+    yield from _poplibs(s, "lstmOptions", vocabulary.LSTM)
+    if s.raw["lstmOptions"].get("recomputationMode") == "full":
+        key = "popart.lstmOptions.recomputationMode"
+        yield Finding(
+            "PopART reports that full recomputation does not work for LSTMs",
+            key,
+            fix=f"{key}: cellAndTanh",
+            severity=WARNING,
+        )
+
+
+@Rule(
+    "gcl-option-invalid",
+    ERROR,
+    source="popart:willow/src/popx/irlowering.cpp:301",
+    on="gclOptions",
+    bad="popart.gclOptions.method: broadcast",
+    good="popart.gclOptions.method: null, popart.gclOptions.maxBytesPerTile: 4096",
+)
+def _gcl(s: Seen) -> Findings:
+    """PopART knows two GCL options, and refuses any other, with any number of replicas."""
+    for key, entry, _ in _entries(s, "gclOptions"):
+        if entry not in vocabulary.GCL:
+            yield Finding(f"gclOptions takes {listed(vocabulary.GCL)}, not {shown(entry)}", key, fix=s.drop(key))
+
+
+@Rule(
+    "patterns-ignored-in-inference",
+    NOTE,
+    source="poptorch:popart_compiler/source/Compiler.cpp:773",
+    mode=INFERENCE,
+    on="patterns",
+    bad="mode: inference, patterns.TiedGather: true",
+    good="patterns.TiedGather: null",
+)
+def _patterns_inference(s: Seen) -> Findings:
+    """PopTorch gives an inference session the default patterns, whatever was set."""
+    if s.raw["patterns"] and not s.is_shared:
+        yield Finding("patterns are ignored in inference", "patterns", fix=s.drop("patterns"))
+
+
+@Rule(
+    "pattern-invalid",
+    ERROR,
+    source="popart:willow/src/patterns/patterns.cpp:514",
+    on="patterns",
+    bad="patterns.MatMulOp: false",
+    good="patterns.MatMulOp: true",
+)
+def _patterns(s: Seen) -> Findings:
+    """A mandatory pattern cannot be turned off, and the level stops at 3. An unknown name fails too, unless a
+    custom op library registers it, so that is a warning."""
+    if s.raw.get("patterns_level", 0) > 3:
+        yield Finding(
+            f"the patterns level must be from 0 to 3, not {s.raw['patterns_level']}",
+            "patterns_level",
+            fix="patterns_level: default",
+        )
+    for key, name, enabled in _entries(s, "patterns"):
+        if name in vocabulary.MANDATORY_PATTERNS:
+            if not enabled:
+                yield Finding(f"the pattern {name} is mandatory", key, fix=s.drop(key))
+        elif name not in vocabulary.OPTIONAL_PATTERNS:
+            hint = suggestion(name, vocabulary.MANDATORY_PATTERNS + vocabulary.OPTIONAL_PATTERNS)
+            message = f"PopART has no pattern {shown(name)}, unless a custom op library registers it{hint}"
+            yield Finding(message, key, fix=s.drop(key), severity=WARNING)
+
+
+@Rule(
+    "pattern-level-zero",
+    ERROR,
+    source="popart:willow/src/patterns/patterns.cpp:550",
+    mode=TRAIN,
+    on="patterns",
+    bad="patterns_level: no_patterns",
+    good="patterns_level: minimal",
+)
+def _pattern_level(s: Seen) -> Findings:
+    """Training needs the mandatory patterns, which level 0 leaves off."""
+    if s.raw.get("patterns_level") == 0 and not all(map(s.raw["patterns"].get, vocabulary.MANDATORY_PATTERNS)):
+        yield Finding(
+            "training needs the mandatory patterns, and level 0 has none",
+            "patterns_level",
+            fix="patterns_level: minimal",
+        )
+
+
+@Rule(
+    "patterns-without-level",
+    ERROR,
+    source="poptorch:poptorch/source/SessionOptionsParser.cpp:76",
+    on="patterns",
+    form=BY_HAND,
+    bad="_Popart.set('patterns', {'TiedGather': True})",
+    good="_Popart.setPatterns({'TiedGather': True})",
+)
+def _no_level(s: Seen) -> Findings:
+    """Patterns are read together with their level, which setPatterns writes."""
+    if "patterns_level" not in s.raw:
+        yield Finding("patterns is set without patterns_level", "patterns", fix="call _Popart.setPatterns")

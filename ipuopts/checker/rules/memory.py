@@ -1,0 +1,336 @@
+"""Memory and tensor locations"""
+
+from __future__ import annotations
+
+from ipuopts.checker.rules.rule import Finding, Rule
+from ipuopts.diagnostics import ERROR, NOTE, TRAIN, WARNING
+from ipuopts.options.memory import LOCATION_FIELDS
+from ipuopts.sdk.hardware import TILES
+from ipuopts.sdk.settings import (
+    LOCATIONS,
+    is_io_tile_count,
+)
+from ipuopts.wording import counted, listed, shown
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Iterator, Mapping
+
+    from ipuopts.checker.effective import Seen
+    from ipuopts.checker.rules.rule import Findings
+
+_SHARES = "available_memory_proportion"
+
+
+def _locations(s: Seen) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
+    for setting in LOCATIONS:
+        if setting in s.own:
+            yield setting, setting.partition("_")[2], s.own[setting]
+
+
+def _field_key(s: Seen, setting: str, field: str) -> str:
+    name = next((name for name, known in LOCATION_FIELDS.items() if known == field), field)
+    return s.draft.entries_written.get(f"{setting}.{field}", f"{setting.partition('_')[2]}_location.{name}")
+
+
+@Rule(
+    "memory-proportion-key",
+    ERROR,
+    source="poptorch:python/options.py:1447",
+    bad="available_memory_proportion: {first: 0.2}",
+    good="available_memory_proportion: {IPU0: 0.2}",
+)
+def _proportion_key(s: Seen) -> Findings:
+    """Memory proportions are keyed by IPU0, IPU1 and so on, counted within a replica."""
+    for ipu in s.own[_SHARES]:
+        if not isinstance(ipu, int) or ipu < 0:
+            yield Finding(
+                f"there is no IPU {shown(ipu)} to give a memory proportion", _SHARES, fix="count IPUs from IPU0"
+            )
+
+
+@Rule(
+    "memory-proportion-range",
+    ERROR,
+    source="popart:willow/src/builder.cpp:1782",
+    bad="available_memory_proportion: 20",
+    good="available_memory_proportion: 0.2",
+)
+def _proportion_range(s: Seen) -> Findings:
+    """A proportion is above 0 and at most 1. The setter does not check; the first matmul on that IPU does."""
+    for ipu, share in s.own[_SHARES].items() if s.situation.has_foreign_values else ():
+        is_unused = s.layout.key is not None and ipu not in s.layout.path
+        if not isinstance(share, (int, float)) or not (0 < share <= 1 or is_unused):
+            message = f"the memory proportion of IPU {ipu} must be above 0 and at most 1, not {shown(share)}"
+            yield Finding(message, _SHARES, fix=f"{_SHARES}: 0.6")
+
+
+@Rule(
+    "memory-proportion-unused-ipu",
+    WARNING,
+    source="poptorch:popart_compiler/source/Compiler.cpp:124",
+    bad="ipus_per_replica: 1, available_memory_proportion: [0.1, 0.2]",
+    good="available_memory_proportion: 0.1",
+)
+def _proportion_unused(s: Seen) -> Findings:
+    """IPUs are counted within one replica. A proportion for any other is ignored."""
+    shares = s.own[_SHARES]
+    if shares and s.knows_layout():
+        unused = [ipu for ipu in shares if isinstance(ipu, int) and ipu >= s.layout.ipus]
+        if unused:
+            ipus = counted(s.layout.ipus, "IPU")
+            message = f"a replica has {ipus}, so the proportion for IPU {listed(unused[:8])} is ignored"
+            kept = [shares.get(ipu, 0.6) for ipu in range(s.layout.ipus)]
+            yield Finding(message, _SHARES, s.layout.key, fix=f"{_SHARES}: {kept}")
+
+
+@Rule(
+    "memory-proportion-missing-ipu",
+    WARNING,
+    source="poptorch:popart_compiler/source/Compiler.cpp:126",
+    bad="ipus_per_replica: 4, execution: sharded, available_memory_proportion: [0.1, 0.2]",
+    good="available_memory_proportion: [0.1, 0.2, 0.2, 0.2]",
+)
+def _proportion_missing(s: Seen) -> Findings:
+    """An IPU without a proportion keeps the default of 0.6. That is legal; a short list is likely a slip, and a
+    map that names some IPUs is only noted."""
+    shares = s.own[_SHARES]
+    if shares and s.knows_layout():
+        missing = sorted({ipu for ipu in s.layout.path if ipu not in shares})
+        if missing:
+            message = f"IPU {listed(missing[:8])} of {s.layout.ipus} keeps the default memory proportion of 0.6"
+            fix = f"{_SHARES}: {[shares.get(ipu, 0.6) for ipu in range(s.layout.ipus)]}"
+            yield Finding(
+                message,
+                _SHARES,
+                s.layout.key,
+                fix=fix,
+                severity=WARNING if isinstance(s.given.get(_SHARES), tuple) else NOTE,
+            )
+
+
+@Rule(
+    "io-tiles-range",
+    ERROR,
+    source="poptorch:python/options.py:616",
+    firm=True,
+    bad="num_io_tiles: 16",
+    good="num_io_tiles: 32",
+)
+def _io_tiles(s: Seen) -> Findings:
+    """numIOTiles takes an even number from 32 to 192. For none, ipuopts skips the call."""
+    tiles = s.own.get("numIOTiles")
+    if tiles is not None and not is_io_tile_count(tiles):
+        message = f"num_io_tiles must be 0 or an even number from 32 to 192, not {tiles}"
+        yield Finding(message, "num_io_tiles", fix=f"num_io_tiles: {min(192, max(32, tiles + tiles % 2))}")
+
+
+@Rule(
+    "io-tiles-raw-range",
+    ERROR,
+    source="popart:willow/src/popx/irlowering.cpp:2930",
+    bad="sdk: 3.3, popart.numIOTiles: 256",
+    good="sdk: 3.4",
+)
+def _raw_io_tiles(s: Seen) -> Findings:
+    """PopART takes an even number of IO tiles from 32 up to one less than the chip has. Up to SDK 3.3 it also
+    stops at 192. The small IPU Model has 4 tiles, and so takes none."""
+    if s.io_tiles and s.ipu_model and s.model_variable() == "POPTORCH_SMALL_IPU_MODEL":
+        key = s.key("numIOTiles")
+        yield Finding(f"the small IPU Model has 4 tiles, too few for {s.io_tiles} IO tiles", key, fix=f"{key}: 0")
+    tiles = s.raw.get("numIOTiles")
+    if tiles:
+        release = (s.situation.installed_sdk or s.fact("sdk") or "3.4") if tiles > 192 else "3.4"
+        most = 192 if release < "3.4" else TILES.get(s.own.get("ipu_version", 2), TILES[2]) - 2
+        if tiles % 2 or not 32 <= tiles <= most:
+            message = f"numIOTiles must be an even number from 32 to {most}, not {tiles}"
+            fix = f"popart.numIOTiles: {min(most, max(32, tiles + tiles % 2))}"
+            yield Finding(message, "popart.numIOTiles", "sdk" if most == 192 else None, fix=fix)
+
+
+@Rule(
+    "io-tile-location-without-tiles",
+    WARNING,
+    source="popart:willow/src/transforms/streamingmemoryopinserter.cpp:1500",
+    bad="weight_location: {on_chip: false, io_tiles_to_load: true}",
+    good="num_io_tiles: 32",
+)
+def _location_tiles(s: Seen) -> Findings:
+    """Without IO tiles, loads and stores fall back to compute tiles."""
+    for setting, name, location in _locations(s):
+        for field in ("useIOTilesToLoad", "useIOTilesToStore"):
+            if location.get(field) and not s.io_tiles:
+                message = f"the {name} location asks for IO tiles, and there are none"
+                yield Finding(message, _field_key(s, setting, field), "num_io_tiles", fix="num_io_tiles: 32")
+
+
+@Rule(
+    "sharding-without-replicas",
+    WARNING,
+    source="popart:willow/src/transforms/streamingmemoryopinserter.cpp:2480",
+    mode=TRAIN,
+    bad="enable_optimizer_rts: true",
+    good="replicas: 2",
+)
+def _sharding(s: Seen) -> Findings:
+    """Tensors are sharded over the replicas of one process. With one, sharding is off, and PopART warns for each
+    tensor."""
+    for setting, name, location in _locations(s):
+        if location.get("useReplicatedTensorSharding") and s.replicas == 1 and name != "activation":
+            key = _field_key(s, setting, "useReplicatedTensorSharding")
+            yield Finding(
+                f"{name} sharding does nothing with 1 replica in a process", key, "replicas", fix=f"{key}: false"
+            )
+
+
+@Rule(
+    "sharding-activations",
+    WARNING,
+    source="popart:willow/src/transforms/streamingmemoryopinserter.cpp:2457",
+    bad="replicas: 2, activation_location.replicated_tensor_sharding: true",
+    good="activation_location.replicated_tensor_sharding: false",
+)
+def _sharded_activations(s: Seen) -> Findings:
+    """Activations differ between replicas, so they are never sharded."""
+    if "location_activation" in s.own and s.own["location_activation"].get("useReplicatedTensorSharding"):
+        key = "activation_location.replicated_tensor_sharding"
+        yield Finding("sharding is ignored for activations", key, fix=f"{key}: false")
+
+
+@Rule(
+    "accumulator-thresholds-unread",
+    WARNING,
+    source="popart:willow/src/transforms/streamingmemoryopinserter.cpp:2421",
+    bad="accumulator_location.min_elements_for_off_chip: 64",
+    good="accumulator_location.min_elements_for_off_chip: null, accumulator_location.on_chip: false",
+)
+def _thresholds(s: Seen) -> Findings:
+    """PopART does not read the size thresholds of the accumulator location."""
+    for field in s.own.get("location_accumulator", ()):
+        if str(field).startswith("minElements"):
+            key = _field_key(s, "location_accumulator", field)
+            yield Finding(f"{field} is ignored for accumulators", key, fix=s.drop(key))
+
+
+@Rule(
+    "optimizer-location-combined-sgd",
+    WARNING,
+    source="popart:willow/src/transforms/streamingmemoryopinserter.cpp:2412",
+    mode=TRAIN,
+    bad="optimizer: sgd_combined, gradient_accumulation: 8, offload_optimizer: true",
+    good="optimizer: sgd",
+)
+def _combined_sgd(s: Seen) -> Findings:
+    """Combined SGD keeps its state in the accumulator. While it accumulates, the accumulator's location decides."""
+    location, accumulator = s.own.get("location_optimizer", {}), s.own.get("location_accumulator", {})
+    for field, asked, fix in (
+        ("onChip", 0, "on_chip: false"),
+        ("useReplicatedTensorSharding", 1, "replicated_tensor_sharding: true"),
+    ):
+        is_lost = location.get(field) == asked and accumulator.get(field) != asked and s.accumulation > 1
+        if is_lost and s.fact("optimizer") == "sgd_combined":
+            key = _field_key(s, "location_optimizer", field)
+            message = f"{key} does nothing for sgd_combined with accumulation {s.accumulation}"
+            yield Finding(message, key, "optimizer", fix=["optimizer: sgd", f"accumulator_location.{fix}"])
+
+
+@Rule(
+    "phased-location-stays-on-chip",
+    WARNING,
+    source="poptorch:popart_compiler/source/Compiler.cpp:626",
+    bad="execution: serial_phased, execution_phases: [a, b], weight_location.min_elements_for_off_chip: 8",
+    good="weight_location.on_chip: false",
+)
+def _phased_location(s: Seen) -> Findings:
+    """Phased execution keeps tensors off chip by default. Any field of a location takes that default away."""
+    for setting, name, location in _locations(s) if s.phased else ():
+        if location and "onChip" not in location:
+            message = f"the {name} location is given without on_chip, so it loses phased execution's off-chip default"
+            yield Finding(message, _field_key(s, setting, next(iter(location))), fix=f"{name}_location.on_chip: false")
+
+
+@Rule("no-off-chip-memory", WARNING, bad="system: c600, offload_optimizer: true", good="offload_optimizer: false")
+def _off_chip(s: Seen) -> Findings:
+    """A C600 card has no memory off the chip."""
+    for setting, name, location in _locations(s) if s.given.get("system") == "c600" else ():
+        if location.get("onChip") == 0:
+            key = _field_key(s, setting, "onChip")
+            yield Finding(
+                f"{key} puts {name} tensors off chip, where a c600 has no memory", key, "system", fix=s.drop(key)
+            )
+
+
+@Rule(
+    "optimizer-state-not-saved",
+    NOTE,
+    source="popart:willow/src/ir.cpp:2754",
+    mode=TRAIN,
+    on="disableOptimizerStateTensorStreams",
+    bad="replicas: 1, checkpoint_output_dir: out",
+    good="save_optimizer_state: true",
+)
+def _state_not_saved(s: Seen) -> Findings:
+    """Without its streams, optimizer state never reaches the host, and state_dict() leaves it out in silence.
+    A run resumed from such a checkpoint starts without momentum. It is a warning where the source has
+    checkpoint_output_dir, and silent once save_optimizer_state is stated."""
+    key = s.key("disableOptimizerStateTensorStreams")
+    if s.raw["disableOptimizerStateTensorStreams"] and (
+        key != "save_optimizer_state" or key not in s.given or s.is_tuned(key)
+    ):
+        cause = (
+            "tuning turns the optimizer-state streams off" if s.is_tuned(key) else "the optimizer-state streams are off"
+        )
+        message = f"{cause}, so checkpoints lack momentum"
+        fix = "save_optimizer_state: true" if key == "save_optimizer_state" else f"{key}: false"
+        if s.config._own_value("checkpoint_output_dir"):
+            yield Finding(message, key, "checkpoint_output_dir", fix=fix, severity=WARNING)
+        else:
+            yield Finding(message, key, fix=fix)
+
+
+@Rule(
+    "buffering-depth-zero",
+    ERROR,
+    source="popart:willow/src/sessionoptions.cpp:223",
+    bad="popart.defaultBufferingDepth: 0",
+    good="popart.defaultBufferingDepth: 1",
+)
+def _depth_zero(s: Seen) -> Findings:
+    """A stream needs at least one buffer."""
+    setting = _depth_setting(s)
+    if s.raw.get(setting) == 0:
+        yield Finding(f"{setting} must be at least 1, not 0", s.key(setting), fix=f"{s.key(setting)}: 1")
+
+
+def _depth_setting(s: Seen) -> str:
+    return "defaultPrefetchBufferingDepth" if "defaultPrefetchBufferingDepth" in s.raw else "defaultBufferingDepth"
+
+
+@Rule(
+    "buffering-depth-deprecated",
+    WARNING,
+    source="popart:willow/src/sessionoptions.cpp:197",
+    on="defaultPrefetchBufferingDepth",
+    bad="popart.defaultPrefetchBufferingDepth: 3",
+    good="popart.defaultPrefetchBufferingDepth: null, buffering_depth: 3",
+)
+def _depth_deprecated(s: Seen) -> Findings:
+    """The old key still works, with a warning, and overrides the new one."""
+    key = s.key("defaultPrefetchBufferingDepth")
+    message = "defaultPrefetchBufferingDepth is deprecated, and overrides defaultBufferingDepth"
+    yield Finding(message, key, fix=f"buffering_depth: {s.raw['defaultPrefetchBufferingDepth'] or 1} and {s.drop(key)}")
+
+
+@Rule(
+    "buffering-depth-host-rearrange",
+    WARNING,
+    source="popart:willow/src/sessionoptions.cpp:217",
+    bad="buffering_depth: 3, popart.rearrangeStreamsOnHost: true",
+    good="popart.rearrangeStreamsOnHost: false",
+)
+def _depth_rearranged(s: Seen) -> Findings:
+    """A stream that the host rearranges gets one buffer, whatever the depth."""
+    for flag, streams in (("rearrangeStreamsOnHost", "inputs"), ("rearrangeAnchorsOnHost", "outputs")):
+        if s.raw.get(flag) and s.raw.get(_depth_setting(s), 1) > 1:
+            message = f"{flag} cuts the buffering depth of {streams} from {s.raw[_depth_setting(s)]} to 1"
+            yield Finding(message, s.key(flag), s.key(_depth_setting(s)), fix=f"popart.{flag}: false")

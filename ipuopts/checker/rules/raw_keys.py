@@ -1,0 +1,183 @@
+"""Raw keys and types"""
+
+from __future__ import annotations
+
+from ipuopts.checker.rules.rule import BY_HAND, Finding, Rule
+from ipuopts.diagnostics import ERROR, WARNING
+from ipuopts.options.schema.maps import unknown_popart_key
+from ipuopts.sdk.popart_keys import ENUMS, KEYS
+from ipuopts.sdk.settings import (
+    MEAN_STRATEGY,
+    TYPES,
+)
+from ipuopts.sdk.value_types import fits, is_in_range, is_known, wanted_type
+from ipuopts.wording import shown
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Iterator
+
+    from ipuopts.checker.effective import Seen
+    from ipuopts.checker.rules.rule import Findings
+
+_OVERWRITTEN = {
+    "accumulationFactor": "gradient_accumulation",
+    "accumulationAndReplicationReductionType": "reduction_type",
+    "logDir": "compiler_log_dir",
+}
+
+
+def _foreign(s: Seen) -> Iterator[tuple[str, Any]]:
+    """Yield the raw keys, if any may not have come through a config. An empty container is never looked up."""
+    for key, value in s.draft.settings.popart.items() if s.situation.has_foreign_values else ():
+        if not isinstance(value, (list, tuple, set, dict)) or value:
+            yield key, value
+
+
+def _unknown(s: Seen, rule: str) -> Findings:
+    for key, _ in _foreign(s):
+        if not is_known(key) and key not in TYPES:
+            problem = unknown_popart_key(str(key))
+            if problem.rule == rule:
+                yield Finding(
+                    f"{shown(key)} {problem.problem}", f"popart.{key}", fix="correct or delete that _Popart.set call"
+                )
+
+
+@Rule(
+    "raw-key-unknown",
+    ERROR,
+    source="poptorch:popart_compiler/source/include/popart_compiler/SessionOptionsImpl.hpp:41",
+    bad="popart.outlineThresold: 10",
+    good="popart.outlineThresold: null, popart.outlineThreshold: 10",
+)
+def _key_unknown(s: Seen) -> Findings:
+    """_Popart.set takes any key, and the compile refuses one that PopTorch does not know."""
+    return _unknown(s, "raw-key-unknown")
+
+
+@Rule(
+    "raw-key-not-bound",
+    ERROR,
+    source="poptorch:popart_compiler/source/SessionOptions.cpp:95",
+    bad="popart.enableVariablesCaching: false",
+    good="popart.enableVariablesCaching: null, replicas: 1",
+)
+def _key_not_bound(s: Seen) -> Findings:
+    """PopART has options that PopTorch does not pass on."""
+    return _unknown(s, "raw-key-not-bound")
+
+
+@Rule(
+    "raw-value-type",
+    ERROR,
+    source="poptorch:poptorch/source/SessionOptionsParser.cpp:55",
+    form=BY_HAND,
+    bad="_Popart.set('outlineThreshold', 10)",
+    good="_Popart.set('outlineThreshold', 10.0)",
+)
+def _value_type(s: Seen) -> Findings:
+    """A value's Python type picks the table that its key is looked up in, so a wrong type is reported as an
+    unknown key. A config's values are converted for you."""
+    held = [(key, value, False) for key, value in _foreign(s) if is_known(key)]
+    if s.situation.has_foreign_values:
+        held += [(key, value, True) for key, value in s.draft.settings.own.items() if key in TYPES and key[0] != "_"]
+    for key, value, own in held:
+        wanted = wanted_type(key, own)
+        name = "list" if isinstance(wanted, tuple) else wanted.__name__
+        if not fits(value, wanted):
+            message = f"{key} must be of type {name}, not {type(value).__name__}: {shown(value)}"
+            yield Finding(message, s.key(key), fix=f"pass it as {name}(...)")
+        elif not is_in_range(key, value):
+            yield Finding(
+                f"{key} must be from 0 to 2^64 - 1, not {shown(value)}", s.key(key), fix="pass a number in range"
+            )
+
+
+@Rule(
+    "raw-enum-range",
+    ERROR,
+    source="poptorch:popart_compiler/source/SessionOptions.cpp:292",
+    bad="popart.autoRecomputation: 5",
+    good="popart.autoRecomputation: 4",
+)
+def _enum_range(s: Seen) -> Findings:
+    """An enum key takes its members' numbers only."""
+    for key, value in _foreign(s):
+        members = ENUMS.get(KEYS[key][0], ()) if key in KEYS else ()
+        if members and key in s.raw and value >= len(members):
+            message = f"{key} must be from 0 to {len(members) - 1} ({', '.join(members)}), not {shown(value)}"
+            yield Finding(message, s.key(key), fix=s.drop(s.key(key)))
+
+
+@Rule(
+    "raw-key-overwritten",
+    WARNING,
+    source="poptorch:python/options.py:1883",
+    bad="popart.accumulationFactor: 8",
+    good="popart.accumulationFactor: null, gradient_accumulation: 8",
+)
+def _overwritten(s: Seen) -> Findings:
+    """PopTorch writes these keys from settings of its own, later and in silence, even at their defaults."""
+    for setting, option in _OVERWRITTEN.items():
+        if setting in s.raw:
+            key = f"popart.{setting}"
+            fix = f"{option}: {shown(s.given.get(key, s.raw[setting]))} and {s.drop(key)}"
+            yield Finding(f"PopTorch overwrites {setting}; use {option}", key, fix=fix)
+
+
+@Rule(
+    "raw-key-collides",
+    ERROR,
+    source="poptorch:python/_options_impl.py:170",
+    firm=True,
+    bad="num_io_tiles: 64, popart.numIOTiles: 128",
+    good="popart.numIOTiles: null",
+)
+def _collides(s: Seen) -> Findings:
+    """A raw key with the name of one of PopTorch's own settings fails when the two are merged, and the message
+    names no key."""
+    for setting in s.draft.settings.popart:
+        if setting in s.own and setting not in ("execution_mode", "auto_stage", "stages", "phases"):
+            option = {MEAN_STRATEGY: "mean_reduction_strategy", "numIOTiles": "num_io_tiles"}.get(setting, "its setter")
+            key = f"popart.{setting}"
+            yield Finding(
+                f"the raw key {setting} clashes with PopTorch's own; use {option} alone", key, fix=s.drop(key)
+            )
+
+
+@Rule(
+    "map-value-type",
+    ERROR,
+    source="poptorch:python/poptorch.cpp:253",
+    form=BY_HAND,
+    bad="_Popart.set('matmulOptions', {'availableMemoryProportion': 0.3})",
+    good="_Popart.set('matmulOptions', {'availableMemoryProportion': '0.3'})",
+)
+def _map_value_type(s: Seen) -> Findings:
+    """Inside a map or a list, C++ takes strings, bools and unsigned ints. A config's values are spelled for you."""
+    for setting, held in _foreign(s):
+        if setting in s.raw and setting != "patterns" and isinstance(held, (list, tuple, set, dict)):
+            for value in held.values() if isinstance(held, dict) else held:
+                if not isinstance(value, str) and not (isinstance(value, int) and 0 <= value < 2**64):
+                    message = f"{setting} holds {shown(value)}, and takes only strings, bools and unsigned ints"
+                    yield Finding(message, s.key(setting), fix="pass it as a string")
+
+
+@Rule(
+    "missing-setter",
+    ERROR,
+    firm=True,
+    on="updatableNamedBuffers",
+    source="poptorch:python/_options_impl.py:158",
+    bad="sdk: 3.2, updatable_named_buffers: [cache]",
+    good="sdk: 3.3",
+)
+def _too_new(s: Seen) -> Findings:
+    """Updatable buffers came with SDK 3.3. They are the only setting that differs between 3.1 and 3.4.
+    Setters of older releases, such as anchorMode in a call-per-line file, are gone from all of them."""
+    installed, key = s.situation.installed_sdk, s.key("updatableNamedBuffers")
+    if installed is not None and installed < "3.3":
+        yield Finding(f"{key} needs SDK 3.3, but PopTorch {installed} is installed", key, fix=s.drop(key))
+    elif (s.fact("sdk") or "3.3") < "3.3":
+        yield Finding(f"{key} needs SDK 3.3, but sdk is {s.given['sdk']}", key, "sdk", fix=["sdk: 3.3", s.drop(key)])

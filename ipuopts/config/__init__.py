@@ -1,0 +1,268 @@
+"""The resolved config, and what it means in each mode."""
+
+from __future__ import annotations
+
+from types import MappingProxyType
+
+from ipuopts.diagnostics import (
+    DEFAULT,
+    INFERENCE,
+    LAUNCHER,
+    MODES,
+    RAISED,
+    TRAIN,
+    TUNING,
+    Diagnostic,
+    Origin,
+    mode_named,
+)
+from ipuopts.options import OPTIONS, option_of, tuning
+from ipuopts.options.batch import accumulation
+from ipuopts.options.pipeline import layout_of
+from ipuopts.options.schema.maps import Map
+from ipuopts.options.schema.nodes import to_python
+from ipuopts.options.session import is_profiled, is_synthetic
+from ipuopts.sources.layer import SECTION, Layer, covers
+from ipuopts.values import FrozenMap, freeze, thaw
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Mapping
+
+    from ipuopts.config.fields import ConfigFields
+else:
+    ConfigFields = object
+
+RANK_KEYS = ("distributed_processes", "distributed_process_id")
+
+
+class Config(ConfigFields):
+    """An immutable config. Each option is an attribute, with its default where it was not given.
+
+    Two configs are equal when the values given in them are, wherever those came from.
+    """
+
+    __slots__ = ("_layer", "name", "_place", "_is_base")
+    _layer: Layer
+    name: str | None
+    """The source, as in `configs.yml:resnet50`."""
+    _place: Origin
+    """Where the source starts."""
+    _is_base: bool
+    """Whether other entries of its file build on it."""
+
+    def __init__(self, layer: Layer, name: str | None = None, place: Origin = DEFAULT, is_base: bool = False) -> None:
+        for slot, value in zip(self.__slots__, (layer, name, place, is_base)):
+            object.__setattr__(self, slot, value)
+
+    def __getattr__(self, name: str) -> Any:
+        option = OPTIONS.get(name)
+        if option is None:
+            raise AttributeError(f"{name} is not an option; the application's own keys are in .extra")
+        if isinstance(option.kind, Map):
+            return FrozenMap(_nested(self._layer.values, frozen=True).get(name, ()))
+        return self._layer.values.get(name, option.default)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"a Config cannot be changed; use ipuopts.load(config, {name}=...) for a new one")
+
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *OPTIONS})
+
+    @property
+    def gradient_accumulation(self) -> int:
+        return accumulation(self._layer.values)
+
+    @property
+    def global_batch_size(self) -> int:
+        """Samples for each weight update, as they really come out."""
+        return self.micro_batch_size * self.gradient_accumulation * self.replicas
+
+    @property
+    def samples_per_step(self) -> int:
+        """Samples that all processes together feed in one call of the model."""
+        return self.global_batch_size * self.device_iterations
+
+    @property
+    def local_replicas(self) -> int:
+        """The replicas of one process."""
+        return max(1, self.replicas // (self.distributed_processes or 1))
+
+    @property
+    def ipus_per_replica(self) -> int:
+        return layout_of(self._layer.values).ipus
+
+    @property
+    def synthetic_data(self) -> bool:
+        return is_synthetic(self._layer.values)
+
+    @property
+    def profile(self) -> bool:
+        return is_profiled(self._layer.values)
+
+    @property
+    def modes(self) -> tuple[str, ...]:
+        return (self.mode,) if self.mode else MODES
+
+    @property
+    def given(self) -> Mapping[str, Any]:
+        """The values that were given, by flat key, such as `popart.outlineThreshold`."""
+        return MappingProxyType(self._layer.values)
+
+    @property
+    def extra(self) -> Mapping[str, Any]:
+        """The keys that are no options, and so belong to the application."""
+        return FrozenMap({key: to_python(raw) for key, (raw, _) in self._layer.extra.items()})
+
+    @property
+    def diagnostics(self) -> tuple[Diagnostic, ...]:
+        """What was noticed while the config was read."""
+        return tuple(self._layer.problems)
+
+    def origin(self, key: str) -> Origin:
+        """Return where a value came from. Dots reach into maps."""
+        layer = self._layer
+        if key in layer.origins or key in layer.extra:
+            return layer.origins.get(key) or layer.extra[key][1]
+        return next((origin for name, origin in layer.origins.items() if covers(key, name)), DEFAULT)
+
+    def _own_value(self, key: str) -> Any:
+        """Return one of the application's values, without copying them all."""
+        return to_python(self._layer.extra[key][0]) if key in self._layer.extra else None
+
+    def _edit(self) -> Layer:
+        """Return a copy of the layer, from which the package makes a changed config with `_with`."""
+        return Layer().put_all(self._layer)
+
+    def _with(self, layer: Layer) -> Config:
+        return Config(layer, self.name, self._place, self._is_base)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the options that were given, as plain data that `load` takes."""
+        plain: dict[str, Any] = thaw(_nested(self._significant()))
+        return plain
+
+    def for_mode(self, mode: str) -> Config:
+        """Return the config as one mode uses it: tuning filled in, and for inference, values dropped and raised."""
+        mode = mode_named(mode)
+        source, layer, section = self._layer, self._edit(), Layer()
+        for key in [key for key in source.values if key.startswith(SECTION)]:
+            section.put(key[len(SECTION) :], source.values[key], source.origins[key])
+            layer.remove([key])
+        is_shared = mode == INFERENCE and "mode" not in source.values
+        if is_shared:
+            layer.remove(self._dropped_in_inference())
+        if mode == INFERENCE:
+            layer.add(section)
+        _tune(layer, mode == TRAIN)
+        if is_shared and "device_iterations" not in section.values:
+            _raise_iterations(layer)
+        if "mode" not in layer.values:
+            layer.put("mode", mode, DEFAULT)
+        return self._with(layer)
+
+    def _dropped_in_inference(self) -> list[str]:
+        """Return the keys that are for training only, unless `mode` says to take the values as written."""
+        values = self._layer.values
+        shared = () if "mode" in values else (key for key in values if not key.startswith(SECTION))
+        return [key for key in shared if tuning.is_for_training(key, values)]
+
+    def _significant(self) -> dict[str, Any]:
+        """Return the values, less this process's place in a launch, default tuning and spent names in `unset`."""
+        values = dict(self._layer.values)
+        for key in RANK_KEYS:
+            if self._layer.origins.get(key) == LAUNCHER:
+                del values[key]
+        if values.get("tuning") == OPTIONS["tuning"].default:
+            del values["tuning"]
+        unset = values.pop("unset", ())
+        still = tuple(name for name in unset if any(covers(name, key) for key in tuning.TUNED_KEYS))
+        return {**values, "unset": still} if still else values
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Config) or self._significant() != other._significant():
+            return False
+        mine, theirs = self.extra, other.extra
+        return mine.keys() == theirs.keys() and all(_is_same(mine[key], theirs[key]) for key in mine)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._significant().items()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Configs end up in checkpoints, so a pickle holds only plain data and the name of `_restore`."""
+        layer = self._layer
+        state = {
+            "values": [(key, thaw(value), layer.origins[key].to_dict()) for key, value in layer.values.items()],
+            "extra": [
+                (key, _picklable(to_python(raw)), origin.to_dict()) for key, (raw, origin) in layer.extra.items()
+            ],
+            "diagnostics": [problem.to_dict() for problem in layer.problems],
+            "stated_elsewhere": sorted(layer.stated_elsewhere),
+            "source": (self.name, self._place.to_dict(), self._is_base),
+        }
+        return _restore, (state,)
+
+    def __repr__(self) -> str:
+        return f"Config({', '.join(f'{key}={value!r}' for key, value in self.to_dict().items())})"
+
+
+def _restore(state: dict[str, Any]) -> Config:
+    layer = Layer()
+    for key, value, origin in state["values"]:
+        layer.put(key, freeze(value), Origin(**origin))
+    layer.extra = {key: (value, Origin(**origin)) for key, value, origin in state["extra"]}
+    layer.report(*(Diagnostic(**problem) for problem in state["diagnostics"]))
+    layer.stated_elsewhere = set(state["stated_elsewhere"])
+    name, place, is_base = state["source"]
+    return Config(layer, name, Origin(**place), is_base)
+
+
+def _tune(layer: Layer, training: bool) -> None:
+    values = layer.values
+    unset = values.get("unset", ())
+    for key, value in tuning.tuned(values, training).items():
+        is_decided = key in values or any(name in values for name in option_of(key).replaces)
+        if not is_decided and not any(covers(name, key) for name in unset):
+            layer.put(key, value, TUNING)
+
+
+def _raise_iterations(layer: Layer) -> None:
+    stages = layout_of(layer.values).stages
+    if layer.values.get("execution", "pipelined") == "pipelined" and layer.values.get("device_iterations", 1) < stages:
+        layer.put("device_iterations", stages, RAISED)
+
+
+def _nested(values: Mapping[str, Any], frozen: bool = False) -> dict[str, Any]:
+    """Return flat keys as maps, with the options in the order of their declaration."""
+    groups: dict[str, Any] = {}
+    for key, value in values.items():
+        name, dot, entry = key.partition(".")
+        if dot:
+            groups.setdefault(name, {})[entry] = value
+        else:
+            groups[name] = value
+    if "inference" in groups:
+        section = _nested(groups["inference"]).items()
+        groups["inference"] = {key: FrozenMap(v) if frozen and isinstance(v, dict) else v for key, v in section}
+    return {name: groups[name] for name in OPTIONS if name in groups}
+
+
+def _is_same(left: Any, right: Any) -> bool:
+    try:
+        return left is right or bool(left == right)
+    except (ValueError, RuntimeError):  # an array has no single truth value, and a cycle no end
+        return repr(left) == repr(right)
+
+
+def _picklable(value: Any) -> Any:
+    """An open file or a lambda in a Namespace must not keep its config out of a checkpoint."""
+    import pickle
+
+    try:
+        pickle.dumps(value)
+    except (pickle.PicklingError, TypeError, AttributeError):
+        return repr(value)
+    return value

@@ -1,0 +1,1 @@
+"""What differs between two configs, or between the ranks of one run."""

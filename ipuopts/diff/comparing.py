@@ -1,0 +1,115 @@
+"""What differs between two configs, and what the executable cache makes of each difference."""
+
+from __future__ import annotations
+
+from typing import Any, Iterator, NamedTuple
+
+from ipuopts.checker.examine import Examination
+from ipuopts.config import Config
+from ipuopts.diagnostics import TRAIN
+from ipuopts.options import OPTIONS, option_of
+from ipuopts.options.optimizer import KEYS as OPTIMIZER_KEYS
+from ipuopts.options.optimizer import TAKES
+from ipuopts.options.pipeline import PLACEMENT_KEYS
+from ipuopts.options.schema.option import META
+from ipuopts.sdk import cache_key
+from ipuopts.sdk.hardware import SYSTEMS
+from ipuopts.sdk.popart_keys import KEYS
+from ipuopts.values import thaw
+
+# Keys that shape the graph or its inputs without being a setting.
+_SHAPE_GRAPH = ("micro_batch_size", "global_batch_size", "replicas", "precision", "overlap_io", "sdk", *PLACEMENT_KEYS)
+_UNSET: dict[str, Any] = {
+    "ipu_version": 2,
+    "use_model": False,
+    "patterns_level": 2,
+    "partialsTypeMatMuls": "float",
+    "convolutionOptions.partialsType": "float",
+    "location_optimizer.onChip": 1,
+    "location_optimizer.useReplicatedTensorSharding": 0,
+}
+
+
+class Change(NamedTuple):
+    """`recompiles` is None for an application's own key. `stale_cache` marks what should recompile and does not."""
+
+    key: str
+    old: Any
+    new: Any
+    recompiles: bool | None
+    stale_cache: bool
+    mode: str
+
+
+def compare(old: Config, new: Config, mode: str | None = None) -> list[Change]:
+    """Compare in `mode`, or in each that both serve. A change that shows in both is listed once."""
+    shared = [name for name in old.modes if name in new.modes and mode in (None, name)]
+    pairs = [(name, name) for name in shared] or [(old.mode or str(mode), new.mode or str(mode))]
+    changes: dict[str, Change] = {}
+    for old_mode, new_mode in pairs:
+        for change in _changes(Examination(old, old_mode), Examination(new, new_mode)):
+            is_own = any(f"inference.{change.key}" in config.given for config in (old, new)) and new_mode != pairs[0][1]
+            twin = changes.get(change.key)
+            if is_own and not (twin and twin[1:3] == change[1:3]):
+                change = change._replace(key=f"inference.{change.key}")
+            changes.setdefault(change.key, change)
+    # A key can stay the same while another changes what it sets. That is worth a row only if nothing else recompiles.
+    differing = [change for change in changes.values() if change.old != change.new]
+    if any(change.recompiles for change in differing):
+        return differing
+    return [change for change in changes.values() if change.old != change.new or change.recompiles]
+
+
+def _settings(examination: Examination) -> dict[str, tuple[Any, str | None]]:
+    """Return each setting, and each entry of a map, with the config key that wrote it."""
+    draft, flat = examination.draft, {}
+    for held, writers in ((draft.settings.own, draft.own_written), (draft.settings.popart, draft.popart_written)):
+        for name, value in held.items():
+            if isinstance(value, dict) and name != "available_memory_proportion":
+                flat.update({f"{name}.{k}": (v, draft.entries_written.get(f"{name}.{k}")) for k, v in value.items()})
+            else:
+                flat[name] = (value, writers.get(name))
+    return flat
+
+
+def _value(config: Config, key: str) -> Any:
+    return thaw(getattr(config, key) if key in OPTIONS else config.given.get(key))
+
+
+def _changes(old: Examination, new: Examination) -> Iterator[Change]:
+    before, after = _settings(old), _settings(new)
+    touched: dict[str, list[str]] = {}  # config key: the settings that differ through it
+    for setting in {**before, **after}:
+        unset = (_UNSET.get(setting, KEYS.get(setting, (None, None))[1]), None)
+        (was, old_key), (now, new_key) = before.get(setting, unset), after.get(setting, unset)
+        if was != now:
+            touched.setdefault(new_key or old_key or setting, []).append(setting)
+    if "global_batch_size" in touched:
+        touched["gradient_accumulation"] = touched.pop("global_batch_size")
+    mode = str(new.config.mode)
+    writers = {key for _, key in (*before.values(), *after.values())}.difference(_SHAPE_GRAPH)
+    for key in {**old.config.given, **new.config.given, **touched}:
+        was, now = _value(old.config, key), _value(new.config, key)
+        if key in touched:
+            recompiles = any(cache_key.is_hashed(setting, mode == TRAIN) for setting in touched[key])
+            stale = not recompiles and any(setting in cache_key.MISSED for setting in touched[key])
+            yield Change(key, was, now, recompiles, stale, mode)
+        elif was != now and key not in writers and option_of(key).role != META:
+            stale = key == "optimizer" and mode == TRAIN and {was, now} == cache_key.MISSED_OPTIMIZERS
+            yield Change(key, was, now, not stale and _fact_recompiles(key, was, now, new.config), stale, mode)
+    mine, theirs = old.config.extra, new.config.extra
+    for key in {**mine, **theirs}:
+        if mine.get(key) != theirs.get(key) and key not in OPTIONS:
+            yield Change(key, mine.get(key), theirs.get(key), None, False, mode)
+
+
+def _fact_recompiles(key: str, was: Any, now: Any, config: Config) -> bool:
+    if key == "system":
+        return len({SYSTEMS[system or "pod16"][1] for system in (was, now)}) > 1
+    if key not in OPTIMIZER_KEYS:
+        return key in _SHAPE_GRAPH and bool(was or now)
+    optimizer = config.optimizer or "sgd"
+    if config.mode != TRAIN or key not in ("optimizer", "decay_biases_and_norms", *TAKES[optimizer]):
+        return False
+    is_variable_in_both = None not in (was, now) or (key == "lr" and optimizer.startswith("sgd"))
+    return not (key in cache_key.OPTIMIZER_VARIABLES and is_variable_in_both)

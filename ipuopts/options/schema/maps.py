@@ -1,0 +1,129 @@
+"""Kinds of maps. A config stores each entry under its own dotted key, so maps merge and report by key."""
+
+from __future__ import annotations
+
+import os
+
+from ipuopts.options.schema.kinds import BOOL, Choice, Float, Int, Kind, List, Text, Unreadable, unboxed
+from ipuopts.options.schema.nodes import BOOLEANS, Plain
+from ipuopts.sdk import popart_keys
+from ipuopts.sdk.settings import TYPES
+from ipuopts.wording import suggestion
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Iterable
+
+
+class Map(Kind):
+    """Any keys, with values of one kind. `known` is for editors; rules judge the keys."""
+
+    expected = "a map of keys to values"
+    annotation = "Mapping[str, Any]"
+
+    def __init__(self, values: Kind, known: Iterable[str] = (), special: dict[str, Kind] | None = None) -> None:
+        self.values, self.known, self.special = values, known, special or {}
+
+    def kind_of(self, key: str) -> Kind:
+        return self.special.get(key, self.values)
+
+    def schema(self) -> dict[str, Any]:
+        properties = {key: self.kind_of(key).schema() for key in self.known}
+        return {"type": "object", "properties": properties, "additionalProperties": self.values.schema()}
+
+
+class Fields(Map):
+    """A fixed set of keys."""
+
+    def __init__(self, **fields: Kind) -> None:
+        super().__init__(BOOL, fields, fields)
+        self.expected = f"a map with any of {', '.join(fields)}"
+
+    def kind_of(self, key: str) -> Kind:
+        if key not in self.special:
+            hint = suggestion(key, self.special) or f"; the fields are {', '.join(self.special)}"
+            raise Unreadable(f"is not a known field{hint}")
+        return self.special[key]
+
+    def schema(self) -> dict[str, Any]:
+        return {**super().schema(), "additionalProperties": False}
+
+
+class Spelled(Kind):
+    """A value of one of the SDK's string maps, in the spelling that Poplar and PopLibs parse."""
+
+    expected = "text, a number, or true or false"
+
+    def parse(self, raw: Any) -> str:
+        value = unboxed(raw)
+        if type(value) is Plain:
+            value = BOOLEANS.get(value.lower(), value)
+        if isinstance(value, bool):
+            return "true" if value else "false"
+        if isinstance(value, (int, float)) and abs(value) < 2**64:
+            return repr(value if isinstance(value, float) else int(value))
+        if not isinstance(value, (str, os.PathLike)):
+            raise self.refuse(raw, rule="map-value-type")
+        text = Text().parse(value)
+        return text.lower() if text in ("True", "False") else text
+
+    def schema(self) -> dict[str, Any]:
+        return {"type": ["string", "number", "boolean"]}
+
+
+SPELLED = Spelled()
+
+
+class _Digits(Int):
+    def to_sdk(self, value: int) -> str:
+        return str(value)
+
+
+class PopartMap(Map):
+    """PopART's keys, each with the one Python type under which C++ finds it."""
+
+    expected = "a map of PopART keys to values"
+
+    def __init__(self) -> None:
+        super().__init__(SPELLED, popart_keys.KEYS)
+
+    def kind_of(self, key: str) -> Kind:
+        if key not in self.special:
+            head = key.partition(".")[0]
+            if head != key and popart_keys.KEYS.get(head, ("",))[0] == "map":
+                return SPELLED
+            self.special[key] = _popart_kind(key)
+        return self.special[key]
+
+    def schema(self) -> dict[str, Any]:
+        return {**super().schema(), "additionalProperties": {"type": "object"}}
+
+
+def unknown_popart_key(key: str) -> Unreadable:
+    if popart_keys.is_not_bound(key):
+        return Unreadable("is a PopART option that PopTorch cannot set", rule="raw-key-not-bound")
+    if key in TYPES:
+        return Unreadable("is one of PopTorch's own settings, and has an option of its own", rule="raw-key-collides")
+    hint = suggestion(key, popart_keys.KEYS)
+    return Unreadable(f"is not a PopART key that PopTorch accepts{hint}", rule="raw-key-unknown")
+
+
+def _popart_kind(key: str) -> Kind:
+    if key not in popart_keys.KEYS:
+        raise unknown_popart_key(key)
+    name = popart_keys.KEYS[key][0]
+    if name in popart_keys.ENUMS:
+        return _enum(name)
+    if name in popart_keys.LARGEST:
+        return Int(max=popart_keys.LARGEST[name])
+    if key == "hardwareInstrumentations":
+        return List(_enum("Instrumentation"))
+    if key == "accumulateOuterFragmentSettings.excludedVirtualGraphs":
+        return List(_Digits())
+    return {"bool": BOOL, "double": Float(finite=False), "string": Text(), "list": List(Text(), split=False)}.get(
+        name, Map(SPELLED)
+    )
+
+
+def _enum(name: str) -> Choice:
+    return Choice(*popart_keys.ENUMS[name], also=popart_keys.PYTHON_NAMES.get(name), enum=name, rule="raw-enum-range")
