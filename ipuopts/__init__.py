@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 __version__ = "1.0.0"
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ipuopts import offline
     from ipuopts.api import (

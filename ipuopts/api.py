@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any, Iterable
 
-from ipuopts.builder.building import Build, report, unused_overrides
+from ipuopts.builder.building import prepare_build, unused_overrides
+from ipuopts.builder.reporting import report
 from ipuopts.checker.checking import Checker
-from ipuopts.checker.examine import reading_problems
+from ipuopts.checker.problems import reading_problems
 from ipuopts.config import Config
 from ipuopts.config.loading import Loader, from_settings
-from ipuopts.diagnostics import ERROR, INFERENCE, TRAIN, WARNING, Diagnostic, errors_in, mode_named
+from ipuopts.diagnostics import ERROR, INFERENCE, TRAIN, WARNING, Diagnostic, Mode, errors_in, mode_named
 from ipuopts.options import tuning
 from ipuopts.sdk.settings import Settings, is_options
 
@@ -26,14 +27,15 @@ _REFERENCE_TRAINING = (
 
 def load(source: Any, **overrides: Any) -> Config:
     """Read a Namespace, Mapping, Config, path or preset name. Raises `ConfigError` for what cannot be read."""
-    config = Loader(overrides).load(source)
+    config = Loader.with_overrides(overrides).load(source)
     report(_new(source, reading_problems(config)))
     return config
 
 
 def check(source_or_options: Any, mode: str | None = None, **overrides: Any) -> list[Diagnostic]:
     """Return all that is wrong with a source, a folder, or options built by hand. A bad config never raises."""
-    checker = Checker(None if mode is None else mode_named(mode), overrides)
+    wanted = None if mode is None else mode_named(mode)
+    checker = Checker(Loader.with_overrides(overrides, wanted), wanted)
     checker.check(source_or_options)
     return checker.diagnostics
 
@@ -80,15 +82,15 @@ def _new(source: Any, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
     return [found for found in diagnostics if found.severity == ERROR or found not in known]
 
 
-def _build(source: Any, mode: str, opts: Any, backend: str, overrides: dict[str, Any]) -> Any:
-    config = Loader(overrides, mode).load(source)
-    build = Build(config, mode, opts, backend)
+def _build(source: Any, mode: Mode, opts: Any, backend: str, overrides: dict[str, Any]) -> Any:
+    config = Loader.with_overrides(overrides, mode).load(source)
+    build = prepare_build(config, mode, opts, backend)
     found = _new(source, build.diagnostics)
     return build.finish(found + unused_overrides(config, overrides))
 
 
-def _reference_settings(args: Any, mode: str, opts: Any, settable: tuple[str, ...]) -> Any:
-    config = Loader({"unset": "mode"}).load(args)
+def _reference_settings(args: Any, mode: Mode, opts: Any, settable: tuple[str, ...]) -> Any:
+    config = Loader.with_overrides({"unset": "mode"}).load(args)
     keys = {*settable, *tuning.TUNED_KEYS}
     if mode == INFERENCE:
         keys.difference_update(tuning.TRAINING)
@@ -96,7 +98,7 @@ def _reference_settings(args: Any, mode: str, opts: Any, settable: tuple[str, ..
     for group in (["auto_loss_scaling"], ["synthetic_data"], ["offload_optimizer", "enable_optimizer_rts"]):
         if not any(getattr(config, key) for key in group):
             keys.difference_update(group)
-    build = Build(config, mode, opts, only=keys)
+    build = prepare_build(config, mode, opts, only=keys)
     if errors_in(reading_problems(config)):
         report(reading_problems(config))
     # The caller sets the rest, before or after. Its arguments say what it means to set, so those faults only warn.

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Iterable
+from typing import Iterable
 
 _LONGEST_SHOWN = 120
 

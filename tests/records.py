@@ -50,7 +50,7 @@ def canonical(options):
     return {
         key: value
         for key, value in text.items()
-        if key not in KEYS or key in DERIVED or value != json.dumps(KEYS[key][1])
+        if key not in KEYS or key in DERIVED or value != json.dumps(KEYS[key].default)
     }
 
 

@@ -58,7 +58,7 @@ def random_config(rng):
 
 def hidden(options):
     """Return what toDict() leaves out."""
-    own = Settings.of(options).own
+    own = Settings.of(options).poptorch
     return {key: value for key, value in own.items() if key in ("stages", "phases") or key.startswith("_")}
 
 

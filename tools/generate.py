@@ -27,8 +27,12 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
+from ipuopts.diagnostics import Mode
+
 
 class ConfigFields:
+    __slots__ = ()
+
 '''
 
 
@@ -37,7 +41,8 @@ def config_fields() -> str:
     for name, option in OPTIONS.items():
         if name not in vars(Config):
             is_optional = option.default is None and not isinstance(option.kind, Map)
-            lines.append(f"    {name}: {option.kind.annotation}{' | None' * is_optional}\n")
+            annotation = "Mode" if name == "mode" else option.kind.annotation
+            lines.append(f"    {name}: {annotation} | None\n" if is_optional else f"    {name}: {annotation}\n")
     return FIELDS_HEAD + "".join(lines)
 
 

@@ -3,34 +3,30 @@
 from __future__ import annotations
 
 import os
+from typing import Any, Iterator
 
-from ipuopts.checker.effective import Situation
-from ipuopts.checker.examine import Examination, reading_problems, unknown_keys
+from ipuopts.checker.context import CheckContext
+from ipuopts.checker.examine import examine
+from ipuopts.checker.problems import reading_problems, unknown_keys
+from ipuopts.config import Config
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import ERROR, INFERENCE, MODES, TRAIN, ConfigError, Diagnostic
+from ipuopts.diagnostics import ERROR, INFERENCE, MODES, TRAIN, ConfigError, Diagnostic, Mode
 from ipuopts.sdk.settings import Settings, is_options
+from ipuopts.sources.documents import Document
 from ipuopts.sources.native import is_ipu_option
 from ipuopts.sources.presets import preset_path
 from ipuopts.sources.text import read_text
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Iterator, Mapping
-
-    from ipuopts.config import Config
-    from ipuopts.sources.documents import Document
 
 _SUFFIXES = (".yaml", ".yml", ".json", ".config")
 _SKIPPED_FOLDERS = ("node_modules", "__pycache__", "site-packages")
 
 
 class Checker:
-    def __init__(self, mode: str | None = None, overrides: Mapping[str, Any] | None = None) -> None:
-        self.mode = mode
-        self._loader = Loader(overrides, mode)
+    def __init__(self, loader: Loader, mode: Mode | None = None) -> None:
+        self._loader, self.mode = loader, mode
         self._found: dict[tuple[Any, ...], Diagnostic] = {}
-        self.results: dict[tuple[str | None, str | None], list[Diagnostic]] = {}  # by config and mode
-        self.lacking: dict[str, set[str | None]] = {}  # absent fact: the configs whose checks wanted it
+        self.results: dict[tuple[str | None, Mode | None], list[Diagnostic]] = {}  # by config and mode
+        self.missing_facts: dict[str, set[str | None]] = {}  # absent fact: the configs whose checks wanted it
         self.skipped: list[str] = []
 
     @property
@@ -44,13 +40,13 @@ class Checker:
         for configs in self.configs_in(source):
             for config in configs:
                 for mode in self.modes_of(config):
-                    examination = Examination(config, mode, may_use_poprun=True)
+                    examination = examine(config, mode)
                     self._record(config.name, mode, examination.diagnostics)
-                    for fact in examination.seen.lacking:
-                        self.lacking.setdefault(fact, set()).add(config.name)
+                    for fact in examination.settings.missing_facts:
+                        self.missing_facts.setdefault(fact, set()).add(config.name)
             self._merge(unknown_keys(*configs))
 
-    def modes_of(self, config: Config) -> tuple[str, ...]:
+    def modes_of(self, config: Config) -> tuple[Mode, ...]:
         return (self.mode,) if self.mode else config.modes
 
     def configs_in(self, source: Any) -> Iterator[list[Config]]:
@@ -92,16 +88,16 @@ class Checker:
 
     def _check_options(self, settings: Settings) -> None:
         """With no mode, accumulation means training; otherwise only what holds in both modes is reported."""
-        accumulates = settings.own["gradient_accumulation"] != 1
-        situation, runs = Situation(settings, by_hand=True), []
+        accumulates = settings.poptorch["gradient_accumulation"] != 1
+        context, runs = CheckContext(settings, by_hand=True), []
         for mode in (self.mode,) if self.mode else (TRAIN,) if accumulates else (TRAIN, INFERENCE):
             config = self._loader.load({"tuning": "none", "mode": mode})
-            runs.append((mode, Examination(config, mode, situation).diagnostics))
+            runs.append((mode, examine(config, mode, context).diagnostics))
         in_all = set.intersection(*({_identity(found) for found in run} for _, run in runs))
         for mode, diagnostics in runs:
             self._record(None, mode, [found for found in diagnostics if _identity(found) in in_all])
 
-    def _record(self, name: str | None, mode: str | None, diagnostics: list[Diagnostic]) -> None:
+    def _record(self, name: str | None, mode: Mode | None, diagnostics: list[Diagnostic]) -> None:
         self.results[name, mode] = diagnostics
         self._merge(diagnostics)
 

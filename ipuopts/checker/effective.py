@@ -1,135 +1,132 @@
-"""What the SDK will see: the settings, with all that PopTorch decides before PopART gets them."""
+"""What the SDK will see: the planned settings, with all that PopTorch decides before PopART gets them."""
 
 from __future__ import annotations
 
-from ipuopts.config.launch import ALONE
+from typing import Any, Mapping, NamedTuple
+
+from ipuopts.checker.context import CheckContext
+from ipuopts.config import Config
+from ipuopts.config.internal import start_of
 from ipuopts.diagnostics import DEFAULT, TRAIN, TUNING
+from ipuopts.fixes import Fix, remove_keys, unset_keys
 from ipuopts.options import OPTIONS
 from ipuopts.options.optimizer import clips_gradients
+from ipuopts.options.schema.plan import Plan
 from ipuopts.sdk.hardware import MOST_IPUS_PER_PROCESS, fewest_processes
-from ipuopts.sdk.popart_keys import EXPLICIT_IR_FLAGS, KEYS
-from ipuopts.sdk.settings import (
-    ALL,
-    DEFAULT_OUTPUT,
-    DEFAULTS,
-    FINAL,
-    NEVER_CONNECT,
-    PHASED,
-    PIPELINED,
-    POPART_DEFAULTS,
-    SHARDED,
-)
+from ipuopts.sdk.layout import Layout
+from ipuopts.sdk.popart_keys import ENUMS, EXPLICIT_IR_FLAGS, KEYS
+from ipuopts.sdk.settings import ALL, DEFAULT_OUTPUT, FINAL, NEVER_CONNECT, PHASED, PIPELINED, SHARDED
 from ipuopts.sdk.value_types import well_typed
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Mapping
-
-    from ipuopts.config import Config
-    from ipuopts.config.launch import Launch
-    from ipuopts.options.schema.plan import Draft
-    from ipuopts.sdk.settings import Settings
 
 SCHEDULE = "accumulateOuterFragmentSettings.schedule"
 PHASES = "executionPhaseSettings.phases"
-SERIAL = 1
-RECOMPUTE_PIPELINE = 3
+SCHEDULER = ENUMS["AccumulateOuterFragmentSchedule"].index("Scheduler")
+SERIAL = ENUMS["AccumulateOuterFragmentSchedule"].index("Serial")
+NO_RECOMPUTATION = ENUMS["RecomputationType"].index("None")
+RECOMPUTE_PIPELINE = ENUMS["RecomputationType"].index("Pipeline")
+
+# How far apart PopTorch numbers neighbouring phases, by the number of `tensors_liveness`.
+_PHASE_STRIDES = {2: 2, 3: 4}
 
 
-class Situation:
-    """Where a check happens. A static check has no `environment`, and takes PopRun for granted where it is needed."""
+class EffectiveSettings(NamedTuple):
+    """All that a rule reads. A question that the layout decides is answered with None while the layout is unknown."""
 
-    __slots__ = ("base", "environment", "launch", "installed_sdk", "by_hand", "has_foreign_values")
+    config: Config
+    """The config of one mode."""
+    given: Mapping[str, Any]
+    """That config's values, by flat key."""
+    plan: Plan
+    context: CheckContext
+    poptorch: dict[str, Any]
+    """PopTorch's own settings, named as in `toDict()`. A value of the wrong type is left out, here and in `popart`."""
+    popart: dict[str, Any]
+    """The PopART keys that are set."""
+    has_untyped_values: bool
+    """Whether some values did not come through a config, so that the plan may hold anything."""
+    layout: Layout
+    training: bool
+    iterations: int
+    accumulation: int
+    replicas: int
+    """The replicas of one process."""
+    processes: int
+    needs_poprun: bool
+    """Whether `processes` is only assumed, since one process could not drive so many IPUs."""
+    missing_facts: set[str]
+    """The facts that a rule has asked for in vain. The summary of a check names them."""
 
-    def __init__(
-        self,
-        base: Settings,
-        environment: Mapping[str, str] | None = None,
-        launch: Launch = ALONE,
-        installed_sdk: str | None = None,
-        by_hand: bool = False,
-    ) -> None:
-        self.base, self.environment, self.launch = base, environment, launch
-        self.installed_sdk, self.by_hand = installed_sdk, by_hand
-        # Values from a config are typed as they are read; those that the options already hold are not.
-        self.has_foreign_values = by_hand or base.own != DEFAULTS or base.popart != POPART_DEFAULTS
+    @property
+    def total_replicas(self) -> int:
+        return self.replicas * self.processes
 
+    @property
+    def ipus(self) -> int:
+        """The IPUs of one process."""
+        return self.replicas * self.layout.ipus
 
-class Seen:
-    """`own` and `raw` hold only values of the right type. A question that the layout decides is None while unknown."""
+    @property
+    def serves_both_modes(self) -> bool:
+        return self.config.origin("mode") == DEFAULT
 
-    def __init__(self, config: Config, draft: Draft, situation: Situation, may_use_poprun: bool) -> None:
-        self.config, self.draft, self.situation = config, draft, situation
-        self.given = config.given
-        self.lacking: set[str] = set()
-        self.environment: Mapping[str, str] = situation.environment or {}
-        typed = well_typed(draft.settings) if situation.has_foreign_values else draft.settings
-        own = self.own = typed.own
-        self.raw = _with_explicit_ir(typed.popart)
-        self.layout = draft.layout
-        self.training = self.given["mode"] == TRAIN
-        self.is_shared = config.origin("mode") == DEFAULT
-        self.iterations: int = max(1, own["device_iterations"])
-        self.accumulation: int = max(1, own["gradient_accumulation"])
-        self.replicas: int = max(1, own["replication_factor"])  # of one process
-        self.processes: int = max(1, own["num_distributed_processes"])
-        self.total_replicas = self.replicas * self.processes
-        is_alone = situation.launch.launcher is None and "distributed_processes" not in self.given
-        self.needs_poprun = False
-        if may_use_poprun and is_alone and self.replicas * self.layout.ipus > MOST_IPUS_PER_PROCESS:
-            self.processes = fewest_processes(self.total_replicas, self.layout.ipus)
-            self.replicas, self.needs_poprun = self.total_replicas // self.processes, self.processes > 1
-        self.ipus = self.replicas * self.layout.ipus  # of one process
-        self.pipelined = own["execution_mode"] == PIPELINED
-        self.sharded = own["execution_mode"] == SHARDED
-        self.phased = own["execution_mode"] == PHASED
-        self.offline = own["connection_type"] == NEVER_CONNECT
-        self.ipu_model: bool = own.get("use_model", self.model_variable() is not None)
-        self.output_mode: int = own["output_mode"]
-        if self.output_mode == DEFAULT_OUTPUT:
-            self.output_mode = FINAL if self.training else ALL
-        self.overlap = bool(self.given.get("overlap_io"))
-        self.io_tiles: int = own.get("numIOTiles") or self.raw.get("numIOTiles", 0)
-        self.clips = self.training and clips_gradients(self.given)
+    @property
+    def pipelined(self) -> bool:
+        """Whether the strategy is the pipelined one. On one IPU that makes no pipeline: see `pipelining`."""
+        return bool(self.poptorch["execution_mode"] == PIPELINED)
 
-    def model_variable(self) -> str | None:
-        """Return the environment variable that selects the IPU Model, if one does."""
-        for name in ("POPTORCH_IPU_MODEL", "POPTORCH_SMALL_IPU_MODEL"):
-            if self.environment and self.environment.get(name, "0").strip().lstrip("+-0")[:1].isdecimal():
-                return name
-        return None
+    @property
+    def sharded(self) -> bool:
+        return bool(self.poptorch["execution_mode"] == SHARDED)
 
-    def knows_layout(self) -> bool:
-        if self.layout.key is None:
-            self.lacking.add("layout")
-        return self.layout.key is not None
+    @property
+    def phased(self) -> bool:
+        return bool(self.poptorch["execution_mode"] == PHASED)
 
-    def fact(self, name: str) -> Any:
-        if name not in self.given:
-            self.lacking.add(name)
-        return self.given.get(name)
+    @property
+    def offline(self) -> bool:
+        return bool(self.poptorch["connection_type"] == NEVER_CONNECT)
 
-    def get(self, key: str) -> Any:
-        """Return a PopART key's raw value, or its default."""
-        return self.raw.get(key, KEYS[key][1])
+    @property
+    def ipu_model(self) -> bool:
+        """Whether the target is the IPU Model, the SDK's simulator."""
+        return bool(self.poptorch.get("use_model", self.ipu_model_variable() is not None))
 
-    def changed_under(self, prefix: str) -> list[str]:
-        """Return the raw keys of one group that differ from their defaults."""
-        return [key for key, value in self.raw.items() if key.startswith(prefix) and value != KEYS[key][1]]
+    @property
+    def output_mode(self) -> int:
+        if self.poptorch["output_mode"] != DEFAULT_OUTPUT:
+            return int(self.poptorch["output_mode"])
+        return FINAL if self.training else ALL
+
+    @property
+    def overlap(self) -> bool:
+        """Whether the model asks for overlapped IO."""
+        return bool(self.given.get("overlap_io"))
+
+    @property
+    def io_tiles(self) -> int:
+        return int(self.poptorch.get("numIOTiles") or self.popart.get("numIOTiles", 0))
+
+    @property
+    def clips(self) -> bool:
+        """Whether the optimizer clips gradients."""
+        return self.training and clips_gradients(self.given)
 
     @property
     def pipelining(self) -> bool | None:
-        if "enablePipelining" in self.raw:
-            return bool(self.raw["enablePipelining"])
-        return self.pipelined and (self.layout.is_spread if self.knows_layout() else None)
+        """Whether PopART builds a pipeline."""
+        if "enablePipelining" in self.popart:
+            return bool(self.popart["enablePipelining"])
+        if not self.pipelined:
+            return False
+        return self.layout.is_spread if self.knows_layout() else None
 
     @property
     def explicit_loops(self) -> bool:
-        return bool(self.raw.get("enableExplicitMainLoops", self.overlap))
+        return bool(self.popart.get("enableExplicitMainLoops", self.overlap))
 
     @property
     def host_copies(self) -> bool:
-        return bool(self.raw.get("useHostCopyOps", self.overlap))
+        return bool(self.popart.get("useHostCopyOps", self.overlap))
 
     @property
     def implicit_pipelining(self) -> bool | None:
@@ -137,54 +134,120 @@ class Seen:
 
     @property
     def recomputation(self) -> int:
-        return int(self.raw.get("autoRecomputation", RECOMPUTE_PIPELINE * (self.pipelined and self.layout.is_spread)))
+        """The number of PopART's `RecomputationType`."""
+        default = RECOMPUTE_PIPELINE if self.pipelined and self.layout.is_spread else NO_RECOMPUTATION
+        return int(self.popart.get("autoRecomputation", default))
 
     @property
     def schedule(self) -> int:
-        return int(self.raw.get(SCHEDULE, 0 if self.pipelined and self.clips else SERIAL))
+        """The number of PopART's `AccumulateOuterFragmentSchedule`."""
+        return int(self.popart.get(SCHEDULE, SCHEDULER if self.pipelined and self.clips else SERIAL))
 
     @property
     def phases(self) -> int:
-        if PHASES in self.raw or not self.phased:
-            return int(self.get(PHASES))
-        gap = 3 if self.own.get("tensors_liveness") else int(self.own.get("separate_backward_phase", False))
-        return self.last_phase + 1 + gap
+        """The count of execution phases that PopART is given."""
+        if PHASES in self.popart or not self.phased:
+            return int(self.popart_or_default(PHASES))
+        if self.poptorch.get("tensors_liveness"):
+            gap_before_backward = 3
+        else:
+            gap_before_backward = int(self.poptorch.get("separate_backward_phase", False))
+        return self.last_phase + 1 + gap_before_backward
 
     @property
     def last_phase(self) -> int:
-        # toDict() leaves the phases out; any number from two up behaves alike in the rules.
-        stride = {2: 2, 3: 4}.get(self.own.get("tensors_liveness", 0), 1)
-        return ((len(self.own["phases"]) or 2) - 1) * stride
+        """The number that PopTorch gives the last phase of the forward pass."""
+        count = len(self.poptorch["phases"]) or 2  # toDict() leaves the phases out; from two up, all behave alike here
+        return (count - 1) * _PHASE_STRIDES.get(self.poptorch.get("tensors_liveness", 0), 1)
+
+    def ipu_model_variable(self) -> str | None:
+        """Return the environment variable that selects the IPU Model, if one does."""
+        environment = self.context.environment
+        for name in ("POPTORCH_IPU_MODEL", "POPTORCH_SMALL_IPU_MODEL"):
+            if environment and environment.get(name, "0").strip().lstrip("+-0")[:1].isdecimal():
+                return name
+        return None
+
+    def knows_layout(self) -> bool:
+        """Say whether the layout is stated, and note it as missing if not."""
+        if self.layout.key is None:
+            self.missing_facts.add("layout")
+        return self.layout.key is not None
+
+    def fact(self, name: str) -> Any:
+        """Return a config value that a rule cannot do without, and note it as missing if there is none."""
+        if name not in self.given:
+            self.missing_facts.add(name)
+        return self.given.get(name)
+
+    def popart_or_default(self, key: str) -> Any:
+        return self.popart.get(key, KEYS[key].default)
+
+    def changed_under(self, prefix: str) -> list[str]:
+        """Return the PopART keys of one group that differ from their defaults."""
+        return [key for key, value in self.popart.items() if key.startswith(prefix) and value != KEYS[key].default]
 
     def key(self, setting: str, entry: str | None = None) -> str:
         """Return the config key that wrote a setting, or that would."""
-        draft = self.draft
-        if entry is not None and f"{setting}.{entry}" in draft.entries_written:
-            return draft.entries_written[f"{setting}.{entry}"]
-        if setting in EXPLICIT_IR_FLAGS and setting not in draft.settings.popart and "enableExplicitIR" in self.raw:
+        plan = self.plan
+        if entry is not None and f"{setting}.{entry}" in plan.entries_written:
+            return plan.entries_written[f"{setting}.{entry}"]
+        if setting in EXPLICIT_IR_FLAGS and setting not in plan.settings.popart and "enableExplicitIR" in self.popart:
             setting = "enableExplicitIR"
-        writer = draft.own_written.get(setting) or draft.popart_written.get(setting)
+        writer = plan.poptorch_written.get(setting) or plan.popart_written.get(setting)
         if writer is not None and entry is None:
             return writer
         named = (option.name for option in OPTIONS.values() if option.sets == setting)
-        return next(named, f"popart.{setting}" + (f".{entry}" if entry else ""))
+        return next(named, f"popart.{setting}.{entry}" if entry else f"popart.{setting}")
 
     def is_tuned(self, key: str) -> bool:
         return self.config.origin(key) == TUNING
 
-    def drop(self, *keys: str) -> str:
+    def drop(self, *keys: str) -> Fix:
         """Return the fix that takes keys away: `unset` reaches only what is inherited or tuned."""
-        own_files = (None, self.config._place.file)
+        own_files = (None, start_of(self.config).file)
         inherited = [key for key in keys if self.is_tuned(key) or self.config.origin(key).file not in own_files]
-        steps = [f"remove {key}" for key in keys if key not in inherited]
-        return " and ".join(steps + [f"unset: [{', '.join(inherited)}]"] * bool(inherited))
+        return remove_keys(*(key for key in keys if key not in inherited)) + unset_keys(*inherited)
 
 
-def _with_explicit_ir(raw: dict[str, Any]) -> dict[str, Any]:
+def effective_settings(config: Config, plan: Plan, context: CheckContext) -> EffectiveSettings:
+    """Return what the SDK will see when one mode's `config` is built as `plan` says."""
+    given, has_untyped_values = config.given, context.holds_untyped_values()
+    settings = well_typed(plan.settings) if has_untyped_values else plan.settings
+    replicas = max(1, settings.poptorch["replication_factor"])
+    processes = max(1, settings.poptorch["num_distributed_processes"])
+    needs_poprun = False
+    is_alone = context.launch.launcher is None and "distributed_processes" not in given
+    if context.assumes_poprun and is_alone and replicas * plan.layout.ipus > MOST_IPUS_PER_PROCESS:
+        total_replicas = replicas * processes
+        processes = fewest_processes(total_replicas, plan.layout.ipus)
+        replicas, needs_poprun = total_replicas // processes, processes > 1
+    return EffectiveSettings(
+        config=config,
+        given=given,
+        plan=plan,
+        context=context,
+        poptorch=settings.poptorch,
+        popart=_with_explicit_ir(settings.popart),
+        has_untyped_values=has_untyped_values,
+        layout=plan.layout,
+        training=given["mode"] == TRAIN,
+        iterations=max(1, settings.poptorch["device_iterations"]),
+        accumulation=max(1, settings.poptorch["gradient_accumulation"]),
+        replicas=replicas,
+        processes=processes,
+        needs_poprun=needs_poprun,
+        missing_facts=set(),
+    )
+
+
+def _with_explicit_ir(popart: dict[str, Any]) -> dict[str, Any]:
     """Keys apply in order, and enableExplicitIR writes three others."""
-    if "enableExplicitIR" not in raw:
-        return raw
-    effective: dict[str, Any] = {}
-    for key, value in raw.items():
-        effective.update(dict.fromkeys((key, *(EXPLICIT_IR_FLAGS if key == "enableExplicitIR" else ())), value))
+    if "enableExplicitIR" not in popart:
+        return popart
+    effective = {}
+    for key, value in popart.items():
+        effective[key] = value
+        if key == "enableExplicitIR":
+            effective.update(dict.fromkeys(EXPLICIT_IR_FLAGS, value))
     return effective

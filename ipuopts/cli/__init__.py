@@ -2,28 +2,20 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import NoReturn, Sequence
+from typing import NoReturn, Sequence
 
 FINE, FINDINGS, WRONG_USAGE, NOT_CHECKED = range(4)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    from ipuopts.cli import check
+    """Run one command, and return its exit status."""
     from ipuopts.cli.common import complain, status_of
+    from ipuopts.cli.parsers import parse
     from ipuopts.diagnostics import ConfigError
 
-    argv = sys.argv[1:] if argv is None else argv
-    args = check.plain_arguments(argv)
-    if args is None:
-        from ipuopts.cli.parsers import parse
-
-        args = parse(argv)
+    args = parse(sys.argv[1:] if argv is None else argv)
     try:
         return int(args.run(args))
     except ConfigError as error:
@@ -32,8 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def run() -> NoReturn:
-    if sys.argv[1:2] not in (["compile"], ["fit"]):
-        gc.disable()  # without the user's code the process is brief, and collecting would add a twentieth to it
+    """The installed command: `main`, and what a process of its own needs besides."""
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
@@ -47,5 +38,4 @@ def run() -> NoReturn:
         status = 141
     except KeyboardInterrupt:
         status = 130
-    gc.freeze()
     sys.exit(status)

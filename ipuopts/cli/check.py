@@ -8,44 +8,27 @@ Every entry of a file is checked, in each mode that it serves. A folder is searc
 
 from __future__ import annotations
 
+import argparse
 import sys
-from types import SimpleNamespace
 
 from ipuopts.checker.checking import Checker
 from ipuopts.cli import NOT_CHECKED
 from ipuopts.cli.common import overrides_of, status_of
-from ipuopts.diagnostics import NOTE
+from ipuopts.cli.parsers import SOURCE_HELP, add_source_flags
+from ipuopts.config.loading import Loader
+from ipuopts.diagnostics import NOTE, Diagnostic
 from ipuopts.report import text
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    import argparse
-    from typing import Any, Sequence
-
-    from ipuopts.diagnostics import Diagnostic
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
-    from ipuopts.cli.parsers import SOURCE_HELP, add_source_flags
-
     parser.add_argument("sources", nargs="+", metavar="SOURCE", help=f"a folder, {SOURCE_HELP}")
     add_source_flags(parser, ("text", "json", "github", "sarif", "junit"), "each that a config serves")
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
     parser.add_argument("-q", "--quiet", action="store_true", help="leave out the notes")
 
 
-def plain_arguments(argv: Sequence[str]) -> Any:
-    """Return what the parser would for the usual invocation, or else None. argparse takes longer than the check."""
-    sources = [word for word in argv[1:] if not word.startswith("-")]
-    flags = set(argv[1:]).difference(sources)
-    if not sources or argv[0] != "check" or not flags <= {"--strict", "--quiet"}:
-        return None
-    strict, quiet = "--strict" in flags, "--quiet" in flags
-    return SimpleNamespace(sources=sources, set=[], mode=None, format="text", strict=strict, quiet=quiet, run=run)
-
-
 def run(args: argparse.Namespace) -> int:
-    checker = Checker(args.mode, overrides_of(args))
+    checker = Checker(Loader.with_overrides(overrides_of(args), args.mode), args.mode)
     for source in args.sources:
         checker.check(source)
     diagnostics = [found for found in checker.diagnostics if not (args.quiet and found.severity == NOTE)]

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
+import argparse
 import sys
+from typing import Any, Sequence
 
+from ipuopts.checker.examine import examine
 from ipuopts.cli import FINDINGS, FINE, WRONG_USAGE
+from ipuopts.config import Config
 from ipuopts.config.loading import OVERRIDE, Loader
-from ipuopts.diagnostics import ERROR, WARNING, ConfigError, errors_in
+from ipuopts.diagnostics import ERROR, WARNING, ConfigError, Diagnostic, Mode, errors_in
 from ipuopts.report.text import render, wants_colour
 from ipuopts.sources.yaml_tree import parse_value
 from ipuopts.wording import printable
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    import argparse
-    from typing import Any, Sequence
-
-    from ipuopts.config import Config
-    from ipuopts.diagnostics import Diagnostic
 
 
 def overrides_of(args: argparse.Namespace) -> dict[str, Any]:
@@ -36,14 +32,12 @@ def _items(value: Any) -> list[Any]:
     return value if isinstance(value, list) else str(value).replace(",", " ").split()
 
 
-def load_one(args: argparse.Namespace, source: str) -> tuple[Config, str]:
+def load_one(args: argparse.Namespace, source: str) -> tuple[Config, Mode]:
     """Return a source's config and the mode to use. Raises `ConfigError`, with all findings, if it cannot be read."""
-    config = Loader(overrides_of(args), args.mode).load(source)
+    config = Loader.with_overrides(overrides_of(args), args.mode).load(source)
     mode = args.mode or config.modes[0]
     if errors_in(config.diagnostics) or mode not in config.modes:
-        from ipuopts.checker.examine import Examination
-
-        errors = errors_in(Examination(config, mode, may_use_poprun=True).diagnostics)
+        errors = errors_in(examine(config, mode).diagnostics)
         if errors:
             raise ConfigError(errors)
     return config, mode

@@ -26,6 +26,7 @@ from ipuopts.compile.logs import LogFolder
 from ipuopts.compile.progress import Progress
 from ipuopts.compile.results import COMPILED, FAILURES, UNDECIDED, Job
 from ipuopts.compile.runner import Runner
+from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import WARNING
 from ipuopts.model import function as model_function
 from ipuopts.report.text import wants_colour
@@ -54,7 +55,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    checker = Checker(args.mode, overrides_of(args))
+    checker = Checker(Loader.with_overrides(overrides_of(args), args.mode), args.mode)
     jobs = plan_jobs(checker, args.sources, args.ipu_version)
     if status_of(checker.diagnostics) == WRONG_USAGE:
         complain(checker.diagnostics)

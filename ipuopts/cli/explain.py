@@ -51,8 +51,8 @@ def _explained(name: str) -> str | None:
 def _popart_key(key: str) -> str:
     kind = POPART.kind_of(key)
     lines = [f"popart.{key}", "", f"Takes: {kind.expected}"]
-    if KEYS[key][1] is not None:
-        lines.append(f"Default: {shown(kind.from_sdk(KEYS[key][1]))}")
+    if KEYS[key].default is not None:
+        lines.append(f"Default: {shown(kind.from_sdk(KEYS[key].default))}")
     lines += [f"Also set by: {option.name}" for option in OPTIONS.values() if f"popart.{key}" in option.replaces]
     return "\n".join(lines) + "\n"
 

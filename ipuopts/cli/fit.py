@@ -15,7 +15,7 @@ import sys
 import traceback
 from typing import Iterator
 
-from ipuopts.checker.examine import reading_problems
+from ipuopts.checker.problems import reading_problems
 from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED, WRONG_USAGE
 from ipuopts.cli.common import complain, load_one, tell
 from ipuopts.cli.parsers import DEFAULT_MODE, SOURCE_HELP, add_source_flags

@@ -14,7 +14,7 @@ from ipuopts.cli.common import load_one, overrides_of, tell
 from ipuopts.cli.parsers import DEFAULT_MODE, SOURCE_HELP, add_source_flags, positive
 from ipuopts.cli.show import FORMATS, show
 from ipuopts.config.loading import Loader
-from ipuopts.config.scaling import Scaling
+from ipuopts.config.scaling import scaling_to
 from ipuopts.diagnostics import TRAIN
 from ipuopts.sources.native import canonical_key
 
@@ -28,9 +28,10 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     config, mode = load_one(args, args.source)
-    scaling = Scaling(config, mode, args.ipus)
+    scaling = scaling_to(config, mode, args.ipus)
     if not scaling.is_exact and not args.nearest:
-        minimum = f", where the pipeline needs accumulation of at least {scaling.least}" if scaling.least > 1 else ""
+        least = scaling.least_accumulation
+        minimum = f", where the pipeline needs accumulation of at least {least}" if least > 1 else ""
         tell(f"error: a global batch of {scaling.config.global_batch_size} cannot be kept on {args.ipus} IPUs{minimum}")
         tell("The nearest choices (--nearest takes the first):", *("  " + scaling.describe(c) for c in scaling.choices))
         if scaling.smaller_micro_batch:
@@ -41,8 +42,8 @@ def run(args: argparse.Namespace) -> int:
     # The source is read again, since a dialect's values can depend on the replicas.
     own_replicas = {"inference.replicas": config.inference.get("replicas")} if mode == TRAIN else {}
     typed = {key: value for key, value in overrides_of(args).items() if canonical_key(key) != "replicas"}
-    reread = Loader({**typed, "replicas": changes["replicas"]}, args.mode).load(args.source)
-    scaled = Loader({**changes, **own_replicas}).load(reread)
+    reread = Loader.with_overrides({**typed, "replicas": changes["replicas"]}, args.mode).load(args.source)
+    scaled = Loader.with_overrides({**changes, **own_replicas}).load(reread)
     status = show(args, scaled, mode, assignments)
     tell(
         f"On {args.ipus} IPUs: {scaling.describe(scaling.choices[0])}",

@@ -12,13 +12,13 @@ import argparse
 import sys
 from typing import Sequence
 
-from ipuopts.builder.building import Build
+from ipuopts.builder.building import Build, preview_build
 from ipuopts.checker.rules.rule import RULES
 from ipuopts.cli.common import complain, load_one, status_of
 from ipuopts.cli.parsers import DEFAULT_MODE, SOURCE_HELP, add_source_flags
 from ipuopts.config import Config
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import NOTE, errors_in
+from ipuopts.diagnostics import NOTE, Mode, errors_in
 from ipuopts.report import export
 from ipuopts.report.machine import as_json
 from ipuopts.report.overview import overview
@@ -35,9 +35,9 @@ def run(args: argparse.Namespace) -> int:
     return show(args, *load_one(args, args.source))
 
 
-def show(args: argparse.Namespace, config: Config, mode: str, more_overrides: Sequence[str] = ()) -> int:
+def show(args: argparse.Namespace, config: Config, mode: Mode, more_overrides: Sequence[str] = ()) -> int:
     """Print the config even if the compiler would refuse it, unless PopTorch's own setters would."""
-    build = Build(config, mode, backend="offline", may_use_poprun=True)
+    build = preview_build(config, mode)
     diagnostics = [
         found for found in build.diagnostics if found.severity != NOTE or found.rule.startswith("environment")
     ]
@@ -55,7 +55,7 @@ def _formatted(args: argparse.Namespace, config: Config, build: Build, assignmen
         values = {**build.config.to_dict(), **export.batch_figures(build.config)}
         return as_json({"config": values, "options": export.options_data(build.apply(keep_host_rng=True))})
     if args.format == "yaml":
-        chosen = Loader({"tuning": "none"}).load(config.for_mode(args.mode)) if args.mode else config
+        chosen = Loader.with_overrides({"tuning": "none"}).load(config.for_mode(args.mode)) if args.mode else config
         return export.dump_yaml(export.complete(chosen))
     if args.format == "python":
         return export.python_function(config, build.mode)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Iterable
 
 from ipuopts.checker.checking import Checker
-from ipuopts.checker.examine import Examination
+from ipuopts.checker.context import CheckContext
+from ipuopts.checker.examine import examine
 from ipuopts.compile import target
 from ipuopts.compile.results import INVALID_OPTIONS, SKIPPED, Job, Result
 from ipuopts.config import Config
-from ipuopts.diagnostics import NOTE, Diagnostic, errors_in
+from ipuopts.config.internal import is_base_entry
+from ipuopts.diagnostics import NOTE, Diagnostic, Mode, errors_in
 
 
 def plan_jobs(checker: Checker, sources: Iterable[str], ipu_version: int | None) -> list[Job]:
@@ -20,19 +22,21 @@ def plan_jobs(checker: Checker, sources: Iterable[str], ipu_version: int | None)
                 is_named = len(configs) == 1 and str(config.name).rpartition(":")[2] == source.rpartition(":")[2]
                 for mode in checker.modes_of(config):
                     if is_named or (config.name, mode) not in jobs:
-                        jobs[config.name, mode] = _job(config, mode, ipu_version, config._is_base and not is_named)
+                        jobs[config.name, mode] = _job(
+                            config, mode, ipu_version, is_base_entry(config) and not is_named
+                        )
         for (name, _), diagnostics in checker.results.items():  # files that could not be read
             jobs.setdefault((name, None), Job(str(name), None, None, diagnostics, result=_refusal(diagnostics)))
     return list(jobs.values())
 
 
-def _job(config: Config, mode: str, ipu_version: int | None, may_be_incomplete: bool) -> Job:
+def _job(config: Config, mode: Mode, ipu_version: int | None, may_be_incomplete: bool) -> Job:
     job = Job(str(config.name), mode, may_be_incomplete=may_be_incomplete)
-    examination = Examination(config, mode, may_use_poprun=True)
+    examination = examine(config, mode)
     if not errors_in(examination.diagnostics):
         job.config = target.offline_config(examination.config, ipu_version)
         job.notes = target.changes(examination.config, job.config)
-        examination = Examination(job.config, mode)
+        examination = examine(job.config, mode, CheckContext())
     job.diagnostics = [found for found in examination.diagnostics if found.severity != NOTE]
     left_unset = errors_in(examination.excused)
     if may_be_incomplete and left_unset and not errors_in(job.diagnostics):

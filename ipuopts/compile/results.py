@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ipuopts.config import Config
-from ipuopts.diagnostics import Diagnostic
+from ipuopts.diagnostics import Diagnostic, Mode
 from ipuopts.wording import printable
 
 COMPILED = "compiled"
@@ -43,7 +43,7 @@ class Job:
     """One mode of one config. `config` is what the child builds; `mode` is None for a file that cannot be read."""
 
     name: str
-    mode: str | None
+    mode: Mode | None
     config: Config | None = None
     diagnostics: list[Diagnostic] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

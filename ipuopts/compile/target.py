@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Mapping, MutableMapping
 
 from ipuopts.config import Config
+from ipuopts.config.internal import copy_layer, with_layer
 from ipuopts.diagnostics import Origin
 from ipuopts.sdk.hardware import SYSTEMS, fewest_processes
 from ipuopts.sdk.settings import NEVER_CONNECT
@@ -40,7 +41,7 @@ def offline_config(config: Config, ipu_version: int | None = None) -> Config:
     if ipu_version is None:
         is_implied = config.system and "offline_target_ipu_version" not in config.given
         ipu_version = SYSTEMS[config.system][1] if is_implied and config.system else config.offline_target_ipu_version
-    layer = config._edit()
+    layer = copy_layer(config)
     layer.remove([*_DROPPED_KEYS, "distributed_process_id"])
     forced = {"compile_only": True, "offline_target_ipu_version": ipu_version}
     processes = config.distributed_processes or fewest_processes(config.replicas, config.ipus_per_replica)
@@ -50,7 +51,7 @@ def offline_config(config: Config, ipu_version: int | None = None) -> Config:
     for key, value in forced.items():
         if layer.values.get(key) != value:
             layer.put(key, value, _FORCED)
-    return config._with(layer)
+    return with_layer(config, layer)
 
 
 def changes(written: Config, offline: Config) -> list[str]:

@@ -16,7 +16,8 @@ import traceback
 from typing import Any, Callable, Iterator
 
 from ipuopts.builder import backends
-from ipuopts.builder.building import Build, report
+from ipuopts.builder.building import prepare_build
+from ipuopts.builder.reporting import report
 from ipuopts.compile import failures, target
 from ipuopts.compile.results import BAD_MODEL, COMPILED, CRASHED, INVALID_OPTIONS, NO_SDK, SKIPPED, Result
 from ipuopts.config import Config
@@ -82,7 +83,7 @@ class Worker:
             executor.compile(*args, **kwargs)
 
     def _offline_options(self, poptorch: Any) -> Any:
-        build = Build(self._config, self._config.modes[0], poptorch.Options())
+        build = prepare_build(self._config, self._config.modes[0], poptorch.Options())
         report(build.diagnostics)
         options = build.apply()
         hazards = target.hazards(options.toDict(), self._config)

@@ -1,37 +1,29 @@
-"""The resolved config, and what it means in each mode."""
+"""The resolved config. Pickles name this module, so `Config` and `_restore` stay in it."""
 
 from __future__ import annotations
 
 from types import MappingProxyType
+from typing import Any, Mapping
 
+from ipuopts.config.fields import ConfigFields
+from ipuopts.config.modes import layer_for_mode
 from ipuopts.diagnostics import (
     DEFAULT,
-    INFERENCE,
     LAUNCHER,
     MODES,
-    RAISED,
-    TRAIN,
-    TUNING,
     Diagnostic,
+    Mode,
     Origin,
     mode_named,
 )
-from ipuopts.options import OPTIONS, option_of, tuning
+from ipuopts.options import OPTIONS, tuning
 from ipuopts.options.batch import accumulation
 from ipuopts.options.pipeline import layout_of
 from ipuopts.options.schema.maps import Map
 from ipuopts.options.schema.nodes import to_python
 from ipuopts.options.session import is_profiled, is_synthetic
-from ipuopts.sources.layer import SECTION, Layer, covers
+from ipuopts.sources.layer import Layer, covers
 from ipuopts.values import FrozenMap, freeze, thaw
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Mapping
-
-    from ipuopts.config.fields import ConfigFields
-else:
-    ConfigFields = object
 
 RANK_KEYS = ("distributed_processes", "distributed_process_id")
 
@@ -74,6 +66,7 @@ class Config(ConfigFields):
 
     @property
     def gradient_accumulation(self) -> int:
+        """Micro batches for each weight update, as given or as it follows from the global batch."""
         return accumulation(self._layer.values)
 
     @property
@@ -93,18 +86,22 @@ class Config(ConfigFields):
 
     @property
     def ipus_per_replica(self) -> int:
+        """The IPUs of one replica, by whichever layout key says so; 1 if none does."""
         return layout_of(self._layer.values).ipus
 
     @property
     def synthetic_data(self) -> bool:
+        """Whether the device makes up its inputs, by this key or by `data: synthetic`."""
         return is_synthetic(self._layer.values)
 
     @property
     def profile(self) -> bool:
+        """Whether a profile is written, by this key or by `profile_dir`."""
         return is_profiled(self._layer.values)
 
     @property
-    def modes(self) -> tuple[str, ...]:
+    def modes(self) -> tuple[Mode, ...]:
+        """The modes that the config serves."""
         return (self.mode,) if self.mode else MODES
 
     @property
@@ -129,17 +126,6 @@ class Config(ConfigFields):
             return layer.origins.get(key) or layer.extra[key][1]
         return next((origin for name, origin in layer.origins.items() if covers(key, name)), DEFAULT)
 
-    def _own_value(self, key: str) -> Any:
-        """Return one of the application's values, without copying them all."""
-        return to_python(self._layer.extra[key][0]) if key in self._layer.extra else None
-
-    def _edit(self) -> Layer:
-        """Return a copy of the layer, from which the package makes a changed config with `_with`."""
-        return Layer().put_all(self._layer)
-
-    def _with(self, layer: Layer) -> Config:
-        return Config(layer, self.name, self._place, self._is_base)
-
     def to_dict(self) -> dict[str, Any]:
         """Return the options that were given, as plain data that `load` takes."""
         plain: dict[str, Any] = thaw(_nested(self._significant()))
@@ -147,28 +133,7 @@ class Config(ConfigFields):
 
     def for_mode(self, mode: str) -> Config:
         """Return the config as one mode uses it: tuning filled in, and for inference, values dropped and raised."""
-        mode = mode_named(mode)
-        source, layer, section = self._layer, self._edit(), Layer()
-        for key in [key for key in source.values if key.startswith(SECTION)]:
-            section.put(key[len(SECTION) :], source.values[key], source.origins[key])
-            layer.remove([key])
-        is_shared = mode == INFERENCE and "mode" not in source.values
-        if is_shared:
-            layer.remove(self._dropped_in_inference())
-        if mode == INFERENCE:
-            layer.add(section)
-        _tune(layer, mode == TRAIN)
-        if is_shared and "device_iterations" not in section.values:
-            _raise_iterations(layer)
-        if "mode" not in layer.values:
-            layer.put("mode", mode, DEFAULT)
-        return self._with(layer)
-
-    def _dropped_in_inference(self) -> list[str]:
-        """Return the keys that are for training only, unless `mode` says to take the values as written."""
-        values = self._layer.values
-        shared = () if "mode" in values else (key for key in values if not key.startswith(SECTION))
-        return [key for key in shared if tuning.is_for_training(key, values)]
+        return Config(layer_for_mode(self._layer, mode_named(mode)), self.name, self._place, self._is_base)
 
     def _significant(self) -> dict[str, Any]:
         """Return the values, less this process's place in a launch, default tuning and spent names in `unset`."""
@@ -218,21 +183,6 @@ def _restore(state: dict[str, Any]) -> Config:
     layer.stated_elsewhere = set(state["stated_elsewhere"])
     name, place, is_base = state["source"]
     return Config(layer, name, Origin(**place), is_base)
-
-
-def _tune(layer: Layer, training: bool) -> None:
-    values = layer.values
-    unset = values.get("unset", ())
-    for key, value in tuning.tuned(values, training).items():
-        is_decided = key in values or any(name in values for name in option_of(key).replaces)
-        if not is_decided and not any(covers(name, key) for name in unset):
-            layer.put(key, value, TUNING)
-
-
-def _raise_iterations(layer: Layer) -> None:
-    stages = layout_of(layer.values).stages
-    if layer.values.get("execution", "pipelined") == "pipelined" and layer.values.get("device_iterations", 1) < stages:
-        layer.put("device_iterations", stages, RAISED)
 
 
 def _nested(values: Mapping[str, Any], frozen: bool = False) -> dict[str, Any]:

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
+from ipuopts.diagnostics import Mode
+
 
 class ConfigFields:
+    __slots__ = ()
+
     micro_batch_size: int
     device_iterations: int
     replicas: int
@@ -102,7 +106,7 @@ class ConfigFields:
     allow_tf32: bool | None
     extends: tuple[str, ...] | None
     unset: tuple[str, ...]
-    mode: str | None
+    mode: Mode | None
     inference: Mapping[str, Any]
     tuning: str
     dialect: str | None

@@ -4,43 +4,34 @@ from __future__ import annotations
 
 import os
 import sys
+from typing import Any, Mapping, NamedTuple
 
 from ipuopts.config import RANK_KEYS, Config
-from ipuopts.diagnostics import INFERENCE, LAUNCHER, WARNING, ConfigError, Diagnostic, Origin
-from ipuopts.values import Record
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Mapping
+from ipuopts.config.internal import application_value, copy_layer, with_layer
+from ipuopts.diagnostics import INFERENCE, LAUNCHER, WARNING, ConfigError, Diagnostic, Mode, Origin
 
 POPRUN = "PopRun"
 VARIABLES = {"mpirun": ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"), "torchrun": ("WORLD_SIZE", "RANK")}
 
 
-class Launch(Record):
-    """`launcher` is None for a lone process. Only PopRun knows `replicas` and `ipus_per_replica`."""
+class Launch(NamedTuple):
+    """This process's place in a job."""
 
-    __slots__ = ("launcher", "rank", "processes", "replicas", "ipus_per_replica")
-
-    def __init__(
-        self,
-        launcher: str | None = None,
-        rank: int = 0,
-        processes: int = 1,
-        replicas: int | None = None,
-        ipus_per_replica: int | None = None,
-    ) -> None:
-        self.launcher, self.rank, self.processes = launcher, rank, processes
-        self.replicas, self.ipus_per_replica = replicas, ipus_per_replica
+    launcher: str | None = None
+    """None for a lone process."""
+    rank: int = 0
+    processes: int = 1
+    replicas: int | None = None
+    """The replicas of all processes together. Only PopRun knows these and `ipus_per_replica`."""
+    ipus_per_replica: int | None = None
 
 
 ALONE = Launch()
-_searched_in_vain: list[str] = []  # the last sys.path with no PopDist: searching it is a tenth of a build
 
 
-def detect(variables: tuple[str, ...] = (), may_import: bool = True) -> Launch:
+def detect(variables: tuple[str, ...] = (), imports_popdist: bool = True) -> Launch:
     """Read the launch from PopDist where there is one, or else from the environment."""
-    popdist = _popdist(may_import)
+    popdist: Any = _imported_popdist() if imports_popdist else sys.modules.get("popdist")
     if hasattr(popdist, "isPopdistEnvSet") and popdist.isPopdistEnvSet():
         counts = popdist.getNumInstances(), popdist.getNumTotalReplicas(), popdist.getNumIpusPerReplica()
         return Launch(POPRUN, popdist.getInstanceIndex(), *counts)
@@ -56,13 +47,12 @@ def detect(variables: tuple[str, ...] = (), may_import: bool = True) -> Launch:
     return ALONE
 
 
-def _popdist(may_import: bool) -> Any:
-    if may_import and "popdist" not in sys.modules and sys.path != _searched_in_vain:
-        try:
-            return __import__("popdist")
-        except ImportError:  # absent, or the SDK is not enabled
-            _searched_in_vain[:] = sys.path
-    return sys.modules.get("popdist")
+def _imported_popdist() -> Any:
+    try:
+        import popdist
+    except ImportError:  # absent, or the SDK is not enabled
+        return None
+    return popdist
 
 
 def _number(variable: str, least: int, default: int = 0) -> int:
@@ -75,7 +65,7 @@ def _number(variable: str, least: int, default: int = 0) -> int:
     return int(text)
 
 
-def works_alone(config: Config, mode: str) -> bool:
+def works_alone(config: Config, mode: Mode) -> bool:
     """Say whether the config itself asks for one process, whatever launched it."""
     key = "inference.distributed_processes"
     key = key if mode == INFERENCE and key in config.given else "distributed_processes"
@@ -86,20 +76,20 @@ def under_launch(config: Config, launch: Launch) -> Config:
     """Return the config with the launcher's replicas and processes. Disagreements join its diagnostics."""
     if launch.launcher is None and "distributed_processes" not in config.given:
         return config
-    layer = config._edit()
+    layer = copy_layer(config)
     layer.remove([key for key in RANK_KEYS if config.origin(key) == LAUNCHER])  # from an earlier launch
     given = layer.values
     if launch.launcher is None or given.get("distributed_processes") == 1:
-        return config._with(layer)
+        return with_layer(config, layer)
     # Graphcore's applications overwrite their argument with one process's share, and note the count beside it.
-    shares = launch.processes if config._own_value("popdist_size") == launch.processes else 1
+    shares = launch.processes if application_value(config, "popdist_size") == launch.processes else 1
     if launch.replicas and "replicas" in given and launch.replicas not in (config.replicas, config.replicas * shares):
         layer.report(_replicas_replaced(config, given, launch.replicas))
     if launch.replicas is not None or "replicas" not in given:
         layer.put("replicas", launch.replicas or launch.processes, LAUNCHER)
     layer.put("distributed_processes", launch.processes, LAUNCHER)
     layer.put("distributed_process_id", launch.rank, LAUNCHER)
-    return config._with(layer)
+    return with_layer(config, layer)
 
 
 def _replicas_replaced(config: Config, given: Mapping[str, Any], replicas: int) -> Diagnostic:

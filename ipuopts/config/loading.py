@@ -3,39 +3,46 @@
 from __future__ import annotations
 
 import os
+from typing import Any, Mapping
 
 from ipuopts.config import Config
-from ipuopts.diagnostics import INFERENCE, ConfigError, Origin
+from ipuopts.config.internal import copy_layer, is_base_entry, start_of
+from ipuopts.diagnostics import INFERENCE, ConfigError, Mode, Origin
 from ipuopts.options import option_of
 from ipuopts.options.schema.option import TRAINING_FIRST
-from ipuopts.sdk.settings import is_options
+from ipuopts.sdk.settings import Settings, is_options
+from ipuopts.sources.documents import Document
 from ipuopts.sources.inheritance import Resolver
 from ipuopts.sources.layer import SECTION, Layer
 from ipuopts.sources.native import ARGUMENTS, read_native
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Mapping
-
-    from ipuopts.sources.documents import Document
 
 OVERRIDE = Origin("override")
 _ASKED = Origin("source")
 
 
 class Loader:
-    """Loads sources under one set of overrides. `mode` is the one that the caller is after, if any."""
+    """Loads sources under one set of overrides, and reads each file once. `Loader()` has no overrides."""
 
-    def __init__(self, overrides: Mapping[str, Any] | Layer | None = None, mode: str | None = None) -> None:
+    def __init__(
+        self, overrides: Layer | None = None, dialect: str | None = None, hints: Mapping[str, Any] | None = None
+    ) -> None:
         self._resolver = Resolver()
-        own = overrides if isinstance(overrides, Layer) else read_native(overrides or {}, OVERRIDE)
-        self._dialect = own.values.get("dialect")
-        self._hints: dict[str, Any] = {key: own.values[key] for key in ("system", "replicas") if key in own.values}
+        self._overrides = overrides or Layer()  # with all that they extend
+        self._dialect = dialect
+        self._hints = hints or {}  # the overrides that the meaning of another tool's file can depend on
+
+    @classmethod
+    def with_overrides(cls, overrides: Mapping[str, Any] | Layer | None, mode: Mode | None = None) -> Loader:
+        """Read the overrides. `mode` is the one that the caller is after, if any."""
+        layer = overrides if isinstance(overrides, Layer) else read_native(overrides or {}, OVERRIDE)
+        dialect = layer.values.get("dialect")
+        hints: dict[str, Any] = {key: layer.values[key] for key in ("system", "replicas") if key in layer.values}
         if mode == INFERENCE:
-            for key in [key for key in own.values if option_of(key).scope == TRAINING_FIRST]:
-                if not key.startswith(SECTION) and SECTION + key not in own.values:
-                    own.put(SECTION + key, own.values[key], own.origins[key])
-        self._overrides = self._resolver.inherit(own, {})
+            # Inference drops these keys from a file, but an override that was given for inference is meant.
+            for key in [key for key in layer.values if option_of(key).scope == TRAINING_FIRST]:
+                if not key.startswith(SECTION) and SECTION + key not in layer.values:
+                    layer.put(SECTION + key, layer.values[key], layer.origins[key])
+        return cls(Resolver().inherit(layer, {}), dialect, hints)
 
     def load(self, source: Any) -> Config:
         """Return the one config that a source names. Raises `ConfigError` only if there is none to return."""
@@ -45,7 +52,7 @@ class Loader:
         if hasattr(type(source), "_ipuopts_config"):
             source = source._ipuopts_config()
         if isinstance(source, Config):
-            return self._finish(source._edit(), source.name, source._place, source._is_base)
+            return self._finish(copy_layer(source), source.name, start_of(source), is_base_entry(source))
         from ipuopts.sources.objects import items_of
 
         origin = Origin(ARGUMENTS)
@@ -70,7 +77,7 @@ class Loader:
         return Config(layer.add_overrides(self._overrides), name, place, is_base)
 
 
-def from_settings(settings: Any, mode: str, facts: Mapping[str, Any]) -> Config:
+def from_settings(settings: Settings, mode: Mode, facts: Mapping[str, Any]) -> Config:
     """Return the config that builds these settings."""
     from ipuopts.sources.recovered import recover
 
@@ -80,4 +87,4 @@ def from_settings(settings: Any, mode: str, facts: Mapping[str, Any]) -> Config:
     except (TypeError, ValueError, AttributeError, IndexError) as error:
         raise ConfigError.at(origin, "invalid-value", f"these are not options that PopTorch holds: {error}") from None
     layer = read_native({**values, "tuning": "none", "mode": mode}, origin)
-    return Loader(facts).load(Config(layer, place=origin))
+    return Loader.with_overrides(facts).load(Config(layer, place=origin))

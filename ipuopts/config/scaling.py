@@ -5,13 +5,18 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from ipuopts.config import Config
-from ipuopts.diagnostics import TRAIN, ConfigError, Origin
+from ipuopts.diagnostics import TRAIN, ConfigError, Mode, Origin
 from ipuopts.options.pipeline import layout_of
 from ipuopts.sdk.hardware import SYSTEMS, rounded_up
+from ipuopts.sdk.layout import least_accumulation
 from ipuopts.wording import counted
+
+_LARGEST_MICRO_BATCH_TRIED = 4096
 
 
 class Choice(NamedTuple):
+    """One way to make up a global batch."""
+
     micro_batch_size: int
     gradient_accumulation: int
     replicas: int
@@ -21,41 +26,39 @@ class Choice(NamedTuple):
         return self.micro_batch_size * self.gradient_accumulation * self.replicas
 
 
-class Scaling:
-    """`choices` keep the micro batch, nearest first. `smaller_micro_batch` keeps the global batch in their place."""
+class Scaling(NamedTuple):
+    """The ways to run one mode of a config on another number of IPUs."""
 
-    def __init__(self, source: Config, mode: str, ipus: int) -> None:
-        self.source, self.mode, self.ipus = source, mode, ipus
-        config = self.config = source.for_mode(mode)
-        layout = layout_of(config.given)
-        self.knows_layout = layout.key is not None
-        each = rounded_up(layout.ipus)
-        if ipus != rounded_up(ipus) or ipus < each:
-            is_small = ipus < each
-            cause = f"one replica needs {each}" if is_small else "systems come in powers of two"
-            rule, fix = (
-                "system-too-small" if is_small else "ipus-not-power-of-two",
-                f"--ipus {max(each, rounded_up(ipus))}",
-            )
-            raise ConfigError.at(
-                Origin("override"), rule, f"{counted(ipus, 'IPU')} will not do: {cause}", "replicas", fix
-            )
-        replicas, micro, batch = ipus // each, config.micro_batch_size, config.global_batch_size
-        self.least = 2 * layout.stages - 1 if config.execution == "pipelined" and mode == TRAIN else 1
-        below = batch // (micro * replicas)
-        accumulations = {max(self.least, below), max(self.least, below + 1)} if mode == TRAIN else {1}
-        self.choices = sorted(
-            (Choice(micro, accumulation, replicas) for accumulation in accumulations),
-            key=lambda choice: (abs(choice.global_batch_size - batch), choice),
-        )
-        self.is_exact = mode != TRAIN or self.choices[0].global_batch_size == batch
-        smaller = (Choice(size, batch // (size * replicas), replicas) for size in range(min(micro - 1, 4096), 0, -1))
-        exact = (c for c in smaller if c.global_batch_size == batch and c.gradient_accumulation >= self.least)
-        self.smaller_micro_batch = next(exact, None)
+    config: Config
+    """The config as that mode uses it."""
+    ipus: int
+    least_accumulation: int
+    choices: list[Choice]
+    """Those that keep the micro batch, nearest to the global batch first."""
+
+    @property
+    def training(self) -> bool:
+        return self.config.mode == TRAIN
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the nearest choice keeps the global batch. Inference has none to keep."""
+        return not self.training or self.choices[0].global_batch_size == self.config.global_batch_size
+
+    @property
+    def smaller_micro_batch(self) -> Choice | None:
+        """The choice with the largest smaller micro batch that keeps the global batch, if there is one."""
+        batch, replicas = self.config.global_batch_size, self.choices[0].replicas
+        for size in range(min(self.config.micro_batch_size - 1, _LARGEST_MICRO_BATCH_TRIED), 0, -1):
+            choice = Choice(size, batch // (size * replicas), replicas)
+            if choice.global_batch_size == batch and choice.gradient_accumulation >= self.least_accumulation:
+                return choice
+        return None
 
     def describe(self, choice: Choice) -> str:
         drift = choice.global_batch_size / self.config.global_batch_size - 1
-        change = f"{abs(drift):.2%} {'larger' if drift > 0 else 'smaller'}" if drift else "the same"
+        direction = "larger" if drift > 0 else "smaller"
+        change = f"{abs(drift):.2%} {direction}" if drift else "the same"
         return (
             f"replicas {choice.replicas} x accumulation {choice.gradient_accumulation} x micro batch "
             f"{choice.micro_batch_size} = global batch {choice.global_batch_size} ({change})"
@@ -66,12 +69,12 @@ class Scaling:
         choice = self.choices[0]
         changes: dict[str, Any] = {"replicas": choice.replicas, "unset": []}
         if (
-            self.mode == TRAIN
+            self.training
             and "gradient_accumulation" not in self.config.given
             and "global_batch_size" in self.config.given
         ):
             changes["global_batch_size"] = choice.global_batch_size
-        elif self.mode == TRAIN:
+        elif self.training:
             changes["gradient_accumulation"] = choice.gradient_accumulation
         if self.config.system not in (None, "c600"):
             changes.update({"system": f"pod{self.ipus}"} if f"pod{self.ipus}" in SYSTEMS else {"unset": ["system"]})
@@ -79,8 +82,10 @@ class Scaling:
 
     def reminders(self) -> list[str]:
         config = self.config
-        reminders = [] if self.knows_layout else ["the config gives no layout, so one IPU a replica is assumed"]
-        if self.mode != TRAIN or self.choices[0].replicas == config.replicas:
+        reminders = []
+        if layout_of(config.given).key is None:
+            reminders.append("the config gives no layout, so one IPU a replica is assumed")
+        if not self.training or self.choices[0].replicas == config.replicas:
             return reminders
         if not self.is_exact:
             reminders.append("the global batch changes, so the learning rate and its schedule may need retuning")
@@ -90,3 +95,31 @@ class Scaling:
             "the loss scale and the memory proportions may need retuning, as in Graphcore's own pod configs"
         )
         return reminders
+
+
+def scaling_to(source: Config, mode: Mode, ipus: int) -> Scaling:
+    """Work out the choices. Raises `ConfigError` if no replica count fills that many IPUs."""
+    config = source.for_mode(mode)
+    layout = layout_of(config.given)
+    replicas, micro, batch = (
+        _replicas_on(ipus, rounded_up(layout.ipus)),
+        config.micro_batch_size,
+        config.global_batch_size,
+    )
+    least = least_accumulation(layout.stages) if config.execution == "pipelined" and mode == TRAIN else 1
+    below = batch // (micro * replicas)
+    accumulations = {max(least, below), max(least, below + 1)} if mode == TRAIN else {1}
+    choices = [Choice(micro, accumulation, replicas) for accumulation in accumulations]
+    choices.sort(key=lambda choice: (abs(choice.global_batch_size - batch), choice))
+    return Scaling(config, ipus, least, choices)
+
+
+def _replicas_on(ipus: int, ipus_per_replica: int) -> int:
+    if ipus < ipus_per_replica:
+        rule, cause = "system-too-small", f"one replica needs {ipus_per_replica}"
+    elif ipus != rounded_up(ipus):
+        rule, cause = "ipus-not-power-of-two", "systems come in powers of two"
+    else:
+        return ipus // ipus_per_replica
+    fix = f"--ipus {max(ipus_per_replica, rounded_up(ipus))}"
+    raise ConfigError.at(Origin("override"), rule, f"{counted(ipus, 'IPU')} will not do: {cause}", "replicas", fix)

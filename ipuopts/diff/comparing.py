@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Iterator, NamedTuple
 
-from ipuopts.checker.examine import Examination
+from ipuopts.checker.examine import Examination, examine
 from ipuopts.config import Config
-from ipuopts.diagnostics import TRAIN
+from ipuopts.diagnostics import TRAIN, Mode
 from ipuopts.options import OPTIONS, option_of
 from ipuopts.options.optimizer import KEYS as OPTIMIZER_KEYS
 from ipuopts.options.optimizer import TAKES
@@ -38,16 +38,16 @@ class Change(NamedTuple):
     new: Any
     recompiles: bool | None
     stale_cache: bool
-    mode: str
+    mode: Mode
 
 
-def compare(old: Config, new: Config, mode: str | None = None) -> list[Change]:
+def compare(old: Config, new: Config, mode: Mode | None = None) -> list[Change]:
     """Compare in `mode`, or in each that both serve. A change that shows in both is listed once."""
     shared = [name for name in old.modes if name in new.modes and mode in (None, name)]
-    pairs = [(name, name) for name in shared] or [(old.mode or str(mode), new.mode or str(mode))]
+    pairs = [(name, name) for name in shared] or [(old.mode or mode or TRAIN, new.mode or mode or TRAIN)]
     changes: dict[str, Change] = {}
     for old_mode, new_mode in pairs:
-        for change in _changes(Examination(old, old_mode), Examination(new, new_mode)):
+        for change in _changes(examine(old, old_mode), examine(new, new_mode)):
             is_own = any(f"inference.{change.key}" in config.given for config in (old, new)) and new_mode != pairs[0][1]
             twin = changes.get(change.key)
             if is_own and not (twin and twin[1:3] == change[1:3]):
@@ -62,11 +62,11 @@ def compare(old: Config, new: Config, mode: str | None = None) -> list[Change]:
 
 def _settings(examination: Examination) -> dict[str, tuple[Any, str | None]]:
     """Return each setting, and each entry of a map, with the config key that wrote it."""
-    draft, flat = examination.draft, {}
-    for held, writers in ((draft.settings.own, draft.own_written), (draft.settings.popart, draft.popart_written)):
+    plan, flat = examination.plan, {}
+    for held, writers in ((plan.settings.poptorch, plan.poptorch_written), (plan.settings.popart, plan.popart_written)):
         for name, value in held.items():
             if isinstance(value, dict) and name != "available_memory_proportion":
-                flat.update({f"{name}.{k}": (v, draft.entries_written.get(f"{name}.{k}")) for k, v in value.items()})
+                flat.update({f"{name}.{k}": (v, plan.entries_written.get(f"{name}.{k}")) for k, v in value.items()})
             else:
                 flat[name] = (value, writers.get(name))
     return flat
@@ -86,7 +86,7 @@ def _changes(old: Examination, new: Examination) -> Iterator[Change]:
             touched.setdefault(new_key or old_key or setting, []).append(setting)
     if "global_batch_size" in touched:
         touched["gradient_accumulation"] = touched.pop("global_batch_size")
-    mode = str(new.config.mode)
+    mode = new.config.modes[0]
     writers = {key for _, key in (*before.values(), *after.values())}.difference(_SHAPE_GRAPH)
     for key in {**old.config.given, **new.config.given, **touched}:
         was, now = _value(old.config, key), _value(new.config, key)

@@ -8,7 +8,7 @@ import re
 from typing import Any, Iterator, NamedTuple, Sequence
 
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import ConfigError, Origin
+from ipuopts.diagnostics import ConfigError, Mode, Origin, mode_named
 from ipuopts.diff.comparing import Change, compare
 from ipuopts.options.session import PROFILING
 
@@ -23,9 +23,9 @@ class RankComparison(NamedTuple):
     changes: list[tuple[int, Change]]
 
 
-def compare_ranks(folder: str, mode: str | None, selected: Sequence[int] | None) -> RankComparison:
+def compare_ranks(folder: str, mode: Mode | None, selected: Sequence[int] | None) -> RankComparison:
     found = [re.fullmatch(r"rank-(\d+)\.(train|inference)\.json", name) for name in os.listdir(folder)]
-    modes = sorted({match[2] for match in found if match and mode in (None, match[2])})
+    modes = sorted({mode_named(match[2]) for match in found if match and mode in (None, match[2])})
     if not modes:
         return RankComparison([], list(selected or [0]), [])
     mode = modes[-1]
@@ -48,7 +48,7 @@ def _read(path: str) -> dict[str, Any]:
         raise ConfigError.at(Origin("file", path), "invalid-syntax", f"not a rank's saved options: {error!r}") from None
 
 
-def _rank_changes(first: dict[str, Any], other: dict[str, Any], mode: str) -> Iterator[Change]:
+def _rank_changes(first: dict[str, Any], other: dict[str, Any], mode: Mode) -> Iterator[Change]:
     changes = compare(first["config"], other["config"], mode)
     yield from (change for change in changes if change.recompiles is not None or "rank" not in change.key.lower())
     if all(change.recompiles is None for change in changes):

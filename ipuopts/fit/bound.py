@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from ipuopts.checker.effective import Seen
-from ipuopts.checker.examine import Examination
+from ipuopts.checker.effective import EffectiveSettings
+from ipuopts.checker.examine import examine
 from ipuopts.config import Config
+from ipuopts.diagnostics import Mode
 from ipuopts.fit.costs import Costs, Load, total
 from ipuopts.model.outline import Outline
 from ipuopts.model.placement import stage_starts
@@ -18,12 +19,12 @@ CHIP_NAMES = {1: "Mk1", 2: "Mk2", 21: "C600"}
 class Target:
     """What one mode of a config decides before any module is placed. `config` is that mode's own."""
 
-    def __init__(self, source: Config, mode: str) -> None:
-        examination = Examination(source, mode, may_use_poprun=True)
+    def __init__(self, source: Config, mode: Mode) -> None:
+        examination = examine(source, mode)
         self.config, self.mode, self.diagnostics = examination.config, mode, examination.diagnostics
-        self.seen, self.layout = examination.seen, examination.seen.layout
-        self.costs = Costs(self.seen)
-        self.stated_chip = _stated_chip(self.seen)
+        self.settings, self.layout = examination.settings, examination.settings.layout
+        self.costs = Costs(self.settings)
+        self.stated_chip = _stated_chip(self.settings)
         self.chip = self.stated_chip or 2
         self.capacity = TILES[self.chip] * BYTES_PER_TILE[self.chip]
 
@@ -31,11 +32,13 @@ class Target:
         return CANNOT_FIT if fullest > self.capacity else NOT_RULED_OUT
 
 
-def _stated_chip(seen: Seen) -> int | None:
+def _stated_chip(settings: EffectiveSettings) -> int | None:
     """The offline version decides where it is compiled for, and otherwise yields to the system."""
-    offline = seen.given.get("offline_target_ipu_version")
-    system = SYSTEMS[seen.given["system"]][1] if "system" in seen.given else None
-    return next((chip for chip in ((offline, system) if seen.offline else (system, offline)) if chip in TILES), None)
+    offline = settings.given.get("offline_target_ipu_version")
+    system = SYSTEMS[settings.given["system"]][1] if "system" in settings.given else None
+    return next(
+        (chip for chip in ((offline, system) if settings.offline else (system, offline)) if chip in TILES), None
+    )
 
 
 class Bound:

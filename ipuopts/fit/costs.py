@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterable, NamedTuple
 
-from ipuopts.checker.effective import Seen
+from ipuopts.checker.effective import EffectiveSettings
 from ipuopts.model.outline import Tensor
 from ipuopts.wording import counted, listed
 
@@ -39,12 +39,12 @@ class Location(NamedTuple):
     least_sharded: int
 
     @classmethod
-    def of(cls, seen: Seen, kind: str) -> Location:
-        stated = seen.own.get(f"location_{kind}") or {}
+    def of(cls, settings: EffectiveSettings, kind: str) -> Location:
+        stated = settings.poptorch.get(f"location_{kind}") or {}
         return cls(
             # Any field of a location takes away phased execution's off-chip default.
-            bool(stated.get("onChip", bool(stated) or not seen.phased)),
-            seen.replicas if stated.get("useReplicatedTensorSharding") else 1,
+            bool(stated.get("onChip", bool(stated) or not settings.phased)),
+            settings.replicas if stated.get("useReplicatedTensorSharding") else 1,
             stated.get("minElementsForOffChip", 2),
             stated.get("minElementsForReplicatedTensorSharding", 8192),
         )
@@ -64,31 +64,33 @@ class Location(NamedTuple):
 class Costs:
     """`assumptions` says what stands in for each fact that the config lacks."""
 
-    def __init__(self, seen: Seen) -> None:
-        self._given, self._is_training = seen.given, seen.training
+    def __init__(self, settings: EffectiveSettings) -> None:
+        self._given, self._is_training = settings.given, settings.training
         self.assumptions: list[str] = []
         self._widest_float = 2 if self._given.get("precision") == "16.16" else _WIDEST
         if "precision" not in self._given:
             self.assumptions.append("precision is not given, so weights have the types that the model function gave")
         self._optimizer: str = self._given.get("optimizer", "sgd")
-        if seen.training and "optimizer" not in self._given:
+        if settings.training and "optimizer" not in self._given:
             self.assumptions.append("optimizer is not given, so it is SGD, PopTorch's default")
-        self._accumulates = seen.training and self._has_accumulation(seen)
+        self._accumulates = settings.training and self._has_accumulation(settings)
         self._is_combined = self._optimizer == "sgd_combined" and bool(self._given.get("momentum"))
         self._accumulator_bytes = self._accumulator_type() if self._accumulates else None
-        self._state_bytes = self._state_types() if seen.training else []
+        self._state_bytes = self._state_types() if settings.training else []
 
-        self._weights, self._state = Location.of(seen, "weight"), Location.of(seen, "optimizer")
+        self._weights, self._state = Location.of(settings, "weight"), Location.of(settings, "optimizer")
         # PopART reads no size thresholds for accumulators, except the optimizer's for a combined tensor.
         least = (self._state.least_off_chip, self._state.least_sharded) if self._is_combined else (0, 0)
-        self._accumulators = Location.of(seen, "accumulator")._replace(least_off_chip=least[0], least_sharded=least[1])
+        self._accumulators = Location.of(settings, "accumulator")._replace(
+            least_off_chip=least[0], least_sharded=least[1]
+        )
 
-    def _has_accumulation(self, seen: Seen) -> bool:
+    def _has_accumulation(self, settings: EffectiveSettings) -> bool:
         is_stated = "gradient_accumulation" in self._given or "global_batch_size" in self._given
-        if not is_stated and seen.pipelined and seen.layout.is_spread:
+        if not is_stated and settings.pipelined and settings.layout.is_spread:
             self.assumptions.append("gradient_accumulation is not given, but no pipeline trains without it")
             return True
-        return seen.accumulation > 1
+        return settings.accumulation > 1
 
     def _accumulator_type(self) -> int | None:
         """None is the weight's own type."""

@@ -96,7 +96,7 @@ def _heading(bound: Bound) -> list[str]:
     if outline.blocks and bound.is_placed and split_key(target.config) == LAYERS:
         model += f", with {counted(outline.blocks.length, 'block')} in {outline.blocks.name or 'the model itself'}"
     return [
-        f"{target.config.name or 'The arguments'}, for {'training' if target.seen.training else 'inference'}",
+        f"{target.config.name or 'The arguments'}, for {'training' if target.settings.training else 'inference'}",
         model,
         f"{counted(len(bound.loads), CHIP_NAMES[target.chip] + ' IPU')} in a replica, "
         f"with {target.capacity // _MIB} MiB of SRAM each",

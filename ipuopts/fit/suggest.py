@@ -10,7 +10,7 @@ from ipuopts.fit.costs import total
 from ipuopts.fit.splitting import Split, best_split, key_to_propose
 from ipuopts.model.placement import EXPLICIT_STAGES, LAYERS, SPLITS, layer_counts, split_key
 from ipuopts.sdk.hardware import MOST_IPUS_PER_PROCESS
-from ipuopts.sdk.layout import Layout
+from ipuopts.sdk.layout import Layout, least_accumulation
 
 _C600 = 21
 # Each ladder is climbed only as far as it must be, since every step costs speed.
@@ -71,7 +71,7 @@ def _resplit(bound: Bound, key: str, at_most: int | None = None) -> Split | None
 
 
 def _changed(target: Target, changes: dict[str, Any]) -> Target:
-    return Target(Loader(changes).load(target.config), target.mode)
+    return Target(Loader.with_overrides(changes).load(target.config), target.mode)
 
 
 def _fewest_ipus(bound: Bound, key: str) -> Remedy | None:
@@ -88,8 +88,8 @@ def _fewest_ipus(bound: Bound, key: str) -> Remedy | None:
             changes["ipus_per_replica"] = ipus
         if key == SPLITS and LAYERS in given:
             changes["unset"] = [LAYERS]
-        least = 2 * Layout(path).stages - 1
-        if target.seen.training and target.seen.pipelined and target.seen.accumulation < least:
+        least = least_accumulation(Layout(path).stages)
+        if target.settings.training and target.settings.pipelined and target.settings.accumulation < least:
             changes["gradient_accumulation"] = least
         resized = _changed(target, {**changes, "stage_ipus": list(path), "ipus_per_replica": ipus})
         split = best_split(bound.outline, resized, key, path, ipus, target.capacity)

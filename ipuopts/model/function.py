@@ -7,17 +7,13 @@ import importlib
 import importlib.util
 import os
 import sys
+from types import ModuleType
+from typing import Any, Callable
 
+from ipuopts.config import Config
 from ipuopts.wording import printable, suggestion
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from types import ModuleType
-    from typing import Any, Callable
-
-    from ipuopts.config import Config
-
-    ModelFunction = Callable[[Config], Any]
+ModelFunction = Callable[[Config], Any]
 
 MODEL_HELP = "MODULE:FUNCTION or FILE.py:FUNCTION; it takes the Config and returns (model, example_inputs)"
 

@@ -1,6 +1,6 @@
 """Every option, collected from the modules that declare them.
 
-A module's docstring is its topic. Its `plan` writes the settings that need more than `sets=`, and its `recover`
+A module's docstring is its topic. Its `add_to_plan` writes the settings that need more than `sets=`, and its `recover`
 reads them back, taking out of `left` the PopART keys that it has accounted for.
 """
 
@@ -21,7 +21,15 @@ for _module in (batch, pipeline, precision, memory, device, session, maps, optim
             SPELLINGS.update({alias.name: (_option, alias) for alias in _option.aliases})
 
 # Raw maps come last, so that they win over named options, and take what no other module recovers.
-PLANNERS = (batch.plan, pipeline.plan, precision.plan, memory.plan, device.plan, session.plan, maps.plan)
+PLANNERS = (
+    batch.add_to_plan,
+    pipeline.add_to_plan,
+    precision.add_to_plan,
+    memory.add_to_plan,
+    device.add_to_plan,
+    session.add_to_plan,
+    maps.add_to_plan,
+)
 RECOVERERS = (
     device.recover,
     batch.recover,

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any, Mapping
+
 from ipuopts.options.schema.kinds import BOOL, Choice, Int, List, Text
 from ipuopts.options.schema.maps import Map
 from ipuopts.options.schema.option import TRAINING_FIRST, TRAINING_ONLY, Alias, Option
+from ipuopts.options.schema.plan import Plan
 from ipuopts.options.schema.structures import ANCHOR, OUTPUT_MODE
-from ipuopts.sdk.settings import EVERY_N, MEAN_STRATEGY, REDUCTION
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Mapping
-
-    from ipuopts.options.schema.plan import Draft
-    from ipuopts.sdk.settings import Settings
+from ipuopts.sdk.settings import EVERY_N, MEAN_STRATEGY, REDUCTION, Settings
 
 _COUNT = Int(min=1, rule="count-not-positive")
 
@@ -112,20 +108,20 @@ def accumulation(values: Mapping[str, Any]) -> int:
     return max(1, int(values["global_batch_size"] // (values.get("micro_batch_size", 1) * values.get("replicas", 1))))
 
 
-def plan(draft: Draft) -> None:
-    if "global_batch_size" in draft.values and "gradient_accumulation" not in draft.values:
-        draft.put("global_batch_size", "gradient_accumulation", accumulation(draft.values))
-    for key, name, anchor in draft.under("anchored_tensors"):
+def add_to_plan(plan: Plan) -> None:
+    if "global_batch_size" in plan.values and "gradient_accumulation" not in plan.values:
+        plan.put("global_batch_size", "gradient_accumulation", accumulation(plan.values))
+    for key, name, anchor in plan.under("anchored_tensors"):
         mode = OUTPUT_MODE.to_sdk(anchor["output_mode"]) if "output_mode" in anchor else None
         period = anchor.get("output_return_period", 1) if mode == EVERY_N else 1
-        draft.merge(key, "anchored_tensors", name, [anchor["tensor"], mode is None, mode, period])
+        plan.merge(key, "anchored_tensors", name, [anchor["tensor"], mode is None, mode, period])
 
 
 def recover(left: Settings, values: dict[str, Any]) -> None:
     processes = values.get("distributed_processes", 1)
-    if "replication_factor" in left.own or processes != 1:
-        values["replicas"] = left.own.pop("replication_factor", 1) * processes
-    for name, (tensor, _, mode, period) in left.own.pop("anchored_tensors", {}).items():
+    if "replication_factor" in left.poptorch or processes != 1:
+        values["replicas"] = left.poptorch.pop("replication_factor", 1) * processes
+    for name, (tensor, _, mode, period) in left.poptorch.pop("anchored_tensors", {}).items():
         values[f"anchored_tensors.{name}"] = {
             "tensor": tensor,
             "output_mode": mode,

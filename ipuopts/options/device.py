@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ipuopts.options.schema.kinds import BOOL, Choice, Int, List, Text
 from ipuopts.options.schema.option import Option
-from ipuopts.sdk.settings import NEVER_CONNECT
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from ipuopts.options.schema.plan import Draft
-    from ipuopts.sdk.settings import Settings
+from ipuopts.options.schema.plan import Plan
+from ipuopts.sdk.settings import NEVER_CONNECT, Settings
 
 compile_only = Option(
     BOOL,
@@ -61,17 +57,17 @@ distributed_env_vars = Option(
 )
 
 
-def plan(draft: Draft) -> None:
-    if draft.values.get("compile_only"):
-        draft.put("compile_only", "connection_type", NEVER_CONNECT)
+def add_to_plan(plan: Plan) -> None:
+    if plan.values.get("compile_only"):
+        plan.put("compile_only", "connection_type", NEVER_CONNECT)
         key = "offline_target_ipu_version"
-        draft.put(key, "ipu_version", draft.values.get(key, draft.settings.own.get("ipu_version", 2)))
+        plan.put(key, "ipu_version", plan.values.get(key, plan.settings.poptorch.get("ipu_version", 2)))
 
 
 def recover(left: Settings, values: dict[str, Any]) -> None:
-    if values.get("connection_type") == "never" and "ipu_version" in left.own:
+    if values.get("connection_type") == "never" and "ipu_version" in left.poptorch:
         del values["connection_type"]
-        values.update(compile_only=True, offline_target_ipu_version=left.own["ipu_version"])
-    if "num_distributed_processes" in left.own or "distributed_process_id" in left.own:
-        values["distributed_processes"] = left.own.get("num_distributed_processes", 1)
-        values["distributed_process_id"] = left.own.get("distributed_process_id", 0)
+        values.update(compile_only=True, offline_target_ipu_version=left.poptorch["ipu_version"])
+    if "num_distributed_processes" in left.poptorch or "distributed_process_id" in left.poptorch:
+        values["distributed_processes"] = left.poptorch.get("num_distributed_processes", 1)
+        values["distributed_process_id"] = left.poptorch.get("distributed_process_id", 0)

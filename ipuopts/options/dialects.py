@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Callable
+from typing import Any, Callable
 
 _ONLY_IN_OPTIMUM = frozenset(
     """optimum_version inference_device_iterations inference_replication_factor inference_layers_per_ipu

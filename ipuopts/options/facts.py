@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ipuopts.options.schema.kinds import BOOL, Choice
 from ipuopts.options.schema.option import FACT, Option
 from ipuopts.sdk.hardware import RELEASES, SYSTEMS
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 
 class _Release(Choice):

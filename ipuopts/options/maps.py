@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ipuopts.options.schema.kinds import BOOL, Choice
 from ipuopts.options.schema.maps import SPELLED, Map, PopartMap
 from ipuopts.options.schema.option import Option
+from ipuopts.options.schema.plan import Plan
 from ipuopts.sdk import vocabulary
 from ipuopts.sdk.popart_keys import KEYS
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from ipuopts.options.schema.plan import Draft
-    from ipuopts.sdk.settings import Settings
+from ipuopts.sdk.settings import Settings
 
 # PopART's maps that have an option of their own.
 OWN_OPTION = {
@@ -47,21 +44,21 @@ patterns_level = Option(
 )
 
 
-def plan(draft: Draft) -> None:
+def add_to_plan(plan: Plan) -> None:
     for setting, name in OWN_OPTION.items():
-        for key, entry, value in draft.under(name):
-            draft.merge(key, setting, entry, value)
-    for key, setting, value in draft.under("popart"):
+        for key, entry, value in plan.under(name):
+            plan.merge(key, setting, entry, value)
+    for key, setting, value in plan.under("popart"):
         if setting in KEYS:
-            draft.put(key, setting, POPART.kind_of(setting).to_sdk(value), raw=True)
+            plan.put(key, setting, POPART.kind_of(setting).to_sdk(value), raw=True)
         else:
             name, _, entry = setting.partition(".")
-            draft.merge(key, name, entry, value)
-    held = draft.settings.popart
-    if "patterns" in draft.popart_written and "patterns_level" not in held:
-        draft.put("patterns", "patterns_level", 2)
-    if "patterns_level" in draft.popart_written and "patterns" not in held:
-        draft.put("patterns_level", "patterns", {})
+            plan.merge(key, name, entry, value)
+    held = plan.settings.popart
+    if "patterns" in plan.popart_written and "patterns_level" not in held:
+        plan.put("patterns", "patterns_level", 2)
+    if "patterns_level" in plan.popart_written and "patterns" not in held:
+        plan.put("patterns_level", "patterns", {})
 
 
 def recover(left: Settings, values: dict[str, Any]) -> None:

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ipuopts.options.schema.kinds import BOOL, Choice, Int
 from ipuopts.options.schema.maps import Fields
 from ipuopts.options.schema.option import TRAINING_ONLY, Alias, Option
+from ipuopts.options.schema.plan import Plan
 from ipuopts.options.schema.structures import Proportions
 from ipuopts.sdk.popart_keys import ENUMS
-from ipuopts.sdk.settings import LOCATIONS
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from ipuopts.options.schema.plan import Draft
-    from ipuopts.sdk.settings import Settings
+from ipuopts.sdk.settings import LOCATIONS, Settings
 
 EXCHANGE_TARGET = "opt.internalExchangeOptimisationTarget"
 MERGE_FLAGS = (
@@ -107,51 +103,51 @@ optimizer_location = Option(
 accumulator_location = Option(_LOCATION, "Where gradient accumulators are stored.", scope=TRAINING_ONLY)
 
 
-def plan(draft: Draft) -> None:
-    values = draft.values
+def add_to_plan(plan: Plan) -> None:
+    values = plan.values
     shares = values.get("available_memory_proportion")
     if shares:
         if isinstance(shares, tuple):
-            by_ipu = dict(enumerate(shares * draft.layout.ipus if len(shares) == 1 else shares))
+            by_ipu = dict(enumerate(shares * plan.layout.ipus if len(shares) == 1 else shares))
         else:
             by_ipu = {int(ipu[3:]): share for ipu, share in shares.items()}
-        draft.put("available_memory_proportion", "available_memory_proportion", by_ipu)
-    if values.get("recompute_mode", "none") != "none" and not draft.layout.is_spread:
+        plan.put("available_memory_proportion", "available_memory_proportion", by_ipu)
+    if values.get("recompute_mode", "none") != "none" and not plan.layout.is_spread:
         method = "Standard" if values["recompute_mode"] == "auto" else "RecomputeAll"
-        draft.put("recompute_mode", "explicitRecomputation", True)
-        draft.put("recompute_mode", "autoRecomputation", ENUMS["RecomputationType"].index(method))
+        plan.put("recompute_mode", "explicitRecomputation", True)
+        plan.put("recompute_mode", "autoRecomputation", ENUMS["RecomputationType"].index(method))
     if "exchange_memory_target" in values:
-        draft.merge("exchange_memory_target", "engineOptions", EXCHANGE_TARGET, values["exchange_memory_target"])
+        plan.merge("exchange_memory_target", "engineOptions", EXCHANGE_TARGET, values["exchange_memory_target"])
     if values.get("num_io_tiles"):
-        draft.put("num_io_tiles", "numIOTiles", values["num_io_tiles"])
+        plan.put("num_io_tiles", "numIOTiles", values["num_io_tiles"])
     if "merge_collectives" in values:
         for flag in MERGE_FLAGS:
-            draft.put("merge_collectives", flag, values["merge_collectives"])
+            plan.put("merge_collectives", flag, values["merge_collectives"])
     if "save_optimizer_state" in values:
-        draft.put("save_optimizer_state", "disableOptimizerStateTensorStreams", not values["save_optimizer_state"])
-    _plan_locations(draft)
+        plan.put("save_optimizer_state", "disableOptimizerStateTensorStreams", not values["save_optimizer_state"])
+    _plan_locations(plan)
 
 
-def _plan_locations(draft: Draft) -> None:
-    values = draft.values
+def _plan_locations(plan: Plan) -> None:
+    values = plan.values
     if "offload_optimizer" in values:
-        draft.merge("offload_optimizer", "location_optimizer", "onChip", int(not values["offload_optimizer"]))
+        plan.merge("offload_optimizer", "location_optimizer", "onChip", int(not values["offload_optimizer"]))
     if "enable_optimizer_rts" in values:
         sharded = int(values["enable_optimizer_rts"])
-        draft.merge("enable_optimizer_rts", "location_optimizer", "useReplicatedTensorSharding", sharded)
+        plan.merge("enable_optimizer_rts", "location_optimizer", "useReplicatedTensorSharding", sharded)
     for setting, name in _LOCATION_OPTIONS.items():
-        for key, field, value in draft.under(name):
-            draft.merge(key, setting, LOCATION_FIELDS[field], int(value))
+        for key, field, value in plan.under(name):
+            plan.merge(key, setting, LOCATION_FIELDS[field], int(value))
 
 
 def recover(left: Settings, values: dict[str, Any]) -> None:
-    shares = left.own.get("available_memory_proportion")
+    shares = left.poptorch.get("available_memory_proportion")
     if shares:
         # A list of one would be repeated over the layout, so only a longer one is exact.
         is_list = len(shares) > 1 and set(shares) == set(range(len(shares)))
         values["available_memory_proportion"] = [shares[ipu] for ipu in sorted(shares)] if is_list else shares
-    if "numIOTiles" in left.own:
-        values["num_io_tiles"] = left.own["numIOTiles"]
+    if "numIOTiles" in left.poptorch:
+        values["num_io_tiles"] = left.poptorch["numIOTiles"]
     engine = dict(left.popart.get("engineOptions", {}))
     if engine.get(EXCHANGE_TARGET) in _EXCHANGE_TARGETS.names:
         values["exchange_memory_target"] = engine.pop(EXCHANGE_TARGET)
@@ -162,7 +158,7 @@ def recover(left: Settings, values: dict[str, Any]) -> None:
     if isinstance(left.popart.get("disableOptimizerStateTensorStreams"), bool):
         values["save_optimizer_state"] = not left.popart.pop("disableOptimizerStateTensorStreams")
     for setting, name in _LOCATION_OPTIONS.items():
-        location = left.own.get(setting, {})
+        location = left.poptorch.get(setting, {})
         values.update({f"{name}.{field}": location[key] for field, key in LOCATION_FIELDS.items() if key in location})
     if "optimizer_location.on_chip" in values:
         values["offload_optimizer"] = not values.pop("optimizer_location.on_chip")

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from ipuopts.options.schema.kinds import BOOL, Choice, Float, List
+from typing import Any, Mapping
+
+from ipuopts.options.schema.kinds import BOOL, Choice, Float, Kind, List
 from ipuopts.options.schema.option import FACT, Alias, Option
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Mapping
-
-    from ipuopts.options.schema.kinds import Kind
 
 _DTYPE = Choice(
     "float16",

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any, Iterable, Mapping
+
 from ipuopts.options.schema.kinds import BOOL, Choice, Int, List, Or, Text
 from ipuopts.options.schema.option import Option
+from ipuopts.options.schema.plan import Plan
 from ipuopts.options.schema.structures import IPU, MOST_IPUS_PER_REPLICA, STAGE, Phase
 from ipuopts.sdk.layout import Layout
-from ipuopts.sdk.settings import PHASED
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Iterable, Mapping
-
-    from ipuopts.options.schema.plan import Draft
-    from ipuopts.sdk.settings import Settings, Stage
+from ipuopts.sdk.settings import PHASED, Settings, Stage
 
 _STRATEGIES = ("pipelined", "sharded", "serial_phased", "parallel_phased")
 
@@ -110,32 +106,32 @@ def _as_values(stages: Iterable[Stage]) -> list[dict[str, Any]]:
     return [{"blocks": blocks, "ipu": ipu} for blocks, ipu in stages]
 
 
-def plan(draft: Draft) -> None:
-    values, own = draft.values, draft.settings.own
+def add_to_plan(plan: Plan) -> None:
+    values, poptorch = plan.values, plan.settings.poptorch
     if "execution" in values:
-        draft.put("execution", "execution_mode", min(_STRATEGIES.index(values["execution"]), PHASED))
-    if own["execution_mode"] != PHASED:
+        plan.put("execution", "execution_mode", min(_STRATEGIES.index(values["execution"]), PHASED))
+    if poptorch["execution_mode"] != PHASED:
         if "execution_stages" in values or "auto_stage" in values:
-            draft.put("execution_stages", "stages", _as_settings(values.get("execution_stages", ())))
+            plan.put("execution_stages", "stages", _as_settings(values.get("execution_stages", ())))
         return
     if "execution" in values:
-        draft.put("execution", "serial_phases_execution", values["execution"] == "serial_phased")
+        plan.put("execution", "serial_phases_execution", values["execution"] == "serial_phased")
     if "execution_phases" in values:
-        draft.put("execution_phases", "phases", tuple(map(_as_settings, values["execution_phases"])))
+        plan.put("execution_phases", "phases", tuple(map(_as_settings, values["execution_phases"])))
     for option in (separate_backward_phase, tensors_liveness):
         if option.name in values:
-            draft.put(option.name, option.name, option.kind.to_sdk(values[option.name]))
+            plan.put(option.name, option.name, option.kind.to_sdk(values[option.name]))
 
 
 def recover(left: Settings, values: dict[str, Any]) -> None:
-    if "serial_phases_execution" in left.own:
-        values["execution"] = "serial_phased" if left.own["serial_phases_execution"] else "parallel_phased"
-    elif "execution_mode" in left.own:
-        values["execution"] = _STRATEGIES[left.own["execution_mode"]]
-    if left.own.get("stages"):
-        values["execution_stages"] = _as_values(left.own["stages"])
-    if left.own.get("phases"):
-        values["execution_phases"] = [_as_values(phase) for phase in left.own["phases"]]
+    if "serial_phases_execution" in left.poptorch:
+        values["execution"] = "serial_phased" if left.poptorch["serial_phases_execution"] else "parallel_phased"
+    elif "execution_mode" in left.poptorch:
+        values["execution"] = _STRATEGIES[left.poptorch["execution_mode"]]
+    if left.poptorch.get("stages"):
+        values["execution_stages"] = _as_values(left.poptorch["stages"])
+    if left.poptorch.get("phases"):
+        values["execution_phases"] = [_as_values(phase) for phase in left.poptorch["phases"]]
     for name in ("separate_backward_phase", "tensors_liveness"):
-        if left.own.get(name):
-            values[name] = left.own[name]
+        if left.poptorch.get(name):
+            values[name] = left.poptorch[name]

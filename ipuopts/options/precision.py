@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ipuopts.options.schema.kinds import BOOL
 from ipuopts.options.schema.option import TRAINING_FIRST, TRAINING_ONLY, Option
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from ipuopts.options.schema.plan import Draft
-    from ipuopts.sdk.settings import Settings
+from ipuopts.options.schema.plan import Plan
+from ipuopts.sdk.settings import Settings
 
 half_partial = Option(
     BOOL,
@@ -62,18 +59,18 @@ convolution_dithering = Option(
 )
 
 
-def plan(draft: Draft) -> None:
-    values = draft.values
+def add_to_plan(plan: Plan) -> None:
+    values = plan.values
     if "half_partial" in values:
         partials = "half" if values["half_partial"] else "float"
-        draft.put("half_partial", "partialsTypeMatMuls", partials)
-        draft.merge("half_partial", "convolutionOptions", "partialsType", partials)
+        plan.put("half_partial", "partialsTypeMatMuls", partials)
+        plan.merge("half_partial", "convolutionOptions", "partialsType", partials)
     if "convolution_dithering" in values:
-        draft.merge(
+        plan.merge(
             "convolution_dithering", "convolutionOptions", "enableConvDithering", values["convolution_dithering"]
         )
     if "disable_stable_batchnorm" in values:
-        draft.put("disable_stable_batchnorm", "enableStableNorm", not values["disable_stable_batchnorm"])
+        plan.put("disable_stable_batchnorm", "enableStableNorm", not values["disable_stable_batchnorm"])
 
 
 def recover(left: Settings, values: dict[str, Any]) -> None:

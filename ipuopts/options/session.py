@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any, Mapping
+
 from ipuopts.options.schema.kinds import BOOL, PATH, Int, List, Or, Text
 from ipuopts.options.schema.option import Alias, Option
+from ipuopts.options.schema.plan import Plan
 from ipuopts.sdk.popart_keys import ENUMS
-from ipuopts.sdk.settings import UNLIMITED_LOGS
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Mapping
-
-    from ipuopts.options.schema.plan import Draft
-    from ipuopts.sdk.settings import Settings
+from ipuopts.sdk.settings import UNLIMITED_LOGS, Settings
 
 DEFAULT_PROFILE_DIR = "profile"
 PROFILING = {
@@ -90,24 +86,24 @@ def is_profiled(values: Mapping[str, Any]) -> bool:
     return bool(values.get("profile", values.get("profile_dir")))
 
 
-def plan(draft: Draft) -> None:
-    values = draft.values
+def add_to_plan(plan: Plan) -> None:
+    values = plan.values
     if "model_cache_path" in values:
         path = values["model_cache_path"]
         if path is not False:
-            draft.put("model_cache_path", "cachePath", path)
-        draft.put("model_cache_path", "enableEngineCaching", path is not False)
+            plan.put("model_cache_path", "cachePath", path)
+        plan.put("model_cache_path", "enableEngineCaching", path is not False)
     if is_synthetic(values):
-        draft.put("synthetic_data" if "synthetic_data" in values else "data", "syntheticDataMode", _RANDOM_NORMAL)
+        plan.put("synthetic_data" if "synthetic_data" in values else "data", "syntheticDataMode", _RANDOM_NORMAL)
     elif "synthetic_data" in values:
-        draft.put("synthetic_data", "syntheticDataMode", 0)
+        plan.put("synthetic_data", "syntheticDataMode", 0)
     if is_profiled(values):
         engine = {**PROFILING, "autoReport.directory": values.get("profile_dir") or DEFAULT_PROFILE_DIR}
         for entry, value in engine.items():
-            draft.merge("profile" if "profile" in values else "profile_dir", "engineOptions", entry, value)
+            plan.merge("profile" if "profile" in values else "profile_dir", "engineOptions", entry, value)
     if "max_repeat_logs" in values:
         lines = values["max_repeat_logs"]
-        draft.put("max_repeat_logs", "max_repeat_logs", UNLIMITED_LOGS if lines == "unlimited" else lines)
+        plan.put("max_repeat_logs", "max_repeat_logs", UNLIMITED_LOGS if lines == "unlimited" else lines)
 
 
 def recover(left: Settings, values: dict[str, Any]) -> None:
@@ -117,6 +113,6 @@ def recover(left: Settings, values: dict[str, Any]) -> None:
     if left.popart.get("syntheticDataMode") == _RANDOM_NORMAL:
         del left.popart["syntheticDataMode"]
         values["synthetic_data"] = True
-    if "max_repeat_logs" in left.own:
-        lines = left.own["max_repeat_logs"]
+    if "max_repeat_logs" in left.poptorch:
+        lines = left.poptorch["max_repeat_logs"]
         values["max_repeat_logs"] = "unlimited" if lines == UNLIMITED_LOGS else lines

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any, Mapping
+
 from ipuopts.options import option_of
 from ipuopts.options.schema.option import KEPT
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Mapping
 
 EVERY_MODE = {"engine_options.target.deterministicWorkers": "portable"}
 TRAINING = {

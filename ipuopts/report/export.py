@@ -10,8 +10,9 @@ from typing import Any, Iterable, Mapping
 
 import yaml
 
-from ipuopts.checker.examine import Examination
+from ipuopts.checker.examine import examine
 from ipuopts.config import Config
+from ipuopts.diagnostics import Mode
 from ipuopts.options.meta import FORMAT_VERSION
 from ipuopts.options.schema.kinds import unboxed
 from ipuopts.options.schema.nodes import plain_value
@@ -75,15 +76,15 @@ def batch_figures(config: Config) -> dict[str, int]:
 def options_data(options: Any) -> dict[str, Any]:
     """Return `toDict()` with `auto_stage`, as it is after a trip through JSON."""
     data = {key: value for key, value in options.toDict().items() if not callable(value)}
-    data["auto_stage"] = Settings.of(options).own["auto_stage"]
+    data["auto_stage"] = Settings.of(options).poptorch["auto_stage"]
     plain: dict[str, Any] = json.loads(json.dumps(data, default=plain_data))
     return plain
 
 
-def python_function(config: Config, mode: str) -> str:
-    draft = Examination(config, mode).draft
-    calls = [f"    opts.{call}" for call in calls_for(draft.settings, draft.own_written, draft.popart_written)]
-    needs_tempfile = draft.settings.popart.get("saveInitializersToFile") == TEMPORARY_FILE
+def python_function(config: Config, mode: Mode) -> str:
+    plan = examine(config, mode).plan
+    calls = [f"    opts.{call}" for call in calls_for(plan.settings, plan.poptorch_written, plan.popart_written)]
+    needs_tempfile = plan.settings.popart.get("saveInitializersToFile") == TEMPORARY_FILE
     source = ascii(config.name)[1:-1] if config.name else "a config"
     lines = [
         *(["import tempfile", ""] if needs_tempfile else []),

@@ -6,6 +6,8 @@ from typing import Sequence
 
 from ipuopts.checker.examine import Examination
 from ipuopts.config import Config
+from ipuopts.config.internal import application_entries
+from ipuopts.config.modes import dropped_in_inference
 from ipuopts.diagnostics import INFERENCE, TRAIN
 from ipuopts.report.text import table
 from ipuopts.sdk.calls import Call
@@ -31,13 +33,13 @@ def batch_arithmetic(config: Config) -> list[str]:
 
 
 def ipu_layout(examination: Examination) -> list[str]:
-    seen, config = examination.seen, examination.config
-    layout, total = seen.layout, seen.total_replicas * seen.layout.ipus
-    lines = [f"{counted(total, 'IPU')} = {counted(seen.total_replicas, 'replica')} x {counted(layout.ipus, 'IPU')}"]
-    if seen.own["auto_round_num_ipus"] and rounded_up(seen.ipus) != seen.ipus:
-        lines[0] += f", and {rounded_up(seen.ipus) * seen.processes} are reserved"
-    if seen.needs_poprun:
-        lines[0] += f", in {seen.processes} PopRun instances"
+    settings, config = examination.settings, examination.config
+    layout, total = settings.layout, settings.total_replicas * settings.layout.ipus
+    lines = [f"{counted(total, 'IPU')} = {counted(settings.total_replicas, 'replica')} x {counted(layout.ipus, 'IPU')}"]
+    if settings.poptorch["auto_round_num_ipus"] and rounded_up(settings.ipus) != settings.ipus:
+        lines[0] += f", and {rounded_up(settings.ipus) * settings.processes} are reserved"
+    if settings.needs_poprun:
+        lines[0] += f", in {settings.processes} PopRun instances"
     if layout.key is None:
         lines.append("no layout is given, so one IPU a replica is assumed")
     elif len(layout.path) > 1:
@@ -55,7 +57,7 @@ def ipu_layout(examination: Examination) -> list[str]:
 def dropped(source: Config) -> list[str]:
     """Return the keys of a config that inference leaves out."""
     kept = source.for_mode(INFERENCE).given
-    return [key for key in source._dropped_in_inference() if key not in kept and source.given[key] is not False]
+    return [key for key in dropped_in_inference(source.given) if key not in kept and source.given[key] is not False]
 
 
 def overview(source: Config, examination: Examination, calls: Sequence[Call]) -> str:
@@ -67,7 +69,7 @@ def overview(source: Config, examination: Examination, calls: Sequence[Call]) ->
         "Batch": batch_arithmetic(config),
         "IPUs": ipu_layout(examination),
         "Left out, being for training only": [listed(dropped(source))] if mode == INFERENCE else [],
-        "Passed through to the application": [listed(map(shown, config._layer.extra))],
+        "Passed through to the application": [listed(map(shown, application_entries(config)))],
         "Environment": environment,
         "Calls": [f"opts.{call}" for call in calls],
     }

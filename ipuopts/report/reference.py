@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from typing import Any
+from typing import Any, Mapping
 
 from ipuopts.checker.rules.rule import BY_HAND, CONFIG, Rule
 from ipuopts.diagnostics import Origin
@@ -52,7 +52,7 @@ def example_lines(rule: Rule, passing: bool) -> list[str]:
     return [line for line in lines.values() if not line.endswith(": null")]
 
 
-def example_environment(rule: Rule, passing: bool) -> dict[str, str]:
+def example_environment(rule: Rule, passing: bool) -> Mapping[str, str]:
     """A passing example that changes no key passes by unsetting the variables."""
     return {} if passing and not rule.good else rule.environment or {}
 
@@ -92,7 +92,7 @@ def json_schema() -> dict[str, Any]:
         if name not in OPTIONS or OPTIONS[name].role != META or name in IN_SECTION
     }
     return {
-        "$schema": "http://json-schema.org/draft-07/schema#",
+        "$schema": "http://json-schema.org/plan-07/schema#",
         "title": "ipuopts config",
         "description": "One config, or a map of named entries.",
         "type": "object",

@@ -3,17 +3,12 @@
 from __future__ import annotations
 
 import os
+from typing import Iterable, Sequence, TextIO
 
-from ipuopts.diagnostics import ERROR, NOTE, WARNING, ConfigError
+from ipuopts.checker.checking import Checker
+from ipuopts.diagnostics import ERROR, NOTE, WARNING, ConfigError, Diagnostic
 from ipuopts.sources.text import read_text
 from ipuopts.wording import counted, listed, printable
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Iterable, Sequence, TextIO
-
-    from ipuopts.checker.checking import Checker
-    from ipuopts.diagnostics import Diagnostic
 
 _COLOURS = {ERROR: "1;31", WARNING: "1;33", NOTE: "36", "place": "1", "faint": "2"}
 _WIDEST_EXCERPT = 110
@@ -91,8 +86,8 @@ def summary(checker: Checker) -> str:
     lines = [
         f"Checked {configs}{f' for {modes}' if modes else ''}: {tally(checker.diagnostics)}. Nothing was compiled."
     ]
-    if checker.lacking:
-        facts = [f"{fact} ({counted(len(names), 'config')})" for fact, names in sorted(checker.lacking.items())]
+    if checker.missing_facts:
+        facts = [f"{fact} ({counted(len(names), 'config')})" for fact, names in sorted(checker.missing_facts.items())]
         lines.append(f"Skipped for want of facts: the checks that need {listed(facts)}.")
     if checker.skipped:
         more = [f"{len(checker.skipped) - 5} more"] * (len(checker.skipped) > 5)

@@ -28,5 +28,5 @@ def is_hashed(setting: str, training: bool) -> bool:
     if name in ("patterns", "patterns_level"):
         return training
     if name in KEYS:
-        return KEYS[name][2] or name in _POPART_INSIDE
+        return KEYS[name].is_hashed or name in _POPART_INSIDE
     return name not in _OWN_OUTSIDE

@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
-from ipuopts.values import Record
+from typing import Any
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from ipuopts.values import Record
 
 
 class Name(Record):
     """A dotted name in the `poptorch` module, such as `OutputMode.Sum`."""
 
-    __slots__ = ("path",)
+    __slots__ = _field_names = ("path",)
+    path: str
 
     def __init__(self, path: str) -> None:
-        self.path = path
+        self._fill(path)
 
 
 class Call(Record):
     """A call by dotted name: on the options, or as an argument, on the `poptorch` module. `then` is chained to it."""
 
-    __slots__ = ("path", "args", "kwargs", "then")
+    __slots__ = _field_names = ("path", "args", "kwargs", "then")
+    path: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    then: tuple[Call, ...]
 
     def __init__(
         self, path: str, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None, then: tuple[Call, ...] = ()
     ) -> None:
-        self.path, self.args, self.kwargs, self.then = path, args, kwargs or {}, then
+        self._fill(path, args, kwargs or {}, then)
 
     def make(self, target: Any, module: Any) -> Any:
         args = [_evaluate(arg, module) for arg in self.args]

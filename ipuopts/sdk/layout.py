@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from ipuopts.values import Record
+from typing import NamedTuple
 
 
-class Layout(Record):
-    """`path` holds the IPU of each stage in the forward pass. `key` is the option that says so; None if none does."""
+class Layout(NamedTuple):
+    """Where the stages of one replica run."""
 
-    __slots__ = ("path", "ipus", "key")
-
-    def __init__(self, path: tuple[int, ...] = (0,), ipus: int = 1, key: str | None = None) -> None:
-        self.path, self.ipus, self.key = path, ipus, key
+    path: tuple[int, ...] = (0,)
+    """The IPU of each stage, in the order of the forward pass."""
+    ipus: int = 1
+    """The IPUs of one replica, which may be more than the path visits."""
+    key: str | None = None
+    """The option that states the layout. None if none does, and one IPU is only assumed."""
 
     @property
     def stages(self) -> int:
@@ -20,4 +22,13 @@ class Layout(Record):
 
     @property
     def is_spread(self) -> bool:
+        """Whether the model runs on more than one IPU."""
         return len(set(self.path)) > 1
+
+
+def least_accumulation(stages: int) -> int:
+    """Return the micro batches that a training pipeline needs: one for each forward and each backward stage.
+
+    The last stage's forward and backward passes are one stage.
+    """
+    return 2 * stages - 1

@@ -5,6 +5,8 @@ Source: graphcore/poptorch, popart_compiler/source/SessionOptions.cpp, and graph
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 # Members in the order of their numbers.
 ENUMS = {
     "AccumulateOuterFragmentSchedule": ("Scheduler", "Serial", "OverlapCycleOptimized", "OverlapMemoryOptimized"),
@@ -37,8 +39,17 @@ PYTHON_NAMES = {
 
 LARGEST = {"int32": 2**31 - 1, "uint32": 2**32 - 1, "int64": 2**63 - 1, "uint64": 2**64 - 1}
 
-# Key: type, default under PopTorch, and whether PopART's hash of the session options covers it.
-KEYS: dict[str, tuple[str, object, bool]] = {
+
+class PopartKey(NamedTuple):
+    type: str
+    """A C++ type such as "uint32", "list" or "map", or the name of an enum."""
+    default: object
+    """Under PopTorch."""
+    is_hashed: bool
+    """Whether PopART's hash of the session options covers it."""
+
+
+_TABLE: dict[str, tuple[str, object, bool]] = {
     "accumulateOuterFragmentSettings.excludedVirtualGraphs": ("list", [], True),
     "accumulateOuterFragmentSettings.schedule": ("AccumulateOuterFragmentSchedule", 1, True),
     "accumulationAndReplicationReductionType": ("ReductionType", 1, True),
@@ -143,6 +154,7 @@ KEYS: dict[str, tuple[str, object, bool]] = {
     "useHostCopyOps": ("bool", False, False),
     "virtualGraphMode": ("VirtualGraphMode", 0, True),
 }
+KEYS = {key: PopartKey(*row) for key, row in _TABLE.items()}
 
 EXPLICIT_IR_FLAGS = ("useHostCopyOps", "enableExplicitMainLoops", "explicitRecomputation")
 

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from typing import Any, Collection, Iterable, Iterator
+
 from ipuopts.sdk.calls import Call, Name, TemporaryFile
-from ipuopts.sdk.settings import EVERY_N, MEAN_STRATEGY, NEVER_CONNECT, PHASED, REDUCTION, TEMPORARY_FILE
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Collection, Iterable, Iterator
-
-    from ipuopts.sdk.settings import Settings, Stage
+from ipuopts.sdk.settings import (
+    EVERY_N,
+    MEAN_STRATEGY,
+    NEVER_CONNECT,
+    PHASED,
+    REDUCTION,
+    TEMPORARY_FILE,
+    Settings,
+    Stage,
+)
 
 # PopTorch's enums, with members in the order of their numbers.
 ENUMS = {
@@ -24,7 +29,7 @@ ENUMS = {
 }
 
 # Setters of one argument, and its enum if it is one. Replicas come first, since input groups are tested against them.
-_OWN = {
+_POPTORCH = {
     "replication_factor": ("replicationFactor", ""),
     "device_iterations": ("deviceIterations", ""),
     "gradient_accumulation": ("Training.gradientAccumulation", ""),
@@ -62,44 +67,49 @@ _LOCATIONS = {
 _STRATEGY = {"execution_mode", "auto_stage", "stages", "phases", "separate_backward_phase", "tensors_liveness"}
 
 
-def calls_for(settings: Settings, own: Collection[str], popart: Collection[str]) -> list[Call]:
-    """Return the calls that give an Options the `own` and `popart` settings named."""
-    return [*_own_calls(settings.own, set(own)), *_popart_calls(settings.popart, popart)]
+def calls_for(settings: Settings, poptorch: Collection[str], popart: Collection[str]) -> list[Call]:
+    """Return the calls that give an Options the `poptorch` and `popart` settings named."""
+    return [*_poptorch_calls(settings.poptorch, set(poptorch)), *_popart_calls(settings.popart, popart)]
 
 
 def _member(enum: str, number: int) -> Name:
     return Name(f"{enum}.{ENUMS[enum][number]}")
 
 
-def _own_calls(own: dict[str, Any], written: set[str]) -> Iterator[Call]:
-    for setting, (setter, enum) in _OWN.items():
+def _poptorch_calls(poptorch: dict[str, Any], written: set[str]) -> Iterator[Call]:
+    for setting, (setter, enum) in _POPTORCH.items():
         if setting in written:
-            yield Call(setter, (_member(enum, own[setting]) if enum else own[setting],))
+            yield Call(setter, (_member(enum, poptorch[setting]) if enum else poptorch[setting],))
     if written & {"input_group_size", "input_cgt"}:
-        yield Call("inputReplicaGrouping", (own["input_group_size"], _member("CommGroupType", own["input_cgt"])))
+        yield Call(
+            "inputReplicaGrouping", (poptorch["input_group_size"], _member("CommGroupType", poptorch["input_cgt"]))
+        )
     if "num_distributed_processes" in written:
-        yield Call("Distributed.configureProcessId", (own["distributed_process_id"], own["num_distributed_processes"]))
+        yield Call(
+            "Distributed.configureProcessId",
+            (poptorch["distributed_process_id"], poptorch["num_distributed_processes"]),
+        )
     if written & {"output_mode", "output_return_period"}:
-        has_period = own["output_mode"] == EVERY_N or own["output_return_period"] != 1
-        period = (own["output_return_period"],) if has_period else ()
-        yield Call("outputMode", (_member("OutputMode", own["output_mode"]), *period))
+        has_period = poptorch["output_mode"] == EVERY_N or poptorch["output_return_period"] != 1
+        period = (poptorch["output_return_period"],) if has_period else ()
+        yield Call("outputMode", (_member("OutputMode", poptorch["output_mode"]), *period))
     if "anchored_tensors" in written:
-        for name, (tensor, _, mode, every) in own["anchored_tensors"].items():
+        for name, (tensor, _, mode, every) in poptorch["anchored_tensors"].items():
             how = () if mode is None else (_member("OutputMode", mode), every)
             yield Call("anchorTensor", (name, tensor, *how))
     if written & _STRATEGY:
-        yield Call("setExecutionStrategy", (_strategy(own),))
+        yield Call("setExecutionStrategy", (_strategy(poptorch),))
     if "available_memory_proportion" in written:
-        shares = {f"IPU{ipu}": share for ipu, share in own["available_memory_proportion"].items()}
+        shares = {f"IPU{ipu}": share for ipu, share in poptorch["available_memory_proportion"].items()}
         yield Call("setAvailableMemoryProportion", (shares,))
     for setting, setter in _LOCATIONS.items():
         if setting in written:
-            yield Call(f"TensorLocations.{setter}", (_location(own[setting]),))
-    if "ipu_version" in written and own["connection_type"] == NEVER_CONNECT:
-        yield Call("useOfflineIpuTarget", (own["ipu_version"],))
+            yield Call(f"TensorLocations.{setter}", (_location(poptorch[setting]),))
+    if "ipu_version" in written and poptorch["connection_type"] == NEVER_CONNECT:
+        yield Call("useOfflineIpuTarget", (poptorch["ipu_version"],))
     elif "connection_type" in written:
-        yield Call("connectionType", (_member("ConnectionType", own["connection_type"]),))
-    if "_module_namescope_enabled" in written and not own["_module_namescope_enabled"]:
+        yield Call("connectionType", (_member("ConnectionType", poptorch["connection_type"]),))
+    if "_module_namescope_enabled" in written and not poptorch["_module_namescope_enabled"]:
         yield Call("disableModuleNamescope")
 
 
@@ -134,15 +144,15 @@ def _stages(stages: Iterable[Stage]) -> tuple[Call, ...]:
     return tuple(Call("Stage", blocks, then=() if ipu is None else (Call("ipu", (ipu,)),)) for blocks, ipu in stages)
 
 
-def _strategy(own: dict[str, Any]) -> Call:
-    if own["execution_mode"] != PHASED:
-        name = ("PipelinedExecution", "ShardedExecution")[own["execution_mode"]]
-        return Call(name, _stages(own["stages"]) or (_member("AutoStage", own["auto_stage"]),))
-    serial, liveness = own["serial_phases_execution"], own.get("tensors_liveness", 0)
-    then = [Call("useSeparateBackwardPhase", (True,))] if own.get("separate_backward_phase") else []
+def _strategy(poptorch: dict[str, Any]) -> Call:
+    if poptorch["execution_mode"] != PHASED:
+        name = ("PipelinedExecution", "ShardedExecution")[poptorch["execution_mode"]]
+        return Call(name, _stages(poptorch["stages"]) or (_member("AutoStage", poptorch["auto_stage"]),))
+    serial, liveness = poptorch["serial_phases_execution"], poptorch.get("tensors_liveness", 0)
+    then = [Call("useSeparateBackwardPhase", (True,))] if poptorch.get("separate_backward_phase") else []
     if liveness and serial:
         then.append(Call("setTensorsLiveness", (_member("Liveness", liveness),)))
     elif liveness:
         then.append(Call("sendTensorsOffChipAfterFwd", (True,)))
-    phases = tuple(Call("Phase", _stages(phase)) for phase in own["phases"])
+    phases = tuple(Call("Phase", _stages(phase)) for phase in poptorch["phases"])
     return Call("SerialPhasedExecution" if serial else "ParallelPhasedExecution", phases, then=tuple(then))

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any, Iterable, Optional, Tuple
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Iterable, Optional, Tuple
-
-    Stage = Tuple[Tuple[str, ...], Optional[int]]  # block names, IPU
+Stage = Tuple[Tuple[str, ...], Optional[int]]  # block names, IPU
 
 FINAL, EVERY_N, ALL, SUM, DEFAULT_OUTPUT = range(5)
 PIPELINED, SHARDED, PHASED = range(3)
@@ -72,12 +69,12 @@ def is_io_tile_count(tiles: object) -> bool:
 
 
 class Settings:
-    """`own` holds PopTorch's settings, and `popart` what it hands to PopART by key."""
+    """`poptorch` holds PopTorch's settings, and `popart` what it hands to PopART by key."""
 
-    __slots__ = ("own", "popart")
+    __slots__ = ("poptorch", "popart")
 
-    def __init__(self, own: Mapping[str, Any] = DEFAULTS, popart: Mapping[str, Any] = POPART_DEFAULTS) -> None:
-        self.own = dict(own)
+    def __init__(self, poptorch: Mapping[str, Any] = DEFAULTS, popart: Mapping[str, Any] = POPART_DEFAULTS) -> None:
+        self.poptorch = dict(poptorch)
         self.popart = dict(popart)
 
     @classmethod
@@ -87,20 +84,20 @@ class Settings:
             return cls._of_dict(options)
         # toDict() refuses the default output mode and clashing keys, and leaves out the stages.
         strategy = options._execution_strategy
-        own = {**DEFAULTS, **strategy.backendOptions()}
+        poptorch = {**DEFAULTS, **strategy.backendOptions()}
         for group in (options, options.Training, options.Distributed, options.TensorLocations):
-            own.update(group._values)
+            poptorch.update(group._values)
         for name in _ATTRIBUTES:
-            own[name] = getattr(options, name)
-        own["_source_location_excludes"] = list(own["_source_location_excludes"])
-        own["anchored_tensors"] = dict(own["anchored_tensors"])
-        if own["execution_mode"] == PHASED:
-            own["phases"] = tuple(_stages(phase.stages) for phase in strategy._phases)
+            poptorch[name] = getattr(options, name)
+        poptorch["_source_location_excludes"] = list(poptorch["_source_location_excludes"])
+        poptorch["anchored_tensors"] = dict(poptorch["anchored_tensors"])
+        if poptorch["execution_mode"] == PHASED:
+            poptorch["phases"] = tuple(_stages(phase.stages) for phase in strategy._phases)
         elif strategy._block_map:
-            own["stages"] = _stages(dict.fromkeys(strategy._block_map.values()))
+            poptorch["stages"] = _stages(dict.fromkeys(strategy._block_map.values()))
         else:
-            own["auto_stage"] = strategy._stages_manager._auto_stage
-        return cls(own, options._Popart.options)
+            poptorch["auto_stage"] = strategy._stages_manager._auto_stage
+        return cls(poptorch, options._Popart.options)
 
     @classmethod
     def _of_dict(cls, options: Mapping[str, Any]) -> Settings:
@@ -111,7 +108,7 @@ class Settings:
             if key == "available_memory_proportion" and isinstance(value, Mapping):
                 value = {int(ipu) if str(ipu).isdecimal() else ipu: share for ipu, share in value.items()}
             is_own = is_io_tile_count(value) if key == "numIOTiles" else key in TYPES
-            (settings.own if is_own else settings.popart)[key] = value
+            (settings.poptorch if is_own else settings.popart)[key] = value
         return settings
 
 

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ipuopts.sdk.popart_keys import ENUMS, KEYS, LARGEST
 from ipuopts.sdk.settings import DEFAULTS, TYPES, Settings
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 _CONTAINERS = (list, tuple, set, dict)
 _WITH_OWN_RULE = ("device_iterations", "gradient_accumulation", "replication_factor", "random_seed")
 _PYTHON_TYPES: dict[str, Any] = {"bool": bool, "double": float, "string": str, "list": _CONTAINERS, "map": dict}
 
 
-def wanted_type(key: str, own: bool) -> Any:
-    if own:
+def wanted_type(key: str, is_poptorchs: bool) -> Any:
+    if is_poptorchs:
         return _CONTAINERS if TYPES[key] in (list, tuple) else TYPES[key]
-    name = KEYS[key][0] if key in KEYS else "uint64"
+    name = KEYS[key].type if key in KEYS else "uint64"
     return int if name in LARGEST or name in ENUMS else _PYTHON_TYPES[name]
 
 
@@ -36,11 +34,13 @@ def is_known(key: str) -> bool:
 
 def well_typed(settings: Settings) -> Settings:
     """Return the settings that C++ would take. Only options built by hand can hold others."""
-    return Settings({**DEFAULTS, **_taken(settings.own, True)}, _taken(settings.popart, False))
+    return Settings({**DEFAULTS, **_taken(settings.poptorch, True)}, _taken(settings.popart, False))
 
 
-def _taken(held: dict[str, Any], own: bool) -> dict[str, Any]:
-    known = {key: value for key, value in held.items() if (key in TYPES if own else is_known(key))}
+def _taken(held: dict[str, Any], is_poptorchs: bool) -> dict[str, Any]:
+    known = {key: value for key, value in held.items() if (key in TYPES if is_poptorchs else is_known(key))}
     return {
-        key: value for key, value in known.items() if fits(value, wanted_type(key, own)) and is_in_range(key, value)
+        key: value
+        for key, value in known.items()
+        if fits(value, wanted_type(key, is_poptorchs)) and is_in_range(key, value)
     }

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from typing import Any, Iterable
 
-from ipuopts.diagnostics import ConfigError, Origin
+from ipuopts.diagnostics import ConfigError, Diagnostic, Origin
 from ipuopts.options import SPELLINGS
 from ipuopts.sources import dialects
 from ipuopts.sources.native import is_ipu_option, spelled
@@ -14,12 +15,6 @@ from ipuopts.sources.text import read_text
 from ipuopts.sources.unknown_keys import near_miss
 from ipuopts.sources.yaml_tree import Tree
 from ipuopts.wording import listed, shown, suggestion
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Iterable
-
-    from ipuopts.diagnostics import Diagnostic
 
 _LONGEST_NAME = 4096
 _GENERIC = ("version", "data", "lr", "learning_rate", "batch_size")

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import os
+from typing import Any, Mapping
 
 from ipuopts.diagnostics import ConfigError, Origin
 from ipuopts.sources import dialects
 from ipuopts.sources.documents import Document, locate, shipped
 from ipuopts.sources.layer import Layer
 from ipuopts.sources.native import read_native
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Mapping
 
 MOST_LEVELS = 64
 _HINTS = ("system", "replicas")

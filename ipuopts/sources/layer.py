@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any, Collection, Iterable
+
+from ipuopts.diagnostics import Diagnostic, Origin
 from ipuopts.options import OPTIONS, option_of
 from ipuopts.options.schema.option import TRAINING_FIRST
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Collection, Iterable
-
-    from ipuopts.diagnostics import Diagnostic, Origin
 
 SECTION = "inference."
 _ACCUMULATED = ("unset", "ignore", SECTION + "unset", SECTION + "ignore")
@@ -35,6 +32,9 @@ class Layer:
         self.extra: dict[str, tuple[Any, Origin]] = {}
         self.problems: dict[Diagnostic, None] = {}  # an ordered set: two parents can share an ancestor
         self.stated_elsewhere: set[str] = set()
+
+    def copy(self) -> Layer:
+        return Layer().put_all(self)
 
     def put(self, key: str, value: Any, origin: Origin) -> None:
         self.values[key], self.origins[key] = value, origin

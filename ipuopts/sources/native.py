@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any, Final
 
-from ipuopts.diagnostics import ERROR, NOTE, WARNING, ConfigError, Diagnostic
+from ipuopts.diagnostics import ERROR, NOTE, WARNING, ConfigError, Diagnostic, Origin, Severity
 from ipuopts.options import OPTIONS, SPELLINGS
 from ipuopts.options.maps import OWN_OPTION
 from ipuopts.options.meta import FORMAT_VERSION, IN_SECTION
 from ipuopts.options.schema.kinds import MOST_ITEMS, Choice, Unreadable
 from ipuopts.options.schema.maps import Map
 from ipuopts.options.schema.nodes import is_null, to_python
-from ipuopts.options.schema.option import FACT, META
+from ipuopts.options.schema.option import FACT, META, Alias, Option
 from ipuopts.options.schema.structures import Structure
 from ipuopts.options.session import is_synthetic
 from ipuopts.sdk.popart_keys import KEYS
@@ -19,14 +20,7 @@ from ipuopts.sources.layer import SECTION, Layer
 from ipuopts.sources.unknown_keys import AMBIGUOUS, cleared, near_miss
 from ipuopts.wording import listed, shown, suggestion
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from ipuopts.diagnostics import Origin
-    from ipuopts.options.schema.option import Alias, Option
-
-ARGUMENTS = "arguments"
+ARGUMENTS: Final = "arguments"
 # Names that applications use for things of their own.
 _SHARED_IN_FILES = ("data", "version")
 _SHARED_IN_ARGUMENTS = (*_SHARED_IN_FILES, "mode", "execution", "inference", "system", "tuning", "dialect", "ignore")
@@ -103,7 +97,9 @@ class _Reader:
         if section:
             _Reader(self.layer, self.origin, SECTION).read(section)
 
-    def _report(self, node: Any, rule: str, severity: str, message: str, key: str | None = None, fix: str = "") -> None:
+    def _report(
+        self, node: Any, rule: str, severity: Severity, message: str, key: str | None = None, fix: str = ""
+    ) -> None:
         self.layer.report(Diagnostic.at(self.origin.at(node), rule, severity, message, key, fix))
 
     def _pass_through(self, key: Any, raw: Any, under: str | None = None) -> None:
@@ -208,7 +204,7 @@ class _Reader:
             self._report(node, "foreign-value", NOTE, message, self.prefix + option.name)
         elif option.role == FACT:
             rule = "unreadable-fact" if problem.rule == "invalid-value" else problem.rule
-            severity = NOTE if self.is_arguments else WARNING
+            severity: Severity = NOTE if self.is_arguments else WARNING
             found = Diagnostic.at(self.origin.at(node), rule, severity, message, self.prefix + option.name)
             self.layer.report(found.replace(details=("the checks that need it are skipped",)))
             self.layer.put(
@@ -250,7 +246,7 @@ class _Reader:
             # Beside the real name it is some other key. One that a YAML merge supplies may be the very key meant.
             given_as = self.spelling_of.get(near[1])
             if given_as is None or (given_as in self.merged and key not in self.merged):
-                severity = WARNING if self.is_arguments or given_as or name.isupper() else ERROR
+                severity: Severity = WARNING if self.is_arguments or given_as or name.isupper() else ERROR
                 message = f"{shown(key)} is not an option; did you mean {near[0]}?"
                 fix = f"rename it to {near[0]}, or move it under application_keys"
                 self._report(key, "unknown-key-typo", severity, message, self.prefix + name, fix)

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
+from typing import Any
 
 from ipuopts.diagnostics import ConfigError, Origin
 from ipuopts.options import SPELLINGS
 from ipuopts.wording import shown
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 
 def items_of(source: Any, origin: Origin) -> Mapping[Any, Any]:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any, Iterable
+
 import yaml
 
 from ipuopts.diagnostics import ConfigError, Origin
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Iterable
 
 MOST_DEPTH = 64
 MOST_WRITTEN = 500_000

@@ -6,17 +6,14 @@ PyYAML's own composer loses an alias's line and recurses without limit, and its 
 from __future__ import annotations
 
 import re
+from typing import Any
 
 import yaml
 
-from ipuopts.diagnostics import ERROR, WARNING, ConfigError, Diagnostic, Origin
+from ipuopts.diagnostics import ERROR, WARNING, ConfigError, Diagnostic, Origin, Severity
 from ipuopts.options.schema.nodes import Plain, Scalar, Sequence, Table, is_null, to_python
 from ipuopts.sources.yaml_limits import MOST_DEPTH, TOO_DEEP, enforce_limits, may_pass_a_limit
 from ipuopts.wording import shown
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 _STANDARD = "tag:yaml.org,2002:"
 _TAGS = {"!", *(_STANDARD + name for name in "str int float bool null map seq merge python/tuple".split())}
@@ -128,6 +125,7 @@ class Tree:
         node.update(own)
 
     def _report_duplicate(self, first: Scalar, before: Any, key: Scalar, value: Any) -> None:
+        severity: Severity
         if to_python(before) == to_python(value) or before == value:
             severity, message = WARNING, f"{shown(key)} is given twice, here and on line {first.line}"
         else:

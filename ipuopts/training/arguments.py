@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 from typing import Any, Sequence
 
-from ipuopts.checker.examine import reading_problems
+from ipuopts.checker.problems import reading_problems
 from ipuopts.config import Config, launch
+from ipuopts.config.internal import application_entries, copy_layer, with_layer
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import DEFAULT, ERROR, ConfigError, Diagnostic, Origin, errors_in
 from ipuopts.options import OPTIONS, SPELLINGS
@@ -20,7 +21,7 @@ from ipuopts.sources.layer import Layer
 from ipuopts.sources.native import ARGUMENTS, read_native, spelled
 from ipuopts.training.command_line import CommandLine
 from ipuopts.training.flags import COMMAND_LINE, STEERING, add_flags, flag_of
-from ipuopts.training.parsed import Memory, ParsedArguments
+from ipuopts.training.parsed import ParsedArguments, ParseState
 from ipuopts.training.script_keys import converted
 from ipuopts.wording import shown, suggestion
 
@@ -75,14 +76,14 @@ class _Merge:
         """A script's own --seed is that option. Its own --mode or --version is something else."""
         return SPELLINGS[dest][0].role != META or dest not in self.actions or dest in ("run_dir", "tuning")
 
-    def finish(self) -> Memory:
+    def finish(self) -> ParseState:
         config = self._config()
         # A config that has both batch_size and micro_batch_size shows that they are two things.
         apart = [dest for dest in self.shared if dest not in OPTIONS and config.origin(dest).file]
         if apart:
             self.shared = [dest for dest in self.shared if dest not in apart]
             config = self._config()
-        self._fill_script_keys(config)
+        config = self._fill_script_keys(config)
         names = self._fill_options(config)
         errors = errors_in(reading_problems(config)) + self.errors
         if errors:
@@ -95,7 +96,7 @@ class _Merge:
             self.line.parser.error(contradiction)
         converts = [dest for dest, action in self.actions.items() if action.type not in _REPEATABLE_TYPES]
         as_parsed = {name: to_python(self.values[name]) for name in names}
-        return Memory(config, as_parsed, self.steering, {dest: self.as_written.get(dest) for dest in converts})
+        return ParseState(config, as_parsed, self.steering, {dest: self.as_written.get(dest) for dest in converts})
 
     def _source(self) -> Any:
         """The script's own --config may hold several names, or an open file."""
@@ -112,17 +113,17 @@ class _Merge:
         for problem in typed.problems:  # a file may serve several scripts, but what is typed is meant for this one
             if problem.key in OPTIONS and OPTIONS[problem.key].role == FACT and problem.key not in self.actions:
                 self.errors.append(problem.replace(severity=ERROR, details=()))
-        source = Loader(typed).load(self._source())
-        layer = self._defaults(source).add(source._edit())
+        source = Loader.with_overrides(typed).load(self._source())
+        layer = self._defaults(source).add(copy_layer(source))
         layer.problems = {
             problem: None
             for problem in layer.problems
             if not (problem.rule in _ABOUT_UNKNOWN_KEYS and problem.key in self.script_keys)
         }
-        return source._with(layer)
+        return with_layer(source, layer)
 
     def _defaults(self, source: Config) -> Layer:
-        layer = Loader().load({dest: self.values[dest] for dest in self.shared if dest not in self.given})._edit()
+        layer = copy_layer(Loader().load({dest: self.values[dest] for dest in self.shared if dest not in self.given}))
         # A default that cannot be read, such as a seed of -1, is the script's way of saying "not given".
         layer.problems = {problem: None for problem in layer.problems if problem.key not in self.actions}
         if source.given.get("profile_dir"):
@@ -132,8 +133,10 @@ class _Merge:
     def _is_only_the_scripts(self, key: str) -> bool:
         return key in self.script_keys and key not in self.shared
 
-    def _fill_script_keys(self, config: Config) -> None:
-        extra = config._layer.extra
+    def _fill_script_keys(self, config: Config) -> Config:
+        """Hand the script its own keys, and return the config with those keys as the script spells them."""
+        layer = copy_layer(config)
+        extra = layer.extra
         reported = {problem.key for problem in errors_in(config.diagnostics)}
         for key, (raw, origin) in list(extra.items()):
             dest = spelled(key)
@@ -149,6 +152,7 @@ class _Merge:
                 self.errors.append(Diagnostic.at(origin, "unknown-keys", ERROR, message, key))
         for dest in self.script_keys.difference(self.shared).intersection(SPELLINGS):
             extra.setdefault(dest, (self.values.get(dest), _SCRIPT))
+        return with_layer(config, layer)
 
     def _assign(self, dest: str, raw: Any, origin: Origin) -> None:
         try:
@@ -169,11 +173,11 @@ class _Merge:
             origin = config.origin(option.name)
             is_derived = option.name == "gradient_accumulation" and "global_batch_size" in config.given
             is_given = origin.label not in (ARGUMENTS, DEFAULT.label) and not (alias and alias.convert)
-            if (is_given or is_derived) and not (dest in self.given and dest in config._layer.extra):
+            if (is_given or is_derived) and not (dest in self.given and dest in application_entries(config)):
                 self._assign(
                     dest, _in_scripts_terms(given.get(option.name), origin, option, self.actions.get(dest)), origin
                 )
-        return names + [dest for dest in self.shared if dest not in config._layer.extra or dest == "data"]
+        return names + [dest for dest in self.shared if dest not in application_entries(config) or dest == "data"]
 
     def _contradiction(self, config: Config) -> str | None:
         """Typed flags that contradict each other are wrong usage, where in a config they would be a finding."""

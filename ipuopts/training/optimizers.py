@@ -7,8 +7,9 @@ from typing import Any
 
 from ipuopts import offline
 from ipuopts.builder import backends
-from ipuopts.builder.building import log, report, unused_overrides, warn
-from ipuopts.checker.examine import Examination
+from ipuopts.builder.building import unused_overrides
+from ipuopts.builder.reporting import log, report, warn
+from ipuopts.checker.examine import examine
 from ipuopts.config import Config
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import ERROR, TRAIN, ConfigError
@@ -40,7 +41,7 @@ def build_optimizer(model: Any, source: Any = None, **overrides: Any) -> Any:
         raise TypeError(
             f"build_optimizer takes the model itself, to tell weights from norms, not {type(model).__name__}"
         )
-    config = Loader(overrides).load({} if source is None else source)
+    config = Loader.with_overrides(overrides).load({} if source is None else source)
     _check(config)
     report(unused_overrides(config, overrides))
     name = config.optimizer or "sgd"
@@ -68,7 +69,7 @@ def _check(config: Config) -> None:
     """To the options builders an unreadable fact is no error, but here it is what was asked for."""
     problems = [found for found in config.diagnostics if found.key in KEYS and found.key not in config.given]
     errors = [found.replace(severity=ERROR, details=()) for found in problems]
-    found = Examination(config, TRAIN).diagnostics
+    found = examine(config, TRAIN).diagnostics
     report(errors + [one for one in found if one.severity == ERROR and (one.mode is None or one.key in KEYS)])
     report(one for one in found if one.key in KEYS and one.mode is not None)
 

@@ -7,6 +7,7 @@ import os
 from typing import Any, Collection, NamedTuple
 
 from ipuopts.config import Config
+from ipuopts.config.internal import application_value, copy_layer, with_layer
 from ipuopts.diagnostics import Origin
 from ipuopts.options import OPTIONS, SPELLINGS
 from ipuopts.options.schema.maps import Map
@@ -14,13 +15,16 @@ from ipuopts.options.schema.nodes import to_python
 from ipuopts.sources.native import ARGUMENTS, canonical_key, read_native
 
 
-class Memory(NamedTuple):
+class ParseState(NamedTuple):
     """`as_written` holds, for each argument that the script converts itself, its text; None for its default."""
 
     config: Config
     options_as_parsed: dict[str, Any]
     steering: Collection[str]
     as_written: dict[str, Any]
+
+
+Memory = ParseState  # the name in pickles of format version 1
 
 
 class ParsedArguments(argparse.Namespace):
@@ -30,13 +34,13 @@ class ParsedArguments(argparse.Namespace):
     """
 
     __slots__ = ("_memory",)
-    _memory: Memory
+    _memory: ParseState
 
     def _ipuopts_config(self) -> Config | argparse.Namespace:
         if not hasattr(self, "_memory"):  # made by the caller, from vars(args)
             return argparse.Namespace(**vars(self))
         config, was, steering, _ = self._memory
-        layer, origin = config._edit(), Origin(ARGUMENTS)
+        layer, origin = copy_layer(config), Origin(ARGUMENTS)
         current = {name: value for name, value in vars(self).items() if name not in steering and name[0] != "_"}
         changed = {name: current.get(name) for name in was if to_python(current.get(name)) != was[name]}
         own = {name: value for name, value in current.items() if name not in was}
@@ -47,7 +51,7 @@ class ParsedArguments(argparse.Namespace):
         layer.add_overrides(read_native(changed, origin))
         for name, value in own.items():
             layer.extra[name] = (to_python(value), layer.extra.get(name, (None, origin))[1])
-        return config._with(layer)
+        return with_layer(config, layer)
 
     def _for_rerun(self, data: dict[str, Any], config: Config) -> dict[str, Any]:
         """Return a complete config in which the script's own values come out the same when it reads them again."""
@@ -56,7 +60,7 @@ class ParsedArguments(argparse.Namespace):
         for key, value in data.get("application_keys", {}).items():
             if as_written.get(key) is not None:
                 own[key] = as_written[key]
-            elif key not in as_written and _is_data(config._own_value(key)):
+            elif key not in as_written and _is_data(application_value(config, key)):
                 own[key] = value
         spellings = {key: config.origin(key).text for key in data if config.origin(key).text}
         return {**data, **spellings, "application_keys": own}

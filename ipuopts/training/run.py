@@ -6,11 +6,12 @@ import logging
 import sys
 from typing import Any, NoReturn
 
-from ipuopts.builder.building import Build, log, report
+from ipuopts.builder.building import prepare_build, preview_build
+from ipuopts.builder.reporting import log, report
 from ipuopts.config import Config
 from ipuopts.config.launch import under_launch
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import INFERENCE, NOTE, TRAIN, ConfigError, Diagnostic, errors_in
+from ipuopts.diagnostics import INFERENCE, NOTE, TRAIN, ConfigError, Diagnostic, Mode, errors_in
 from ipuopts.report.export import complete
 from ipuopts.report.overview import batch_arithmetic, dropped, ipu_layout, overview
 from ipuopts.report.text import render, wants_colour
@@ -25,12 +26,12 @@ def setup(args: Any, evaluation: bool = False) -> Config:
     The config returned has the launcher's replicas, and in evaluation, the values that inference uses.
     With `args.dry_run` it prints the config and exits: 0, or 1 on errors.
     """
-    mode = INFERENCE if evaluation else TRAIN
+    mode: Mode = INFERENCE if evaluation else TRAIN
     _start_logging(args)
     if _argument(args, "dry_run") or _argument(args, "dryrun"):
         _dry_run(args, mode)
     source = Loader().load(args)
-    build = Build(source, mode, backend="offline")
+    build = prepare_build(source, mode, backend="offline")
     report(build.diagnostics)
     say = log.info if build.launch.rank == 0 else log.debug
     for line in batch_arithmetic(build.config) + ipu_layout(build.examination)[:1]:
@@ -52,10 +53,10 @@ def _argument(args: Any, name: str) -> Any:
     return args.get(name) if isinstance(args, dict) else getattr(args, name, None)
 
 
-def _dry_run(args: Any, mode: str) -> NoReturn:
+def _dry_run(args: Any, mode: Mode) -> NoReturn:
     try:
         source = Loader().load(args)
-        build = Build(source, mode, backend="offline", may_use_poprun=True)
+        build = preview_build(source, mode)
         diagnostics: list[Diagnostic] = [found for found in build.diagnostics if found.severity != NOTE]
         if source.mode in (None, mode):
             print(overview(source, build.examination, build.calls()), end="", flush=True)

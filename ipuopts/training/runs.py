@@ -9,7 +9,7 @@ import uuid
 from typing import Any
 
 from ipuopts.config.launch import Launch
-from ipuopts.diagnostics import TRAIN, ConfigError, Origin
+from ipuopts.diagnostics import TRAIN, ConfigError, Mode, Origin
 from ipuopts.options.meta import FORMAT_VERSION
 from ipuopts.report.export import dump_yaml, options_data
 
@@ -17,9 +17,14 @@ CONFIG_FILE = "config.yaml"
 EVALUATION_FILE = "config.inference.yaml"
 
 
-def save(folder: str, data: dict[str, Any], mode: str, launch: Launch, options: Any) -> None:
+def save(folder: str, data: dict[str, Any], mode: Mode, launch: Launch, options: Any) -> None:
     """`data` is the complete config."""
-    record = {"version": FORMAT_VERSION, "rank": launch.rank, "processes": launch.processes, "mode": mode}
+    record: dict[str, Any] = {
+        "version": FORMAT_VERSION,
+        "rank": launch.rank,
+        "processes": launch.processes,
+        "mode": mode,
+    }
     record.update(config=data, options=options_data(options))
     try:
         os.makedirs(folder, exist_ok=True)

@@ -9,7 +9,7 @@ import secrets
 from typing import Any
 
 from ipuopts.builder import backends, host_rng
-from ipuopts.builder.building import log, warn
+from ipuopts.builder.reporting import log, warn
 from ipuopts.config import launch
 from ipuopts.diagnostics import ConfigError, Origin
 from ipuopts.options.schema.kinds import Int, Unreadable

@@ -134,7 +134,7 @@ def test_text_from_a_file_is_a_plain_str(write):
 
 @pytest.mark.parametrize("key", [key for key in KEYS if not key.startswith("meanAccumulation")])
 def test_every_public_popart_key(key):
-    kind = KEYS[key][0]
+    kind = KEYS[key].type
     given, wanted = {"bool": ("yes", True), "double": (1, 1.0), "string": ("half", "half")}.get(kind, (None, None))
     if kind in ENUMS:
         given, wanted = ENUMS[kind][1].lower(), 1

@@ -9,13 +9,14 @@ from records import FOLDER, build, rules
 
 import ipuopts
 from ipuopts import offline
-from ipuopts.builder.building import Build
+from ipuopts.builder.building import prepare_build
 from ipuopts.checker.rules import every_rule
 from ipuopts.checker.rules.rule import BY_HAND, CONFIG
 from ipuopts.checker.rules.unchecked import NEEDS, PREVENTED
-from ipuopts.config.loading import OVERRIDE, Loader
+from ipuopts.config.loading import Loader
+from ipuopts.diagnostics import fixes_of
+from ipuopts.fixes import RenameKey, SetKey, UnsetKeys
 from ipuopts.report.reference import example_environment, example_lines
-from ipuopts.sources.yaml_tree import parse_value
 
 RULES = every_rule()
 
@@ -28,7 +29,7 @@ def findings(rule, passing, write, monkeypatch, **overrides):
         return ipuopts.check(file, rule.mode, **overrides)
     for name, value in example_environment(rule, passing).items():
         monkeypatch.setenv(name, value)
-    return Build(Loader(overrides).load(file), "train", backend="offline").diagnostics
+    return prepare_build(Loader.with_overrides(overrides).load(file), "train", backend="offline").diagnostics
 
 
 @pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
@@ -47,30 +48,47 @@ def test_passing_example(rule, write, monkeypatch):
 
 
 def as_overrides(fix):
-    """Return a fix as overrides, or None for advice that names no change of a key."""
     overrides = {"unset": []}
-    for step in fix.split(" and "):
-        removed = re.fullmatch(r"remove (\S+)|unset: \[(.+)\]", step)
-        assigned = re.fullmatch(r"([\w.]+): (.*)", step)
-        if removed:
-            overrides["unset"].extend((removed[1] or removed[2]).split(", "))
-        elif assigned:
-            overrides[assigned[1]] = parse_value(assigned[2], OVERRIDE)
+    for step in fix.steps:
+        if isinstance(step, SetKey):
+            overrides[step.key] = step.value
         else:
-            return None
+            overrides["unset"].extend(step.keys if isinstance(step, UnsetKeys) else [step.key])
     return overrides
 
 
+def fixed(rule, fix, write, monkeypatch):
+    """Return the findings of a rule's failing example once a fix is applied to it."""
+    (step, *_) = fix.steps
+    if isinstance(step, RenameKey):
+        rule = rule._replace(bad=rule.bad.replace(step.old, step.new))
+        return findings(rule, False, write, monkeypatch)
+    return findings(rule, False, write, monkeypatch, **as_overrides(fix))
+
+
 FIXABLE = [rule for rule in RULES.values() if rule.check and rule.form == CONFIG]
+# What only the user can decide, or what is not mended in the config.
+ONLY_ADVICE = {
+    "anchor-mode-ignored",
+    "block-in-two-stages",
+    "environment-changes-options",
+    "environment-invalid",
+    "ipus-rounded-up",
+    "launcher-layout",
+    "more-than-64-ipus",
+    "phased-needs-phases",
+}
 
 
 @pytest.mark.parametrize("rule", FIXABLE, ids=lambda rule: rule.id)
 def test_each_fix_passes(rule, write, monkeypatch):
     found = next(one for one in findings(rule, False, write, monkeypatch) if one.rule == rule.id)
     assert found.fixes or found.mode is None, "only a value that cannot be read goes without a fix"
-    for overrides in filter(None, map(as_overrides, found.fixes)):
-        after = findings(rule, False, write, monkeypatch, **overrides)
-        assert [one for one in after if one.rule == rule.id or one.severity == "error"] == [], overrides
+    if found.fixes:
+        assert all(fix.is_advice for fix in fixes_of(found)) == (rule.id in ONLY_ADVICE)
+    for fix in [fix for fix in fixes_of(found) if not fix.is_advice]:
+        after = fixed(rule, fix, write, monkeypatch)
+        assert [one for one in after if one.rule == rule.id or one.severity == "error"] == [], str(fix)
 
 
 def test_each_of_the_sdks_rules_has_one_fate():

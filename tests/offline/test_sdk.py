@@ -145,7 +145,7 @@ def returns_none(call, options, module):
 
 
 def as_text(options, module):
-    own = Settings.of(options).own
+    own = Settings.of(options).poptorch
     data = options.clone().outputMode(module.OutputMode.All).toDict()
     return {key: repr(value) for key, value in {**data, **own}.items() if not callable(value)}
 

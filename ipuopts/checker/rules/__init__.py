@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
-from ipuopts.checker.rules.rule import RULES, Rule
-
-_TOPICS = (
-    "batching devices distributed environment execution maps memory numerics optimizer raw_keys scheduling session"
+from ipuopts.checker.rules import (  # noqa: F401  (importing a topic registers its rules)
+    batching,
+    devices,
+    distributed,
+    environment,
+    execution,
+    maps,
+    memory,
+    numerics,
+    optimizer,
+    raw_keys,
+    scheduling,
+    session,
 )
-for _topic in _TOPICS.split():
-    __import__(f"{__name__}.{_topic}")
+from ipuopts.checker.rules.rule import RULES, Check, Rule
+from ipuopts.diagnostics import MODES, Mode
 
-CHECKS = [rule for rule in RULES.values() if rule.check is not None]
+# The rules that run on each mode's settings.
+CHECKS: dict[Mode, list[tuple[Rule, Check]]] = {
+    mode: [(one, one.check) for one in RULES.values() if one.check is not None and one.mode in (None, mode)]
+    for mode in MODES
+}
 
 
 def every_rule() -> dict[str, Rule]:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from ipuopts.checker.rules.rule import Finding, Rule
+from typing import Any
+
+from ipuopts.checker.effective import EffectiveSettings
+from ipuopts.checker.rules.rule import Finding, Findings, rule
 from ipuopts.config.launch import VARIABLES as LAUNCHERS
 from ipuopts.diagnostics import NOTE, WARNING
+from ipuopts.fixes import advice
 from ipuopts.wording import listed, shown
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from ipuopts.checker.effective import Seen
-    from ipuopts.checker.rules.rule import Findings
 
 _LOG_LEVELS = ("TRACE", "TRACE_ALL", "DEBUG", "DEBUG_IR", "INFO", "WARN", "ERR", "OFF")
 _CACHES = ("POPTORCH_CACHE_DIR", "POPXL_CACHE_DIR", "POPART_CACHE_DIR")
@@ -21,17 +18,17 @@ _OTHERS = ("POPTORCH_DEFAULT_OPTIONS", "POPLAR_ENGINE_OPTIONS", "POPTORCH_IPU_MO
 VARIABLES = (*_CACHES, *_NUMBERS, *_OTHERS)
 
 
-def _engine_options(s: Seen) -> dict[str, Any] | None:
+def _engine_options(settings: EffectiveSettings) -> dict[str, Any] | None:
     import json
 
     try:
-        options = json.loads(s.environment["POPLAR_ENGINE_OPTIONS"])
+        options = json.loads(settings.context.environment["POPLAR_ENGINE_OPTIONS"])
     except (ValueError, RecursionError):
         return None
     return options if isinstance(options, dict) else None
 
 
-@Rule(
+@rule(
     "environment-changes-options",
     WARNING,
     source="poptorch:python/options.py:1193",
@@ -39,53 +36,53 @@ def _engine_options(s: Seen) -> dict[str, Any] | None:
     bad="replicas: 1",
     good="model_cache_path: exe_cache",
 )
-def _changes(s: Seen) -> Findings:
+def _changes(settings: EffectiveSettings) -> Findings:
     """The SDK reads variables that add to the options or override them. The builders and `show` report those that
     are set; `check` judges the config alone. One that the config beats, or that only adds detail, is a note."""
-    if s.situation.launch.launcher is not None:
-        launch = s.situation.launch
+    if settings.context.launch.launcher is not None:
+        launch = settings.context.launch
         said = f" ({LAUNCHERS[launch.launcher][0]})" if launch.launcher in LAUNCHERS else ""
         yield Finding(f"{launch.launcher}{said} makes this process {launch.rank} of {launch.processes}", severity=NOTE)
-    for name, value in s.environment.items():
-        effect, counts = _effect(s, name, value)
+    for name, value in settings.context.environment.items():
+        effect, counts = _effect(settings, name, value)
         if value and effect:
             yield Finding(
                 f"{name}={shown(value)} {effect}",
-                fix=f"unset {name}" if counts else "",
-                severity="" if counts else NOTE,
+                fix=advice(f"unset {name}") if counts else None,
+                severity=None if counts else NOTE,
             )
 
 
-def _effect(s: Seen, name: str, value: str) -> tuple[str, bool]:
+def _effect(settings: EffectiveSettings, name: str, value: str) -> tuple[str, bool]:
     """Return what a variable does, and whether that changes the result."""
     if name in _CACHES:
-        decided = "enableEngineCaching" in (s.draft.popart_written if name == _CACHES[0] else s.raw)
+        decided = "enableEngineCaching" in (settings.plan.popart_written if name == _CACHES[0] else settings.popart)
         return (
             ("is beaten by the options' own cache setting", False)
             if decided
             else ("turns the executable cache on", True)
         )
-    if name == s.model_variable():
+    if name == settings.ipu_model_variable():
         return (
             ("is beaten by use_ipu_model", False)
-            if "use_model" in s.own
+            if "use_model" in settings.poptorch
             else ("selects the IPU Model, a simulator", True)
         )
-    if name == "POPTORCH_IPU_MODEL_VERSION" and s.ipu_model:
+    if name == "POPTORCH_IPU_MODEL_VERSION" and settings.ipu_model:
         return "chooses the IPU Model's chip", False
     if name == "POPTORCH_WAIT_FOR_IPU" and value.strip("0"):
         return "makes attaching wait until a device is free", False
     if name == "POPTORCH_DEFAULT_OPTIONS" and value.replace(" ", "") != "{}":
         return "sets options beneath the config's", True
-    engine = _engine_options(s) if name == "POPLAR_ENGINE_OPTIONS" else None
+    engine = _engine_options(settings) if name == "POPLAR_ENGINE_OPTIONS" else None
     if engine:
-        held = s.raw.get("engineOptions", {})
+        held = settings.popart.get("engineOptions", {})
         beaten = [key for key, given in engine.items() if key in held and held[key] != given]
         return (f"overrides the engine option {listed(beaten)}" if beaten else "adds engine options"), True
     return "", False
 
 
-@Rule(
+@rule(
     "environment-invalid",
     WARNING,
     source="poptorch:popart_compiler/source/Utils.cpp:31",
@@ -93,9 +90,9 @@ def _effect(s: Seen, name: str, value: str) -> tuple[str, bool]:
     bad="replicas: 1",
     good="",
 )
-def _invalid(s: Seen) -> Findings:
+def _invalid(settings: EffectiveSettings) -> Findings:
     """The SDK fails on a variable that it cannot parse. It is an error where that stops the options being made."""
-    for name, value in s.environment.items():
+    for name, value in settings.context.environment.items():
         expected = ""
         if name in _NUMBERS and not value.strip().lstrip("+-")[:1].isdecimal():
             expected = "0 or 1"
@@ -103,9 +100,9 @@ def _invalid(s: Seen) -> Findings:
             expected = listed(_LOG_LEVELS, "or")
         elif name == "POPTORCH_IPU_MODEL_VERSION" and value not in ("ipu1", "ipu2", "ipu21") and "ipu:" not in value:
             expected = "ipu1, ipu2 or ipu21"
-        elif name == "POPLAR_ENGINE_OPTIONS" and value and _engine_options(s) is None:
+        elif name == "POPLAR_ENGINE_OPTIONS" and value and _engine_options(settings) is None:
             expected = "a JSON object"
         if expected:
             yield Finding(
-                f"{name} must be {expected}, not {shown(value)}; the SDK will fail on it", fix=f"unset {name}"
+                f"{name} must be {expected}, not {shown(value)}; the SDK will fail on it", fix=advice(f"unset {name}")
             )

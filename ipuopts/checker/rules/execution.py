@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from ipuopts.checker.effective import PHASES
-from ipuopts.checker.rules.rule import Finding, Rule
-from ipuopts.diagnostics import ERROR, WARNING
+from ipuopts.checker.effective import PHASES, EffectiveSettings
+from ipuopts.checker.rules.rule import Finding, Findings, rule
+from ipuopts.diagnostics import ERROR, WARNING, Severity
+from ipuopts.fixes import advice, set_key
 from ipuopts.sdk.popart_keys import ENUMS
 from ipuopts.sdk.settings import (
     ALL,
@@ -13,96 +14,111 @@ from ipuopts.sdk.settings import (
 )
 from ipuopts.wording import counted, listed, shown
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ipuopts.checker.effective import Seen
-    from ipuopts.checker.rules.rule import Findings
-
 _BY_PHASES = ENUMS["VirtualGraphMode"].index("ExecutionPhases")
 
 
-@Rule(
+@rule(
     "layout-conflict",
     ERROR,
     bad="layers_per_ipu: [3, 3, 3, 3], ipus_per_replica: 2, execution: sharded",
     good="layers_per_ipu: [6, 6]",
 )
-def _layout_conflict(s: Seen) -> Findings:
+def _layout_conflict(settings: EffectiveSettings) -> Findings:
     """The layout keys describe one placement, so they must agree. More IPUs stated than named is only a warning,
     since the model may place other parts itself."""
-    given, layout = s.given, s.layout
+    given, layout = settings.given, settings.layout
     stated, needed = given.get("ipus_per_replica"), max(layout.path) + 1
     if stated is not None and stated != needed:
         message = f"{layout.key} uses {counted(needed, 'IPU')}, but ipus_per_replica is {stated}"
-        severity = ERROR if stated < needed else WARNING
-        yield Finding(message, "ipus_per_replica", layout.key, fix=f"ipus_per_replica: {needed}", severity=severity)
+        severity: Severity = ERROR if stated < needed else WARNING
+        yield Finding(
+            message, "ipus_per_replica", layout.key, fix=set_key("ipus_per_replica", needed), severity=severity
+        )
     layers, splits, stages = (len(given.get(key, ())) for key in ("layers_per_ipu", "pipeline_splits", "stage_ipus"))
     if stages and layers > stages:
         message = f"layers_per_ipu has {layers} stages, but stage_ipus only {stages}"
-        yield Finding(message, "layers_per_ipu", "stage_ipus", fix=f"stage_ipus: {list(range(layers))}")
+        yield Finding(message, "layers_per_ipu", "stage_ipus", fix=set_key("stage_ipus", list(range(layers))))
     idle = sorted(set(layout.path) - set(layout.path[:layers])) if stages and layers else []
     if len(idle) > 1:  # one may hold the model's head
         message = f"layers_per_ipu fills {counted(layers, 'stage')}, which leaves IPU {listed(idle[:8])} without layers"
-        yield Finding(message, "layers_per_ipu", "stage_ipus", fix=s.drop("stage_ipus"), severity=WARNING)
+        yield Finding(message, "layers_per_ipu", "stage_ipus", fix=settings.drop("stage_ipus"), severity=WARNING)
     if splits and (stages or layers) not in (0, splits + 1):
         other = "stage_ipus" if stages else "layers_per_ipu"
         message = f"pipeline_splits makes {splits + 1} stages, but {other} has {stages or layers}"
-        yield Finding(message, other, "pipeline_splits", fix=s.drop(other))
+        yield Finding(message, other, "pipeline_splits", fix=settings.drop(other))
 
 
-@Rule(
+@rule(
     "revisit-needs-auto-increment",
     WARNING,
     source="poptorch:python/options.py:_DefaultStageManager",
     bad="stage_ipus: [0, 1, 0], gradient_accumulation: 5",
     good="auto_stage: auto_increment",
 )
-def _revisit(s: Seen) -> Findings:
+def _revisit(settings: EffectiveSettings) -> Findings:
     """With same_as_ipu a block's stage number is its IPU's number, so a return to an earlier IPU would go back a
     stage."""
-    path = s.layout.path
-    if s.layout.key == "stage_ipus" and s.pipelined and not s.own["auto_stage"] and not s.own["stages"]:
-        if list(path) != sorted(path) and not s.situation.by_hand:
+    path = settings.layout.path
+    if (
+        settings.layout.key == "stage_ipus"
+        and settings.pipelined
+        and not settings.poptorch["auto_stage"]
+        and not settings.poptorch["stages"]
+    ):
+        if list(path) != sorted(path) and not settings.context.by_hand:
             message = (
                 f"stage_ipus: {shown(path)} returns to an earlier IPU, which auto_stage: same_as_ipu cannot number"
             )
-            yield Finding(message, "stage_ipus", "auto_stage", fix="auto_stage: auto_increment")
+            yield Finding(message, "stage_ipus", "auto_stage", fix=set_key("auto_stage", "auto_increment"))
 
 
-@Rule(
+@rule(
     "execution-option-unused",
     WARNING,
     bad="separate_backward_phase: true",
     good="execution: serial_phased, execution_phases: [a, b]",
 )
-def _unused(s: Seen) -> Findings:
+def _unused(settings: EffectiveSettings) -> Findings:
     """Stages belong to the pipelined and sharded strategies, and phases to the phased ones."""
     for key in (
-        ("execution_stages",) if s.phased else ("execution_phases", "separate_backward_phase", "tensors_liveness")
+        ("execution_stages",)
+        if settings.phased
+        else ("execution_phases", "separate_backward_phase", "tensors_liveness")
     ):
-        if s.given.get(key) not in (None, (), False, "always_live"):
-            yield Finding(f"{key} is ignored with execution: {s.config.execution}", key, "execution", fix=s.drop(key))
+        if settings.given.get(key) not in (None, (), False, "always_live"):
+            yield Finding(
+                f"{key} is ignored with execution: {settings.config.execution}",
+                key,
+                "execution",
+                fix=settings.drop(key),
+            )
 
 
-@Rule(
+@rule(
     "io-tiles-force-sharded",
     WARNING,
     source="examples:vision/cnns/pytorch/utils/ipu_settings.py:32",
     bad="num_io_tiles: 64, ipus_per_replica: 2, gradient_accumulation: 3",
     good="execution: pipelined",
 )
-def _io_tiles_sharded(s: Seen) -> Findings:
+def _io_tiles_sharded(settings: EffectiveSettings) -> Findings:
     """With IO tiles, tuning chooses sharded execution, as overlapped IO requires. On several IPUs the stages then
     run one after another, and the pipeline's recomputation is lost."""
-    if s.sharded and s.layout.is_spread and s.is_tuned("execution"):
+    if settings.sharded and settings.layout.is_spread and settings.is_tuned("execution"):
         message = (
-            f"num_io_tiles: {s.io_tiles} makes tuning choose sharded execution, so the {s.layout.stages} stages "
+            f"num_io_tiles: {settings.io_tiles} makes tuning choose sharded execution, "
+            f"so the {settings.layout.stages} stages "
             "run one after another, without recomputation"
         )
-        yield Finding(message, "num_io_tiles", s.layout.key, fix=["execution: sharded", "num_io_tiles: 0"])
+        yield Finding(
+            message,
+            "num_io_tiles",
+            settings.layout.key,
+            fix=[set_key("execution", "sharded"), set_key("num_io_tiles", 0)],
+        )
 
 
-@Rule(
+@rule(
     "pipelining-forced-on-one-ipu",
     ERROR,
     source="popart:willow/src/ir.cpp:580",
@@ -110,14 +126,16 @@ def _io_tiles_sharded(s: Seen) -> Findings:
     bad="ipus_per_replica: 1, popart.enablePipelining: true",
     good="popart.enablePipelining: null",
 )
-def _pipelining_one_ipu(s: Seen) -> Findings:
+def _pipelining_one_ipu(settings: EffectiveSettings) -> Findings:
     """An implicit pipeline needs more than one IPU in a replica."""
-    if s.implicit_pipelining and s.knows_layout() and s.layout.ipus == 1:
-        key = s.key("enablePipelining")
-        yield Finding("enablePipelining is true, but a replica has 1 IPU", key, s.layout.key, fix=s.drop(key))
+    if settings.implicit_pipelining and settings.knows_layout() and settings.layout.ipus == 1:
+        key = settings.key("enablePipelining")
+        yield Finding(
+            "enablePipelining is true, but a replica has 1 IPU", key, settings.layout.key, fix=settings.drop(key)
+        )
 
 
-@Rule(
+@rule(
     "virtual-graphs-off",
     ERROR,
     source="popart:willow/src/ir.cpp:580",
@@ -125,15 +143,17 @@ def _pipelining_one_ipu(s: Seen) -> Findings:
     bad="ipus_per_replica: 2, execution: sharded, popart.virtualGraphMode: Off",
     good="popart.virtualGraphMode: Manual",
 )
-def _virtual_graphs(s: Seen) -> Findings:
+def _virtual_graphs(settings: EffectiveSettings) -> Findings:
     """Virtual graphs are how PopART tells the IPUs of a replica apart."""
-    if s.raw["virtualGraphMode"] == 0 and (s.implicit_pipelining or (s.knows_layout() and s.layout.ipus > 1)):
-        key = s.key("virtualGraphMode")
+    if settings.popart["virtualGraphMode"] == 0 and (
+        settings.implicit_pipelining or (settings.knows_layout() and settings.layout.ipus > 1)
+    ):
+        key = settings.key("virtualGraphMode")
         message = "virtualGraphMode: Off allows neither a pipeline nor several IPUs in a replica"
-        yield Finding(message, key, s.layout.key, fix=s.drop(key))
+        yield Finding(message, key, settings.layout.key, fix=settings.drop(key))
 
 
-@Rule(
+@rule(
     "phased-needs-phases",
     ERROR,
     source="poptorch:python/options.py:1006",
@@ -141,14 +161,18 @@ def _virtual_graphs(s: Seen) -> Findings:
     bad="execution: serial_phased",
     good="execution_phases: [encoder, decoder]",
 )
-def _phases_missing(s: Seen) -> Findings:
+def _phases_missing(settings: EffectiveSettings) -> Findings:
     """PopTorch has no automatic phases. toDict() leaves them out, so give them to from_options as a fact."""
-    if s.phased and not s.own["phases"] and ("execution" in s.given or "execution_phases" in s.given):
-        message = f"execution: {s.config.execution} needs execution_phases"
-        yield Finding(message, "execution", fix="list each phase's blocks in execution_phases")
+    if (
+        settings.phased
+        and not settings.poptorch["phases"]
+        and ("execution" in settings.given or "execution_phases" in settings.given)
+    ):
+        message = f"execution: {settings.config.execution} needs execution_phases"
+        yield Finding(message, "execution", fix=advice("list each phase's blocks in execution_phases"))
 
 
-@Rule(
+@rule(
     "block-in-two-stages",
     ERROR,
     source="poptorch:python/options.py:892",
@@ -156,33 +180,37 @@ def _phases_missing(s: Seen) -> Findings:
     bad="execution_stages: [[a, b], [b]]",
     good="execution_stages: [[a], [b]]",
 )
-def _block_twice(s: Seen) -> Findings:
+def _block_twice(settings: EffectiveSettings) -> Findings:
     """A block belongs to one stage."""
-    if s.phased or s.own["stages"]:
-        stages = [stage for phase in s.own["phases"] for stage in phase] if s.phased else s.own["stages"]
+    if settings.phased or settings.poptorch["stages"]:
+        stages = (
+            [stage for phase in settings.poptorch["phases"] for stage in phase]
+            if settings.phased
+            else settings.poptorch["stages"]
+        )
         blocks = sorted(block for names, _ in stages for block in names)
         for block in dict.fromkeys(block for block, following in zip(blocks, blocks[1:]) if block == following):
-            key = "execution_phases" if s.phased else "execution_stages"
-            yield Finding(f"the block {shown(block)} is listed twice", key, fix="keep it in one stage")
+            key = "execution_phases" if settings.phased else "execution_stages"
+            yield Finding(f"the block {shown(block)} is listed twice", key, fix=advice("keep it in one stage"))
 
 
-@Rule(
+@rule(
     "parallel-phase-parity",
     ERROR,
     source="poptorch:popart_compiler/source/Compiler.cpp:1273",
     bad="execution: parallel_phased, execution_phases: [{blocks: a, ipu: 1}, {blocks: b, ipu: 0}]",
     good="execution_phases: [{blocks: a, ipu: 0}, {blocks: b, ipu: 1}]",
 )
-def _parity(s: Seen) -> Findings:
+def _parity(settings: EffectiveSettings) -> Findings:
     """In parallel phased execution, even phases run on even IPUs and odd phases on odd ones."""
-    if s.phased and not s.own.get("serial_phases_execution"):
-        for number, phase in enumerate(s.own["phases"]):
+    if settings.phased and not settings.poptorch.get("serial_phases_execution"):
+        for number, phase in enumerate(settings.poptorch["phases"]):
             for ipu in [ipu for _, ipu in phase if ipu is not None and ipu % 2 != number % 2]:
                 message = f"phase {number} needs an {('even', 'odd')[number % 2]} IPU, not IPU {ipu}"
-                yield Finding(message, "execution_phases", "execution", fix="execution: serial_phased")
+                yield Finding(message, "execution_phases", "execution", fix=set_key("execution", "serial_phased"))
 
 
-@Rule(
+@rule(
     "liveness-needs-serial",
     ERROR,
     source="poptorch:python/options.py:1091",
@@ -190,104 +218,126 @@ def _parity(s: Seen) -> Findings:
     bad="execution: parallel_phased, execution_phases: [a, b], tensors_liveness: off_chip_after_each_phase",
     good="execution: serial_phased",
 )
-def _liveness(s: Seen) -> Findings:
+def _liveness(settings: EffectiveSettings) -> Findings:
     """Parallel phases can send tensors off chip only after the forward pass."""
-    if s.phased and not s.own.get("serial_phases_execution") and s.own.get("tensors_liveness", 0) > 1:
-        message = f"tensors_liveness: {s.config.tensors_liveness} needs serial phases"
-        fixes = ["execution: serial_phased", "tensors_liveness: off_chip_after_fwd"]
+    if (
+        settings.phased
+        and not settings.poptorch.get("serial_phases_execution")
+        and settings.poptorch.get("tensors_liveness", 0) > 1
+    ):
+        message = f"tensors_liveness: {settings.config.tensors_liveness} needs serial phases"
+        fixes = [set_key("execution", "serial_phased"), set_key("tensors_liveness", "off_chip_after_fwd")]
         yield Finding(message, "tensors_liveness", "execution", fix=fixes)
 
 
-@Rule(
+@rule(
     "single-phase",
     WARNING,
     source="popart:willow/src/ir.cpp:716",
     bad="execution: serial_phased, execution_phases: [all]",
     good="separate_backward_phase: true",
 )
-def _single_phase(s: Seen) -> Findings:
+def _single_phase(settings: EffectiveSettings) -> Findings:
     """PopART turns phased execution off unless there are at least two phases."""
-    if s.phases == 1:
-        key = s.key(PHASES) if PHASES in s.raw else "execution_phases"
-        fix = s.drop(key) if PHASES in s.raw else "separate_backward_phase: true"
+    if settings.phases == 1:
+        key = settings.key(PHASES) if PHASES in settings.popart else "execution_phases"
+        fix = settings.drop(key) if PHASES in settings.popart else set_key("separate_backward_phase", True)
         yield Finding("there is only 1 phase, so phased execution is turned off", key, fix=fix)
 
 
-@Rule(
+@rule(
     "phases-without-phased-mode",
     ERROR,
     source="popart:willow/src/ir.cpp:693",
     bad="popart.executionPhaseSettings.phases: 4",
     good="popart.virtualGraphMode: ExecutionPhases",
 )
-def _phases_mode(s: Seen) -> Findings:
+def _phases_mode(settings: EffectiveSettings) -> Findings:
     """Several execution phases need the virtual graph mode ExecutionPhases, which a phased strategy selects."""
-    if s.phases > 1 and s.raw.get("virtualGraphMode", _BY_PHASES if s.phased else None) != _BY_PHASES:
-        key = s.key("virtualGraphMode" if s.phased else PHASES)
-        yield Finding(f"{s.phases} execution phases need virtualGraphMode: ExecutionPhases", key, fix=s.drop(key))
+    if (
+        settings.phases > 1
+        and settings.popart.get("virtualGraphMode", _BY_PHASES if settings.phased else None) != _BY_PHASES
+    ):
+        key = settings.key("virtualGraphMode" if settings.phased else PHASES)
+        yield Finding(
+            f"{settings.phases} execution phases need virtualGraphMode: ExecutionPhases", key, fix=settings.drop(key)
+        )
 
 
-@Rule(
+@rule(
     "overlap-needs-non-pipelined",
     ERROR,
     source="poptorch:popart_compiler/source/Compiler.cpp:1767",
     bad="overlap_io: true, num_io_tiles: 32, execution: pipelined",
     good="execution: sharded",
 )
-def _overlap_strategy(s: Seen) -> Findings:
+def _overlap_strategy(settings: EffectiveSettings) -> Findings:
     """Overlapped IO is refused under the pipelined strategy, even on one IPU."""
-    if s.pipelined and (s.fact("overlap_io") if s.io_tiles else s.overlap):
+    if settings.pipelined and (settings.fact("overlap_io") if settings.io_tiles else settings.overlap):
         yield Finding(
-            "overlapped IO does not work with pipelined execution", "execution", "overlap_io", fix="execution: sharded"
+            "overlapped IO does not work with pipelined execution",
+            "execution",
+            "overlap_io",
+            fix=set_key("execution", "sharded"),
         )
 
 
-@Rule(
+@rule(
     "overlap-needs-io-tiles",
     ERROR,
     source="poptorch:popart_compiler/source/Compiler.cpp:1773",
     bad="overlap_io: true, execution: sharded",
     good="num_io_tiles: 32",
 )
-def _overlap_tiles(s: Seen) -> Findings:
+def _overlap_tiles(settings: EffectiveSettings) -> Findings:
     """Overlapped IO runs on IO tiles."""
-    if s.overlap and not s.io_tiles:
+    if settings.overlap and not settings.io_tiles:
         yield Finding(
-            "overlapped IO needs IO tiles, and there are none", "num_io_tiles", "overlap_io", fix="num_io_tiles: 32"
+            "overlapped IO needs IO tiles, and there are none",
+            "num_io_tiles",
+            "overlap_io",
+            fix=set_key("num_io_tiles", 32),
         )
 
 
-@Rule(
+@rule(
     "overlap-output-mode",
     ERROR,
     source="poptorch:popart_compiler/source/Compiler.cpp:1777",
     bad="overlap_io: true, num_io_tiles: 32, output_mode: final",
     good="output_mode: sum",
 )
-def _overlap_output(s: Seen) -> Findings:
+def _overlap_output(settings: EffectiveSettings) -> Findings:
     """Overlapped IO returns all outputs or their sum. PopTorch's default for training, final, fails."""
-    if s.overlap and s.output_mode not in (ALL, SUM):
-        message = f"overlapped IO needs output_mode all or sum, not {('final', 'every_n')[s.output_mode == EVERY_N]}"
-        yield Finding(message, "output_mode", "overlap_io", fix=["output_mode: sum", "output_mode: all"])
+    if settings.overlap and settings.output_mode not in (ALL, SUM):
+        message = (
+            f"overlapped IO needs output_mode all or sum, not {('final', 'every_n')[settings.output_mode == EVERY_N]}"
+        )
+        yield Finding(
+            message, "output_mode", "overlap_io", fix=[set_key("output_mode", "sum"), set_key("output_mode", "all")]
+        )
 
 
-@Rule(
+@rule(
     "overlap-flags-forced-off",
     ERROR,
     source="popart:willow/src/ir.cpp:749",
     bad="overlap_io: true, num_io_tiles: 32, popart.virtualGraphMode: Off",
     good="popart.virtualGraphMode: null",
 )
-def _overlap_flags(s: Seen) -> Findings:
+def _overlap_flags(settings: EffectiveSettings) -> Findings:
     """Overlapped IO needs host copy ops, explicit main loops and virtual graphs, which PopTorch turns on itself."""
-    for flag in ("useHostCopyOps", "enableExplicitMainLoops", "virtualGraphMode") if s.overlap else ():
-        if not s.raw.get(flag, True):
+    for flag in ("useHostCopyOps", "enableExplicitMainLoops", "virtualGraphMode") if settings.overlap else ():
+        if not settings.popart.get(flag, True):
             yield Finding(
-                f"overlapped IO needs {flag}, which is forced off", s.key(flag), "overlap_io", fix=s.drop(s.key(flag))
+                f"overlapped IO needs {flag}, which is forced off",
+                settings.key(flag),
+                "overlap_io",
+                fix=settings.drop(settings.key(flag)),
             )
 
 
-@Rule(
+@rule(
     "too-few-phases",
     ERROR,
     source="popart:willow/src/transforms/streamingmemory.cpp:185",
@@ -295,8 +345,8 @@ def _overlap_flags(s: Seen) -> Findings:
     bad="execution: serial_phased, execution_phases: [a, b, c], popart.executionPhaseSettings.phases: 2",
     good="popart.executionPhaseSettings.phases: null",
 )
-def _too_few_phases(s: Seen) -> Findings:
+def _too_few_phases(settings: EffectiveSettings) -> Findings:
     """A forced count of phases must hold the strategy's last one."""
-    if s.phased and s.own["phases"] and 1 < s.phases <= s.last_phase:
-        message = f"the count of phases is forced to {s.phases}, but the strategy uses {s.last_phase + 1}"
-        yield Finding(message, s.key(PHASES), "execution_phases", fix=s.drop(s.key(PHASES)))
+    if settings.phased and settings.poptorch["phases"] and 1 < settings.phases <= settings.last_phase:
+        message = f"the count of phases is forced to {settings.phases}, but the strategy uses {settings.last_phase + 1}"
+        yield Finding(message, settings.key(PHASES), "execution_phases", fix=settings.drop(settings.key(PHASES)))

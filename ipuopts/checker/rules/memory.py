@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
-from ipuopts.checker.rules.rule import Finding, Rule
+from typing import Any, Iterator, Mapping
+
+from ipuopts.checker.effective import EffectiveSettings
+from ipuopts.checker.rules.rule import Finding, Findings, rule
+from ipuopts.config.internal import application_value
 from ipuopts.diagnostics import ERROR, NOTE, TRAIN, WARNING
+from ipuopts.fixes import advice, set_key
 from ipuopts.options.memory import LOCATION_FIELDS
 from ipuopts.sdk.hardware import TILES
 from ipuopts.sdk.settings import (
@@ -12,104 +17,97 @@ from ipuopts.sdk.settings import (
 )
 from ipuopts.wording import counted, listed, shown
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Iterator, Mapping
-
-    from ipuopts.checker.effective import Seen
-    from ipuopts.checker.rules.rule import Findings
-
 _SHARES = "available_memory_proportion"
 
 
-def _locations(s: Seen) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
+def _locations(settings: EffectiveSettings) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
     for setting in LOCATIONS:
-        if setting in s.own:
-            yield setting, setting.partition("_")[2], s.own[setting]
+        if setting in settings.poptorch:
+            yield setting, setting.partition("_")[2], settings.poptorch[setting]
 
 
-def _field_key(s: Seen, setting: str, field: str) -> str:
+def _field_key(settings: EffectiveSettings, setting: str, field: str) -> str:
     name = next((name for name, known in LOCATION_FIELDS.items() if known == field), field)
-    return s.draft.entries_written.get(f"{setting}.{field}", f"{setting.partition('_')[2]}_location.{name}")
+    return settings.plan.entries_written.get(f"{setting}.{field}", f"{setting.partition('_')[2]}_location.{name}")
 
 
-@Rule(
+@rule(
     "memory-proportion-key",
     ERROR,
     source="poptorch:python/options.py:1447",
     bad="available_memory_proportion: {first: 0.2}",
     good="available_memory_proportion: {IPU0: 0.2}",
 )
-def _proportion_key(s: Seen) -> Findings:
+def _proportion_key(settings: EffectiveSettings) -> Findings:
     """Memory proportions are keyed by IPU0, IPU1 and so on, counted within a replica."""
-    for ipu in s.own[_SHARES]:
+    for ipu in settings.poptorch[_SHARES]:
         if not isinstance(ipu, int) or ipu < 0:
             yield Finding(
-                f"there is no IPU {shown(ipu)} to give a memory proportion", _SHARES, fix="count IPUs from IPU0"
+                f"there is no IPU {shown(ipu)} to give a memory proportion", _SHARES, fix=advice("count IPUs from IPU0")
             )
 
 
-@Rule(
+@rule(
     "memory-proportion-range",
     ERROR,
     source="popart:willow/src/builder.cpp:1782",
     bad="available_memory_proportion: 20",
     good="available_memory_proportion: 0.2",
 )
-def _proportion_range(s: Seen) -> Findings:
+def _proportion_range(settings: EffectiveSettings) -> Findings:
     """A proportion is above 0 and at most 1. The setter does not check; the first matmul on that IPU does."""
-    for ipu, share in s.own[_SHARES].items() if s.situation.has_foreign_values else ():
-        is_unused = s.layout.key is not None and ipu not in s.layout.path
+    for ipu, share in settings.poptorch[_SHARES].items() if settings.has_untyped_values else ():
+        is_unused = settings.layout.key is not None and ipu not in settings.layout.path
         if not isinstance(share, (int, float)) or not (0 < share <= 1 or is_unused):
             message = f"the memory proportion of IPU {ipu} must be above 0 and at most 1, not {shown(share)}"
-            yield Finding(message, _SHARES, fix=f"{_SHARES}: 0.6")
+            yield Finding(message, _SHARES, fix=set_key(_SHARES, 0.6))
 
 
-@Rule(
+@rule(
     "memory-proportion-unused-ipu",
     WARNING,
     source="poptorch:popart_compiler/source/Compiler.cpp:124",
     bad="ipus_per_replica: 1, available_memory_proportion: [0.1, 0.2]",
     good="available_memory_proportion: 0.1",
 )
-def _proportion_unused(s: Seen) -> Findings:
+def _proportion_unused(settings: EffectiveSettings) -> Findings:
     """IPUs are counted within one replica. A proportion for any other is ignored."""
-    shares = s.own[_SHARES]
-    if shares and s.knows_layout():
-        unused = [ipu for ipu in shares if isinstance(ipu, int) and ipu >= s.layout.ipus]
+    shares = settings.poptorch[_SHARES]
+    if shares and settings.knows_layout():
+        unused = [ipu for ipu in shares if isinstance(ipu, int) and ipu >= settings.layout.ipus]
         if unused:
-            ipus = counted(s.layout.ipus, "IPU")
+            ipus = counted(settings.layout.ipus, "IPU")
             message = f"a replica has {ipus}, so the proportion for IPU {listed(unused[:8])} is ignored"
-            kept = [shares.get(ipu, 0.6) for ipu in range(s.layout.ipus)]
-            yield Finding(message, _SHARES, s.layout.key, fix=f"{_SHARES}: {kept}")
+            kept = [shares.get(ipu, 0.6) for ipu in range(settings.layout.ipus)]
+            yield Finding(message, _SHARES, settings.layout.key, fix=set_key(_SHARES, kept))
 
 
-@Rule(
+@rule(
     "memory-proportion-missing-ipu",
     WARNING,
     source="poptorch:popart_compiler/source/Compiler.cpp:126",
     bad="ipus_per_replica: 4, execution: sharded, available_memory_proportion: [0.1, 0.2]",
     good="available_memory_proportion: [0.1, 0.2, 0.2, 0.2]",
 )
-def _proportion_missing(s: Seen) -> Findings:
+def _proportion_missing(settings: EffectiveSettings) -> Findings:
     """An IPU without a proportion keeps the default of 0.6. That is legal; a short list is likely a slip, and a
     map that names some IPUs is only noted."""
-    shares = s.own[_SHARES]
-    if shares and s.knows_layout():
-        missing = sorted({ipu for ipu in s.layout.path if ipu not in shares})
+    shares = settings.poptorch[_SHARES]
+    if shares and settings.knows_layout():
+        missing = sorted({ipu for ipu in settings.layout.path if ipu not in shares})
         if missing:
-            message = f"IPU {listed(missing[:8])} of {s.layout.ipus} keeps the default memory proportion of 0.6"
-            fix = f"{_SHARES}: {[shares.get(ipu, 0.6) for ipu in range(s.layout.ipus)]}"
+            message = f"IPU {listed(missing[:8])} of {settings.layout.ipus} keeps the default memory proportion of 0.6"
+            fix = set_key(_SHARES, [shares.get(ipu, 0.6) for ipu in range(settings.layout.ipus)])
             yield Finding(
                 message,
                 _SHARES,
-                s.layout.key,
+                settings.layout.key,
                 fix=fix,
-                severity=WARNING if isinstance(s.given.get(_SHARES), tuple) else NOTE,
+                severity=WARNING if isinstance(settings.given.get(_SHARES), tuple) else NOTE,
             )
 
 
-@Rule(
+@rule(
     "io-tiles-range",
     ERROR,
     source="poptorch:python/options.py:616",
@@ -117,54 +115,58 @@ def _proportion_missing(s: Seen) -> Findings:
     bad="num_io_tiles: 16",
     good="num_io_tiles: 32",
 )
-def _io_tiles(s: Seen) -> Findings:
+def _io_tiles(settings: EffectiveSettings) -> Findings:
     """numIOTiles takes an even number from 32 to 192. For none, ipuopts skips the call."""
-    tiles = s.own.get("numIOTiles")
+    tiles = settings.poptorch.get("numIOTiles")
     if tiles is not None and not is_io_tile_count(tiles):
         message = f"num_io_tiles must be 0 or an even number from 32 to 192, not {tiles}"
-        yield Finding(message, "num_io_tiles", fix=f"num_io_tiles: {min(192, max(32, tiles + tiles % 2))}")
+        yield Finding(message, "num_io_tiles", fix=set_key("num_io_tiles", min(192, max(32, tiles + tiles % 2))))
 
 
-@Rule(
+@rule(
     "io-tiles-raw-range",
     ERROR,
     source="popart:willow/src/popx/irlowering.cpp:2930",
     bad="sdk: 3.3, popart.numIOTiles: 256",
     good="sdk: 3.4",
 )
-def _raw_io_tiles(s: Seen) -> Findings:
+def _raw_io_tiles(settings: EffectiveSettings) -> Findings:
     """PopART takes an even number of IO tiles from 32 up to one less than the chip has. Up to SDK 3.3 it also
     stops at 192. The small IPU Model has 4 tiles, and so takes none."""
-    if s.io_tiles and s.ipu_model and s.model_variable() == "POPTORCH_SMALL_IPU_MODEL":
-        key = s.key("numIOTiles")
-        yield Finding(f"the small IPU Model has 4 tiles, too few for {s.io_tiles} IO tiles", key, fix=f"{key}: 0")
-    tiles = s.raw.get("numIOTiles")
+    if settings.io_tiles and settings.ipu_model and settings.ipu_model_variable() == "POPTORCH_SMALL_IPU_MODEL":
+        key = settings.key("numIOTiles")
+        yield Finding(
+            f"the small IPU Model has 4 tiles, too few for {settings.io_tiles} IO tiles", key, fix=set_key(key, 0)
+        )
+    tiles = settings.popart.get("numIOTiles")
     if tiles:
-        release = (s.situation.installed_sdk or s.fact("sdk") or "3.4") if tiles > 192 else "3.4"
-        most = 192 if release < "3.4" else TILES.get(s.own.get("ipu_version", 2), TILES[2]) - 2
+        release = (settings.context.installed_sdk or settings.fact("sdk") or "3.4") if tiles > 192 else "3.4"
+        most = 192 if release < "3.4" else TILES.get(settings.poptorch.get("ipu_version", 2), TILES[2]) - 2
         if tiles % 2 or not 32 <= tiles <= most:
             message = f"numIOTiles must be an even number from 32 to {most}, not {tiles}"
-            fix = f"popart.numIOTiles: {min(most, max(32, tiles + tiles % 2))}"
+            fix = set_key("popart.numIOTiles", min(most, max(32, tiles + tiles % 2)))
             yield Finding(message, "popart.numIOTiles", "sdk" if most == 192 else None, fix=fix)
 
 
-@Rule(
+@rule(
     "io-tile-location-without-tiles",
     WARNING,
     source="popart:willow/src/transforms/streamingmemoryopinserter.cpp:1500",
     bad="weight_location: {on_chip: false, io_tiles_to_load: true}",
     good="num_io_tiles: 32",
 )
-def _location_tiles(s: Seen) -> Findings:
+def _location_tiles(settings: EffectiveSettings) -> Findings:
     """Without IO tiles, loads and stores fall back to compute tiles."""
-    for setting, name, location in _locations(s):
+    for setting, name, location in _locations(settings):
         for field in ("useIOTilesToLoad", "useIOTilesToStore"):
-            if location.get(field) and not s.io_tiles:
+            if location.get(field) and not settings.io_tiles:
                 message = f"the {name} location asks for IO tiles, and there are none"
-                yield Finding(message, _field_key(s, setting, field), "num_io_tiles", fix="num_io_tiles: 32")
+                yield Finding(
+                    message, _field_key(settings, setting, field), "num_io_tiles", fix=set_key("num_io_tiles", 32)
+                )
 
 
-@Rule(
+@rule(
     "sharding-without-replicas",
     WARNING,
     source="popart:willow/src/transforms/streamingmemoryopinserter.cpp:2480",
@@ -172,47 +174,49 @@ def _location_tiles(s: Seen) -> Findings:
     bad="enable_optimizer_rts: true",
     good="replicas: 2",
 )
-def _sharding(s: Seen) -> Findings:
+def _sharding(settings: EffectiveSettings) -> Findings:
     """Tensors are sharded over the replicas of one process. With one, sharding is off, and PopART warns for each
     tensor."""
-    for setting, name, location in _locations(s):
-        if location.get("useReplicatedTensorSharding") and s.replicas == 1 and name != "activation":
-            key = _field_key(s, setting, "useReplicatedTensorSharding")
+    for setting, name, location in _locations(settings):
+        if location.get("useReplicatedTensorSharding") and settings.replicas == 1 and name != "activation":
+            key = _field_key(settings, setting, "useReplicatedTensorSharding")
             yield Finding(
-                f"{name} sharding does nothing with 1 replica in a process", key, "replicas", fix=f"{key}: false"
+                f"{name} sharding does nothing with 1 replica in a process", key, "replicas", fix=set_key(key, False)
             )
 
 
-@Rule(
+@rule(
     "sharding-activations",
     WARNING,
     source="popart:willow/src/transforms/streamingmemoryopinserter.cpp:2457",
     bad="replicas: 2, activation_location.replicated_tensor_sharding: true",
     good="activation_location.replicated_tensor_sharding: false",
 )
-def _sharded_activations(s: Seen) -> Findings:
+def _sharded_activations(settings: EffectiveSettings) -> Findings:
     """Activations differ between replicas, so they are never sharded."""
-    if "location_activation" in s.own and s.own["location_activation"].get("useReplicatedTensorSharding"):
+    if "location_activation" in settings.poptorch and settings.poptorch["location_activation"].get(
+        "useReplicatedTensorSharding"
+    ):
         key = "activation_location.replicated_tensor_sharding"
-        yield Finding("sharding is ignored for activations", key, fix=f"{key}: false")
+        yield Finding("sharding is ignored for activations", key, fix=set_key(key, False))
 
 
-@Rule(
+@rule(
     "accumulator-thresholds-unread",
     WARNING,
     source="popart:willow/src/transforms/streamingmemoryopinserter.cpp:2421",
     bad="accumulator_location.min_elements_for_off_chip: 64",
     good="accumulator_location.min_elements_for_off_chip: null, accumulator_location.on_chip: false",
 )
-def _thresholds(s: Seen) -> Findings:
+def _thresholds(settings: EffectiveSettings) -> Findings:
     """PopART does not read the size thresholds of the accumulator location."""
-    for field in s.own.get("location_accumulator", ()):
+    for field in settings.poptorch.get("location_accumulator", ()):
         if str(field).startswith("minElements"):
-            key = _field_key(s, "location_accumulator", field)
-            yield Finding(f"{field} is ignored for accumulators", key, fix=s.drop(key))
+            key = _field_key(settings, "location_accumulator", field)
+            yield Finding(f"{field} is ignored for accumulators", key, fix=settings.drop(key))
 
 
-@Rule(
+@rule(
     "optimizer-location-combined-sgd",
     WARNING,
     source="popart:willow/src/transforms/streamingmemoryopinserter.cpp:2412",
@@ -220,47 +224,54 @@ def _thresholds(s: Seen) -> Findings:
     bad="optimizer: sgd_combined, gradient_accumulation: 8, offload_optimizer: true",
     good="optimizer: sgd",
 )
-def _combined_sgd(s: Seen) -> Findings:
+def _combined_sgd(settings: EffectiveSettings) -> Findings:
     """Combined SGD keeps its state in the accumulator. While it accumulates, the accumulator's location decides."""
-    location, accumulator = s.own.get("location_optimizer", {}), s.own.get("location_accumulator", {})
-    for field, asked, fix in (
-        ("onChip", 0, "on_chip: false"),
-        ("useReplicatedTensorSharding", 1, "replicated_tensor_sharding: true"),
+    location, accumulator = (
+        settings.poptorch.get("location_optimizer", {}),
+        settings.poptorch.get("location_accumulator", {}),
+    )
+    for field, asked, accumulator_key in (
+        ("onChip", False, "accumulator_location.on_chip"),
+        ("useReplicatedTensorSharding", True, "accumulator_location.replicated_tensor_sharding"),
     ):
-        is_lost = location.get(field) == asked and accumulator.get(field) != asked and s.accumulation > 1
-        if is_lost and s.fact("optimizer") == "sgd_combined":
-            key = _field_key(s, "location_optimizer", field)
-            message = f"{key} does nothing for sgd_combined with accumulation {s.accumulation}"
-            yield Finding(message, key, "optimizer", fix=["optimizer: sgd", f"accumulator_location.{fix}"])
+        is_lost = location.get(field) == asked and accumulator.get(field) != asked and settings.accumulation > 1
+        if is_lost and settings.fact("optimizer") == "sgd_combined":
+            key = _field_key(settings, "location_optimizer", field)
+            message = f"{key} does nothing for sgd_combined with accumulation {settings.accumulation}"
+            yield Finding(message, key, "optimizer", fix=[set_key("optimizer", "sgd"), set_key(accumulator_key, asked)])
 
 
-@Rule(
+@rule(
     "phased-location-stays-on-chip",
     WARNING,
     source="poptorch:popart_compiler/source/Compiler.cpp:626",
     bad="execution: serial_phased, execution_phases: [a, b], weight_location.min_elements_for_off_chip: 8",
     good="weight_location.on_chip: false",
 )
-def _phased_location(s: Seen) -> Findings:
+def _phased_location(settings: EffectiveSettings) -> Findings:
     """Phased execution keeps tensors off chip by default. Any field of a location takes that default away."""
-    for setting, name, location in _locations(s) if s.phased else ():
+    for setting, name, location in _locations(settings) if settings.phased else ():
         if location and "onChip" not in location:
             message = f"the {name} location is given without on_chip, so it loses phased execution's off-chip default"
-            yield Finding(message, _field_key(s, setting, next(iter(location))), fix=f"{name}_location.on_chip: false")
-
-
-@Rule("no-off-chip-memory", WARNING, bad="system: c600, offload_optimizer: true", good="offload_optimizer: false")
-def _off_chip(s: Seen) -> Findings:
-    """A C600 card has no memory off the chip."""
-    for setting, name, location in _locations(s) if s.given.get("system") == "c600" else ():
-        if location.get("onChip") == 0:
-            key = _field_key(s, setting, "onChip")
             yield Finding(
-                f"{key} puts {name} tensors off chip, where a c600 has no memory", key, "system", fix=s.drop(key)
+                message,
+                _field_key(settings, setting, next(iter(location))),
+                fix=set_key(f"{name}_location.on_chip", False),
             )
 
 
-@Rule(
+@rule("no-off-chip-memory", WARNING, bad="system: c600, offload_optimizer: true", good="offload_optimizer: false")
+def _off_chip(settings: EffectiveSettings) -> Findings:
+    """A C600 card has no memory off the chip."""
+    for setting, name, location in _locations(settings) if settings.given.get("system") == "c600" else ():
+        if location.get("onChip") == 0:
+            key = _field_key(settings, setting, "onChip")
+            yield Finding(
+                f"{key} puts {name} tensors off chip, where a c600 has no memory", key, "system", fix=settings.drop(key)
+            )
+
+
+@rule(
     "optimizer-state-not-saved",
     NOTE,
     source="popart:willow/src/ir.cpp:2754",
@@ -269,44 +280,52 @@ def _off_chip(s: Seen) -> Findings:
     bad="replicas: 1, checkpoint_output_dir: out",
     good="save_optimizer_state: true",
 )
-def _state_not_saved(s: Seen) -> Findings:
+def _state_not_saved(settings: EffectiveSettings) -> Findings:
     """Without its streams, optimizer state never reaches the host, and state_dict() leaves it out in silence.
     A run resumed from such a checkpoint starts without momentum. It is a warning where the source has
     checkpoint_output_dir, and silent once save_optimizer_state is stated."""
-    key = s.key("disableOptimizerStateTensorStreams")
-    if s.raw["disableOptimizerStateTensorStreams"] and (
-        key != "save_optimizer_state" or key not in s.given or s.is_tuned(key)
+    key = settings.key("disableOptimizerStateTensorStreams")
+    if settings.popart["disableOptimizerStateTensorStreams"] and (
+        key != "save_optimizer_state" or key not in settings.given or settings.is_tuned(key)
     ):
         cause = (
-            "tuning turns the optimizer-state streams off" if s.is_tuned(key) else "the optimizer-state streams are off"
+            "tuning turns the optimizer-state streams off"
+            if settings.is_tuned(key)
+            else "the optimizer-state streams are off"
         )
         message = f"{cause}, so checkpoints lack momentum"
-        fix = "save_optimizer_state: true" if key == "save_optimizer_state" else f"{key}: false"
-        if s.config._own_value("checkpoint_output_dir"):
+        fix = set_key("save_optimizer_state", True) if key == "save_optimizer_state" else set_key(key, False)
+        if application_value(settings.config, "checkpoint_output_dir"):
             yield Finding(message, key, "checkpoint_output_dir", fix=fix, severity=WARNING)
         else:
             yield Finding(message, key, fix=fix)
 
 
-@Rule(
+@rule(
     "buffering-depth-zero",
     ERROR,
     source="popart:willow/src/sessionoptions.cpp:223",
     bad="popart.defaultBufferingDepth: 0",
     good="popart.defaultBufferingDepth: 1",
 )
-def _depth_zero(s: Seen) -> Findings:
+def _depth_zero(settings: EffectiveSettings) -> Findings:
     """A stream needs at least one buffer."""
-    setting = _depth_setting(s)
-    if s.raw.get(setting) == 0:
-        yield Finding(f"{setting} must be at least 1, not 0", s.key(setting), fix=f"{s.key(setting)}: 1")
+    setting = _depth_setting(settings)
+    if settings.popart.get(setting) == 0:
+        yield Finding(
+            f"{setting} must be at least 1, not 0", settings.key(setting), fix=set_key(settings.key(setting), 1)
+        )
 
 
-def _depth_setting(s: Seen) -> str:
-    return "defaultPrefetchBufferingDepth" if "defaultPrefetchBufferingDepth" in s.raw else "defaultBufferingDepth"
+def _depth_setting(settings: EffectiveSettings) -> str:
+    return (
+        "defaultPrefetchBufferingDepth"
+        if "defaultPrefetchBufferingDepth" in settings.popart
+        else "defaultBufferingDepth"
+    )
 
 
-@Rule(
+@rule(
     "buffering-depth-deprecated",
     WARNING,
     source="popart:willow/src/sessionoptions.cpp:197",
@@ -314,23 +333,34 @@ def _depth_setting(s: Seen) -> str:
     bad="popart.defaultPrefetchBufferingDepth: 3",
     good="popart.defaultPrefetchBufferingDepth: null, buffering_depth: 3",
 )
-def _depth_deprecated(s: Seen) -> Findings:
+def _depth_deprecated(settings: EffectiveSettings) -> Findings:
     """The old key still works, with a warning, and overrides the new one."""
-    key = s.key("defaultPrefetchBufferingDepth")
+    key = settings.key("defaultPrefetchBufferingDepth")
     message = "defaultPrefetchBufferingDepth is deprecated, and overrides defaultBufferingDepth"
-    yield Finding(message, key, fix=f"buffering_depth: {s.raw['defaultPrefetchBufferingDepth'] or 1} and {s.drop(key)}")
+    yield Finding(
+        message,
+        key,
+        fix=set_key("buffering_depth", settings.popart["defaultPrefetchBufferingDepth"] or 1) + settings.drop(key),
+    )
 
 
-@Rule(
+@rule(
     "buffering-depth-host-rearrange",
     WARNING,
     source="popart:willow/src/sessionoptions.cpp:217",
     bad="buffering_depth: 3, popart.rearrangeStreamsOnHost: true",
     good="popart.rearrangeStreamsOnHost: false",
 )
-def _depth_rearranged(s: Seen) -> Findings:
+def _depth_rearranged(settings: EffectiveSettings) -> Findings:
     """A stream that the host rearranges gets one buffer, whatever the depth."""
     for flag, streams in (("rearrangeStreamsOnHost", "inputs"), ("rearrangeAnchorsOnHost", "outputs")):
-        if s.raw.get(flag) and s.raw.get(_depth_setting(s), 1) > 1:
-            message = f"{flag} cuts the buffering depth of {streams} from {s.raw[_depth_setting(s)]} to 1"
-            yield Finding(message, s.key(flag), s.key(_depth_setting(s)), fix=f"popart.{flag}: false")
+        if settings.popart.get(flag) and settings.popart.get(_depth_setting(settings), 1) > 1:
+            message = (
+                f"{flag} cuts the buffering depth of {streams} from {settings.popart[_depth_setting(settings)]} to 1"
+            )
+            yield Finding(
+                message,
+                settings.key(flag),
+                settings.key(_depth_setting(settings)),
+                fix=set_key(f"popart.{flag}", False),
+            )

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from ipuopts.checker.rules.rule import BY_HAND, Finding, Rule
+from typing import Any, Iterator
+
+from ipuopts.checker.effective import EffectiveSettings
+from ipuopts.checker.rules.rule import BY_HAND, Finding, Findings, rule
 from ipuopts.diagnostics import ERROR, WARNING
+from ipuopts.fixes import advice, set_key
 from ipuopts.options.schema.maps import unknown_popart_key
 from ipuopts.sdk.popart_keys import ENUMS, KEYS
 from ipuopts.sdk.settings import (
@@ -13,13 +17,6 @@ from ipuopts.sdk.settings import (
 from ipuopts.sdk.value_types import fits, is_in_range, is_known, wanted_type
 from ipuopts.wording import shown
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Iterator
-
-    from ipuopts.checker.effective import Seen
-    from ipuopts.checker.rules.rule import Findings
-
 _OVERWRITTEN = {
     "accumulationFactor": "gradient_accumulation",
     "accumulationAndReplicationReductionType": "reduction_type",
@@ -27,48 +24,50 @@ _OVERWRITTEN = {
 }
 
 
-def _foreign(s: Seen) -> Iterator[tuple[str, Any]]:
+def _foreign(settings: EffectiveSettings) -> Iterator[tuple[str, Any]]:
     """Yield the raw keys, if any may not have come through a config. An empty container is never looked up."""
-    for key, value in s.draft.settings.popart.items() if s.situation.has_foreign_values else ():
+    for key, value in settings.plan.settings.popart.items() if settings.has_untyped_values else ():
         if not isinstance(value, (list, tuple, set, dict)) or value:
             yield key, value
 
 
-def _unknown(s: Seen, rule: str) -> Findings:
-    for key, _ in _foreign(s):
+def _unknown(settings: EffectiveSettings, rule: str) -> Findings:
+    for key, _ in _foreign(settings):
         if not is_known(key) and key not in TYPES:
             problem = unknown_popart_key(str(key))
             if problem.rule == rule:
                 yield Finding(
-                    f"{shown(key)} {problem.problem}", f"popart.{key}", fix="correct or delete that _Popart.set call"
+                    f"{shown(key)} {problem.problem}",
+                    f"popart.{key}",
+                    fix=advice("correct or delete that _Popart.set call"),
                 )
 
 
-@Rule(
+@rule(
     "raw-key-unknown",
     ERROR,
     source="poptorch:popart_compiler/source/include/popart_compiler/SessionOptionsImpl.hpp:41",
     bad="popart.outlineThresold: 10",
     good="popart.outlineThresold: null, popart.outlineThreshold: 10",
 )
-def _key_unknown(s: Seen) -> Findings:
+def _key_unknown(settings: EffectiveSettings) -> Findings:
     """_Popart.set takes any key, and the compile refuses one that PopTorch does not know."""
-    return _unknown(s, "raw-key-unknown")
+    return _unknown(settings, "raw-key-unknown")
 
 
-@Rule(
+@rule(
     "raw-key-not-bound",
     ERROR,
     source="poptorch:popart_compiler/source/SessionOptions.cpp:95",
     bad="popart.enableVariablesCaching: false",
     good="popart.enableVariablesCaching: null, replicas: 1",
 )
-def _key_not_bound(s: Seen) -> Findings:
+def _key_not_bound(settings: EffectiveSettings) -> Findings:
     """PopART has options that PopTorch does not pass on."""
-    return _unknown(s, "raw-key-not-bound")
+    return _unknown(settings, "raw-key-not-bound")
 
 
-@Rule(
+@rule(
     "raw-value-type",
     ERROR,
     source="poptorch:poptorch/source/SessionOptionsParser.cpp:55",
@@ -76,57 +75,63 @@ def _key_not_bound(s: Seen) -> Findings:
     bad="_Popart.set('outlineThreshold', 10)",
     good="_Popart.set('outlineThreshold', 10.0)",
 )
-def _value_type(s: Seen) -> Findings:
+def _value_type(settings: EffectiveSettings) -> Findings:
     """A value's Python type picks the table that its key is looked up in, so a wrong type is reported as an
     unknown key. A config's values are converted for you."""
-    held = [(key, value, False) for key, value in _foreign(s) if is_known(key)]
-    if s.situation.has_foreign_values:
-        held += [(key, value, True) for key, value in s.draft.settings.own.items() if key in TYPES and key[0] != "_"]
-    for key, value, own in held:
-        wanted = wanted_type(key, own)
+    held = [(key, value, False) for key, value in _foreign(settings) if is_known(key)]
+    if settings.has_untyped_values:
+        held += [
+            (key, value, True)
+            for key, value in settings.plan.settings.poptorch.items()
+            if key in TYPES and key[0] != "_"
+        ]
+    for key, value, is_poptorchs in held:
+        wanted = wanted_type(key, is_poptorchs)
         name = "list" if isinstance(wanted, tuple) else wanted.__name__
         if not fits(value, wanted):
             message = f"{key} must be of type {name}, not {type(value).__name__}: {shown(value)}"
-            yield Finding(message, s.key(key), fix=f"pass it as {name}(...)")
+            yield Finding(message, settings.key(key), fix=advice(f"pass it as {name}(...)"))
         elif not is_in_range(key, value):
             yield Finding(
-                f"{key} must be from 0 to 2^64 - 1, not {shown(value)}", s.key(key), fix="pass a number in range"
+                f"{key} must be from 0 to 2^64 - 1, not {shown(value)}",
+                settings.key(key),
+                fix=advice("pass a number in range"),
             )
 
 
-@Rule(
+@rule(
     "raw-enum-range",
     ERROR,
     source="poptorch:popart_compiler/source/SessionOptions.cpp:292",
     bad="popart.autoRecomputation: 5",
     good="popart.autoRecomputation: 4",
 )
-def _enum_range(s: Seen) -> Findings:
+def _enum_range(settings: EffectiveSettings) -> Findings:
     """An enum key takes its members' numbers only."""
-    for key, value in _foreign(s):
-        members = ENUMS.get(KEYS[key][0], ()) if key in KEYS else ()
-        if members and key in s.raw and value >= len(members):
+    for key, value in _foreign(settings):
+        members = ENUMS.get(KEYS[key].type, ()) if key in KEYS else ()
+        if members and key in settings.popart and value >= len(members):
             message = f"{key} must be from 0 to {len(members) - 1} ({', '.join(members)}), not {shown(value)}"
-            yield Finding(message, s.key(key), fix=s.drop(s.key(key)))
+            yield Finding(message, settings.key(key), fix=settings.drop(settings.key(key)))
 
 
-@Rule(
+@rule(
     "raw-key-overwritten",
     WARNING,
     source="poptorch:python/options.py:1883",
     bad="popart.accumulationFactor: 8",
     good="popart.accumulationFactor: null, gradient_accumulation: 8",
 )
-def _overwritten(s: Seen) -> Findings:
+def _overwritten(settings: EffectiveSettings) -> Findings:
     """PopTorch writes these keys from settings of its own, later and in silence, even at their defaults."""
     for setting, option in _OVERWRITTEN.items():
-        if setting in s.raw:
+        if setting in settings.popart:
             key = f"popart.{setting}"
-            fix = f"{option}: {shown(s.given.get(key, s.raw[setting]))} and {s.drop(key)}"
+            fix = set_key(option, settings.given.get(key, settings.popart[setting])) + settings.drop(key)
             yield Finding(f"PopTorch overwrites {setting}; use {option}", key, fix=fix)
 
 
-@Rule(
+@rule(
     "raw-key-collides",
     ERROR,
     source="poptorch:python/_options_impl.py:170",
@@ -134,19 +139,19 @@ def _overwritten(s: Seen) -> Findings:
     bad="num_io_tiles: 64, popart.numIOTiles: 128",
     good="popart.numIOTiles: null",
 )
-def _collides(s: Seen) -> Findings:
+def _collides(settings: EffectiveSettings) -> Findings:
     """A raw key with the name of one of PopTorch's own settings fails when the two are merged, and the message
     names no key."""
-    for setting in s.draft.settings.popart:
-        if setting in s.own and setting not in ("execution_mode", "auto_stage", "stages", "phases"):
+    for setting in settings.plan.settings.popart:
+        if setting in settings.poptorch and setting not in ("execution_mode", "auto_stage", "stages", "phases"):
             option = {MEAN_STRATEGY: "mean_reduction_strategy", "numIOTiles": "num_io_tiles"}.get(setting, "its setter")
             key = f"popart.{setting}"
             yield Finding(
-                f"the raw key {setting} clashes with PopTorch's own; use {option} alone", key, fix=s.drop(key)
+                f"the raw key {setting} clashes with PopTorch's own; use {option} alone", key, fix=settings.drop(key)
             )
 
 
-@Rule(
+@rule(
     "map-value-type",
     ERROR,
     source="poptorch:python/poptorch.cpp:253",
@@ -154,17 +159,17 @@ def _collides(s: Seen) -> Findings:
     bad="_Popart.set('matmulOptions', {'availableMemoryProportion': 0.3})",
     good="_Popart.set('matmulOptions', {'availableMemoryProportion': '0.3'})",
 )
-def _map_value_type(s: Seen) -> Findings:
+def _map_value_type(settings: EffectiveSettings) -> Findings:
     """Inside a map or a list, C++ takes strings, bools and unsigned ints. A config's values are spelled for you."""
-    for setting, held in _foreign(s):
-        if setting in s.raw and setting != "patterns" and isinstance(held, (list, tuple, set, dict)):
+    for setting, held in _foreign(settings):
+        if setting in settings.popart and setting != "patterns" and isinstance(held, (list, tuple, set, dict)):
             for value in held.values() if isinstance(held, dict) else held:
                 if not isinstance(value, str) and not (isinstance(value, int) and 0 <= value < 2**64):
                     message = f"{setting} holds {shown(value)}, and takes only strings, bools and unsigned ints"
-                    yield Finding(message, s.key(setting), fix="pass it as a string")
+                    yield Finding(message, settings.key(setting), fix=advice("pass it as a string"))
 
 
-@Rule(
+@rule(
     "missing-setter",
     ERROR,
     firm=True,
@@ -173,11 +178,16 @@ def _map_value_type(s: Seen) -> Findings:
     bad="sdk: 3.2, updatable_named_buffers: [cache]",
     good="sdk: 3.3",
 )
-def _too_new(s: Seen) -> Findings:
+def _too_new(settings: EffectiveSettings) -> Findings:
     """Updatable buffers came with SDK 3.3. They are the only setting that differs between 3.1 and 3.4.
     Setters of older releases, such as anchorMode in a call-per-line file, are gone from all of them."""
-    installed, key = s.situation.installed_sdk, s.key("updatableNamedBuffers")
+    installed, key = settings.context.installed_sdk, settings.key("updatableNamedBuffers")
     if installed is not None and installed < "3.3":
-        yield Finding(f"{key} needs SDK 3.3, but PopTorch {installed} is installed", key, fix=s.drop(key))
-    elif (s.fact("sdk") or "3.3") < "3.3":
-        yield Finding(f"{key} needs SDK 3.3, but sdk is {s.given['sdk']}", key, "sdk", fix=["sdk: 3.3", s.drop(key)])
+        yield Finding(f"{key} needs SDK 3.3, but PopTorch {installed} is installed", key, fix=settings.drop(key))
+    elif (settings.fact("sdk") or "3.3") < "3.3":
+        yield Finding(
+            f"{key} needs SDK 3.3, but sdk is {settings.given['sdk']}",
+            key,
+            "sdk",
+            fix=[set_key("sdk", "3.3"), settings.drop(key)],
+        )

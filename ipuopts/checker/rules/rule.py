@@ -1,65 +1,97 @@
-"""What a rule is, and the register of them."""
+"""What a rule is, and the register of them. A rule is a generator of findings, with its explanation beside it:
+
+@rule("loss-scale-zero", ERROR, mode=TRAIN, bad="loss_scaling: 0", good="loss_scaling: 1")
+def _scale_zero(settings: EffectiveSettings) -> Findings:
+    '''Gradients are divided by the loss scale.'''
+    if settings.given.get("loss_scaling") == 0:
+        yield Finding("loss_scaling cannot be 0", "loss_scaling", fix=set_key("loss_scaling", 1))
+"""
 
 from __future__ import annotations
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Callable, Iterator
+from typing import Callable, Final, Iterator, Literal, Mapping, NamedTuple
 
-    from ipuopts.checker.effective import Seen
-
-    Findings = Iterator["Finding"]
-    Check = Callable[[Seen], Findings]
+from ipuopts.checker.effective import EffectiveSettings
+from ipuopts.diagnostics import Mode, Severity
+from ipuopts.fixes import Fix
 
 # How a rule's examples are written.
-CONFIG = "config"  # the inside of a YAML flow map; `good` holds the keys that change, and null removes one
-FILE = "file"  # a whole file, with "; " between lines
-BY_HAND = "by hand"  # setter calls on an Options, with "; " between them
+ExampleForm = Literal["config", "file", "by hand"]
+CONFIG: Final = "config"  # the inside of a YAML flow map; `good` holds the keys that change, and null removes one
+FILE: Final = "file"  # a whole file, with "; " between lines
+BY_HAND: Final = "by hand"  # setter calls on an Options, with "; " between them
 
 
 class Finding:
-    """`keys` are the config keys involved, the one to change first. Each fix is `key: value`, or advice."""
+    """What a rule reports. `keys` are the config keys involved, the one to change first; None is left out.
+
+    Each `fix` mends it alone. `severity` is given only where it differs from the rule's.
+    """
 
     __slots__ = ("message", "keys", "fixes", "severity")
 
-    def __init__(self, message: str, *keys: str | None, fix: str | list[str] = "", severity: str = "") -> None:
+    def __init__(
+        self, message: str, *keys: str | None, fix: Fix | list[Fix] | None = None, severity: Severity | None = None
+    ) -> None:
         self.message, self.severity = message, severity
         self.keys = [key for key in keys if key]
-        self.fixes = [text for text in ([fix] if isinstance(fix, str) else fix) if text]
+        self.fixes = [one for one in (fix if isinstance(fix, list) else [fix]) if one]
 
 
-class Rule:
-    """Use as a decorator on a generator of findings, whose docstring is the explanation.
+Findings = Iterator[Finding]
+Check = Callable[[EffectiveSettings], Findings]
 
-    A rule with `doc` and no generator is one that the readers report. `firm` marks what `ignore` cannot silence.
-    `on` is a PopART key that must be set for the rule to run at all. `environment` belongs to the failing example.
-    """
 
-    __slots__ = ("id", "severity", "bad", "good", "source", "mode", "on", "firm", "form", "environment", "doc", "check")
+class Rule(NamedTuple):
+    """One thing that can be wrong, as `ipuopts explain` describes it."""
 
-    def __init__(
-        self,
-        id: str,
-        severity: str,
-        *,
-        bad: str,
-        good: str,
-        source: str = "",
-        mode: str | None = None,
-        on: str | None = None,
-        firm: bool = False,
-        form: str = CONFIG,
-        environment: dict[str, str] | None = None,
-        doc: str = "",
-    ) -> None:
-        self.id, self.severity, self.bad, self.good, self.source = id, severity, bad, good, source
-        self.mode, self.on, self.firm, self.form, self.environment, self.doc = mode, on, firm, form, environment, doc
-        self.check: Check | None = None
-        RULES[id] = self
+    id: str
+    severity: Severity
+    bad: str
+    """An example that the rule reports."""
+    good: str
+    """An example that passes."""
+    doc: str = ""
+    source: str = ""
+    """The line of the SDK's source that the rule follows, as `repository:path:line`."""
+    mode: Mode | None = None
+    """The only mode in which it applies."""
+    on: str | None = None
+    """A PopART key that must be set for the rule to run at all."""
+    firm: bool = False
+    """Whether PopTorch's own setters refuse it, so that `ignore` cannot silence it."""
+    form: ExampleForm = CONFIG
+    environment: Mapping[str, str] | None = None
+    """The variables under which the failing example fails."""
+    check: Check | None = None
+    """None for a rule that something else reports, such as a reader."""
 
-    def __call__(self, check: Check) -> Check:
-        self.check, self.doc = check, check.__doc__ or ""
+
+RULES: dict[str, Rule] = {}  # filled once, as the topics are imported
+
+
+def declare(*rules: Rule) -> None:
+    """Register rules that are reported elsewhere, so that they can be explained and ignored."""
+    RULES.update({declared.id: declared for declared in rules})
+
+
+def rule(
+    id: str,
+    severity: Severity,
+    *,
+    bad: str,
+    good: str,
+    source: str = "",
+    mode: Mode | None = None,
+    on: str | None = None,
+    firm: bool = False,
+    form: ExampleForm = CONFIG,
+    environment: Mapping[str, str] | None = None,
+) -> Callable[[Check], Check]:
+    """Register a generator of findings, whose docstring is the explanation. The arguments are `Rule`'s fields."""
+
+    def register(check: Check) -> Check:
+        declare(Rule(id, severity, bad, good, check.__doc__ or "", source, mode, on, firm, form, environment, check))
         return check
 
-
-RULES: dict[str, Rule] = {}
+    return register

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from ipuopts.checker.rules.rule import Finding, Rule
+from ipuopts.checker.effective import EffectiveSettings
+from ipuopts.checker.rules.rule import Finding, Findings, rule
 from ipuopts.diagnostics import ERROR, INFERENCE, NOTE, WARNING
+from ipuopts.fixes import set_key, unset_keys
 from ipuopts.sdk.settings import (
     DEFAULTS,
 )
 from ipuopts.wording import shown
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ipuopts.checker.effective import Seen
-    from ipuopts.checker.rules.rule import Findings
 
-
-@Rule(
+@rule(
     "cache-path-empty",
     WARNING,
     source="popart:willow/src/ir.cpp:440",
@@ -23,16 +20,18 @@ if TYPE_CHECKING:
     bad="model_cache_path: ''",
     good="model_cache_path: exe_cache",
 )
-def _cache_empty(s: Seen) -> Findings:
+def _cache_empty(settings: EffectiveSettings) -> Findings:
     """An empty path turns caching off in silence, also over POPTORCH_CACHE_DIR."""
-    if not s.raw["cachePath"] and s.raw.get("enableEngineCaching"):
-        key = s.key("cachePath")
+    if not settings.popart["cachePath"] and settings.popart.get("enableEngineCaching"):
+        key = settings.key("cachePath")
         yield Finding(
-            f"{key} is empty, which turns the executable cache off", key, fix=[f"{key}: exe_cache", s.drop(key)]
+            f"{key} is empty, which turns the executable cache off",
+            key,
+            fix=[set_key(key, "exe_cache"), settings.drop(key)],
         )
 
 
-@Rule(
+@rule(
     "synthetic-data-no-io",
     NOTE,
     source="popart:willow/src/popx/devicex.cpp:255",
@@ -40,14 +39,14 @@ def _cache_empty(s: Seen) -> Findings:
     bad="synthetic_data: true",
     good="synthetic_data: false",
 )
-def _synthetic(s: Seen) -> Findings:
+def _synthetic(settings: EffectiveSettings) -> Findings:
     """With synthetic data, no input, output, weight or seed crosses to or from the device."""
-    if s.raw["syntheticDataMode"]:
+    if settings.popart["syntheticDataMode"]:
         message = "synthetic data transfers nothing, so results and checkpoints mean nothing"
-        yield Finding(message, s.key("syntheticDataMode"), fix="synthetic_data: false")
+        yield Finding(message, settings.key("syntheticDataMode"), fix=set_key("synthetic_data", False))
 
 
-@Rule(
+@rule(
     "modify-check-with-replicas",
     ERROR,
     source="popart:willow/src/popx/irlowering.cpp:2199",
@@ -55,14 +54,16 @@ def _synthetic(s: Seen) -> Findings:
     bad="replicas: 2, popart.opxModifyChecking: true",
     good="replicas: 1",
 )
-def _modify_check(s: Seen) -> Findings:
+def _modify_check(settings: EffectiveSettings) -> Findings:
     """This debugging aid works on one replica only."""
-    if s.raw["opxModifyChecking"] and s.replicas > 1:
-        message = f"opxModifyChecking does not work with {s.replicas} replicas"
-        yield Finding(message, s.key("opxModifyChecking"), "replicas", fix="popart.opxModifyChecking: false")
+    if settings.popart["opxModifyChecking"] and settings.replicas > 1:
+        message = f"opxModifyChecking does not work with {settings.replicas} replicas"
+        yield Finding(
+            message, settings.key("opxModifyChecking"), "replicas", fix=set_key("popart.opxModifyChecking", False)
+        )
 
 
-@Rule(
+@rule(
     "dot-range-empty",
     ERROR,
     source="popart:willow/src/dotvisualizer.cpp:180",
@@ -70,20 +71,20 @@ def _modify_check(s: Seen) -> Findings:
     bad="popart.dotChecks: [Final], popart.finalDotOp: 0",
     good="popart.finalDotOp: 100",
 )
-def _dot_range(s: Seen) -> Findings:
+def _dot_range(settings: EffectiveSettings) -> Findings:
     """A dot file needs at least one operation to show."""
-    first, final = s.get("firstDotOp"), s.get("finalDotOp")
-    if s.raw["dotChecks"] and first >= final:
+    first, final = settings.popart_or_default("firstDotOp"), settings.popart_or_default("finalDotOp")
+    if settings.popart["dotChecks"] and first >= final:
         message = f"firstDotOp: {first} must be below finalDotOp: {final}"
         yield Finding(
             message,
-            s.key("finalDotOp" if "finalDotOp" in s.raw else "firstDotOp"),
-            s.key("dotChecks"),
-            fix=f"popart.finalDotOp: {first + 1}",
+            settings.key("finalDotOp" if "finalDotOp" in settings.popart else "firstDotOp"),
+            settings.key("dotChecks"),
+            fix=set_key("popart.finalDotOp", first + 1),
         )
 
 
-@Rule(
+@rule(
     "constant-weights-in-inference",
     ERROR,
     source="popart:willow/src/session.cpp:544",
@@ -92,15 +93,15 @@ def _dot_range(s: Seen) -> Findings:
     bad="mode: inference, popart.constantWeights: true",
     good="popart.constantWeights: false",
 )
-def _constant_weights(s: Seen) -> Findings:
+def _constant_weights(settings: EffectiveSettings) -> Findings:
     """PopTorch uploads the weights when it attaches, which PopART refuses for constant ones. Only a model with no
     weights gets through."""
-    if s.raw["constantWeights"]:
+    if settings.popart["constantWeights"]:
         message = "with constantWeights, PopTorch cannot upload the model's weights"
-        yield Finding(message, s.key("constantWeights"), fix="popart.constantWeights: false")
+        yield Finding(message, settings.key("constantWeights"), fix=set_key("popart.constantWeights", False))
 
 
-@Rule(
+@rule(
     "rng-state-disabled",
     WARNING,
     source="popart:willow/src/session.cpp:179",
@@ -108,16 +109,18 @@ def _constant_weights(s: Seen) -> Findings:
     bad="popart.enableLoadAndOffloadRNGState: false",
     good="popart.enableLoadAndOffloadRNGState: true",
 )
-def _rng_state(s: Seen) -> Findings:
+def _rng_state(settings: EffectiveSettings) -> Findings:
     """PopTorch reads the device's random state when it saves or detaches."""
-    if not s.raw["enableLoadAndOffloadRNGState"]:
-        key = s.key("enableLoadAndOffloadRNGState")
+    if not settings.popart["enableLoadAndOffloadRNGState"]:
+        key = settings.key("enableLoadAndOffloadRNGState")
         yield Finding(
-            "without the RNG state, save() and detachFromDevice() fail after the first step", key, fix=s.drop(key)
+            "without the RNG state, save() and detachFromDevice() fail after the first step",
+            key,
+            fix=settings.drop(key),
         )
 
 
-@Rule(
+@rule(
     "engine-not-compiled",
     WARNING,
     source="popart:willow/src/popx/devicex.cpp:1648",
@@ -125,14 +128,14 @@ def _rng_state(s: Seen) -> Findings:
     bad="popart.compileEngine: false",
     good="popart.compileEngine: true",
 )
-def _no_engine(s: Seen) -> Findings:
+def _no_engine(settings: EffectiveSettings) -> Findings:
     """Poplar's compilation is what finds out whether a model fits."""
-    if not s.raw["compileEngine"]:
+    if not settings.popart["compileEngine"]:
         message = "compileEngine is false, so memory is never checked and nothing can run"
-        yield Finding(message, s.key("compileEngine"), fix=s.drop(s.key("compileEngine")))
+        yield Finding(message, settings.key("compileEngine"), fix=settings.drop(settings.key("compileEngine")))
 
 
-@Rule(
+@rule(
     "tuning-replaces-setting",
     WARNING,
     source="examples:vision/cnns/pytorch/utils/ipu_settings.py:75",
@@ -140,26 +143,26 @@ def _no_engine(s: Seen) -> Findings:
     bad="mode: train, replicas: 1",
     good="disable_stable_batchnorm: true",
 )
-def _replaced(s: Seen) -> Findings:
+def _replaced(settings: EffectiveSettings) -> Findings:
     """Tuning is applied over the options that you pass in, as the reference builder does. State the key in the
     config, or unset it, to keep yours."""
-    if not s.situation.has_foreign_values:
+    if not settings.has_untyped_values:
         return
-    base, draft = s.situation.base, s.draft
+    base, plan = settings.context.base, settings.plan
     changes = [
-        (key, base.own.get(name), s.own.get(name))
-        for name, key in draft.own_written.items()
-        if base.own.get(name) != DEFAULTS.get(name)
+        (key, base.poptorch.get(name), settings.poptorch.get(name))
+        for name, key in plan.poptorch_written.items()
+        if base.poptorch.get(name) != DEFAULTS.get(name)
     ]
     changes += [
-        (key, base.popart.get(name), s.raw.get(name))
-        for name, key in draft.popart_written.items()
+        (key, base.popart.get(name), settings.popart.get(name))
+        for name, key in plan.popart_written.items()
         if name != "engineOptions"
     ]
     held = base.popart.get("engineOptions")
     for name, before in held.items() if isinstance(held, dict) else ():
-        changes.append((s.key("engineOptions", name), before, s.raw["engineOptions"].get(name)))
+        changes.append((settings.key("engineOptions", name), before, settings.popart["engineOptions"].get(name)))
     for key, before, after in changes:
-        if before is not None and before != after and s.is_tuned(key):
-            message = f"tuning sets {key}: {shown(s.given[key])}, which replaces what the options already held"
-            yield Finding(message, key, fix=f"unset: [{key}]")
+        if before is not None and before != after and settings.is_tuned(key):
+            message = f"tuning sets {key}: {shown(settings.given[key])}, which replaces what the options already held"
+            yield Finding(message, key, fix=unset_keys(key))

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from typing import Any, Iterable
 
 from ipuopts.options.schema.nodes import BOOLEANS, Plain
 from ipuopts.wording import listed, shown, suggestion
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Iterable
 
 MOST_ITEMS = 4096
 _LONGEST_NUMBER = 64

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import os
+from typing import Any, Iterable
 
 from ipuopts.options.schema.kinds import BOOL, Choice, Float, Int, Kind, List, Text, Unreadable, unboxed
 from ipuopts.options.schema.nodes import BOOLEANS, Plain
 from ipuopts.sdk import popart_keys
 from ipuopts.sdk.settings import TYPES
 from ipuopts.wording import suggestion
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Iterable
 
 
 class Map(Kind):
@@ -111,7 +108,7 @@ def unknown_popart_key(key: str) -> Unreadable:
 def _popart_kind(key: str) -> Kind:
     if key not in popart_keys.KEYS:
         raise unknown_popart_key(key)
-    name = popart_keys.KEYS[key][0]
+    name = popart_keys.KEYS[key].type
     if name in popart_keys.ENUMS:
         return _enum(name)
     if name in popart_keys.LARGEST:

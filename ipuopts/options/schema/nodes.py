@@ -3,15 +3,10 @@
 from __future__ import annotations
 
 import re
+from typing import Any
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    AnyList = list[Any]
-    AnyDict = dict[Any, Any]
-else:
-    AnyList, AnyDict = list, dict
+AnyList = list[Any]
+AnyDict = dict[Any, Any]
 
 NULLS = frozenset(("", "~", "null", "Null", "NULL", "None"))
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Callable
+from typing import Any, Callable
 
-    from ipuopts.options.schema.kinds import Kind
+from ipuopts.options.schema.kinds import Kind
 
 # What inference does with the option when a config serves both modes.
 KEPT = "kept"
@@ -32,7 +30,7 @@ class Option:
     """One config key.
 
     `sets` names the setting (as in `toDict()`) that takes the value as it is. An option that needs more than that
-    is handled by `plan` and `recover` in its module. `replaces` lists inherited keys that this one makes obsolete.
+    is handled by `add_to_plan` and `recover` in its module. `replaces` lists inherited keys that it makes obsolete.
     """
 
     __slots__ = ("kind", "doc", "default", "sets", "scope", "role", "aliases", "replaces", "name", "topic")

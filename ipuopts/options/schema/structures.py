@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ipuopts.options.schema.kinds import Choice, Int, Kind, List, Proportion, Text, Unreadable
 from ipuopts.options.schema.nodes import is_null
 from ipuopts.values import FrozenMap
 from ipuopts.wording import shown
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 MOST_IPUS_PER_REPLICA = 1024
 IPU = Int(max=MOST_IPUS_PER_REPLICA - 1)

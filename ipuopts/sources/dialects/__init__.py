@@ -7,15 +7,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from typing import Any
 
+from ipuopts.diagnostics import Origin
 from ipuopts.options.dialects import DIALECTS
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from ipuopts.diagnostics import Origin
-    from ipuopts.sources.layer import Layer
+from ipuopts.sources.layer import Layer
 
 
 def infer(content: Mapping[Any, Any], file: str | None) -> str:

@@ -90,12 +90,15 @@ class Replay:
         self.origins.update({key: origin for key, value in values.items() if self.values.get(key) != value})
         self.values = values
         for setting, rule in _CLOBBERED.items():
-            old, new = ({**held.own, **held.popart}.get(setting) for held in (before, after))
+            old, new = ({**held.poptorch, **held.popart}.get(setting) for held in (before, after))
             lost = [key for key in old if key not in new] if isinstance(old, dict) and isinstance(new, dict) else []
             if lost:
                 message = f"{call.path} replaces all of {setting}, so {listed(lost[:8])} from an earlier line is lost"
                 self._warn(origin, rule, message, "set all of its keys in one call")
-        if "ipu_version" in after.own and after.own["connection_type"] < before.own["connection_type"] == NEVER_CONNECT:
+        if (
+            "ipu_version" in after.poptorch
+            and after.poptorch["connection_type"] < before.poptorch["connection_type"] == NEVER_CONNECT
+        ):
             message = "connectionType undoes useOfflineIpuTarget, so real IPUs are taken"
             self._warn(origin, "offline-undone", message, "delete one of the two lines")
         if (

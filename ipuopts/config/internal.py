@@ -1,0 +1,54 @@
+"""What the rest of the package may know about a `Config`, beyond its public attributes.
+
+A config is never changed. To get a changed one, edit a copy of its layer:
+
+    layer = copy_layer(config)
+    layer.put("replicas", 4, LAUNCHER)
+    launched = with_layer(config, layer)
+"""
+
+from __future__ import annotations
+
+from types import MappingProxyType
+from typing import Any, Mapping
+
+from ipuopts.config import Config
+from ipuopts.diagnostics import Origin
+from ipuopts.options.schema.nodes import to_python
+from ipuopts.sources.layer import Layer
+
+
+def copy_layer(config: Config) -> Layer:
+    """Return the config's values, origins and problems, as a layer that the caller may change."""
+    return config._layer.copy()
+
+
+def with_layer(config: Config, layer: Layer) -> Config:
+    """Return a config from the same source that holds `layer`, which must not be changed afterwards."""
+    return Config(layer, config.name, config._place, config._is_base)
+
+
+def start_of(config: Config) -> Origin:
+    """Return where the config starts: its entry's first line, or "arguments"."""
+    return config._place
+
+
+def is_base_entry(config: Config) -> bool:
+    """Say whether other entries of its file build on it, so that it may be incomplete."""
+    return config._is_base
+
+
+def is_stated_elsewhere(config: Config, key: str) -> bool:
+    """Say whether the config's format keeps this option in another file, so that its absence says nothing."""
+    return key in config._layer.stated_elsewhere
+
+
+def application_entries(config: Config) -> Mapping[str, tuple[Any, Origin]]:
+    """Return the application's own keys, each with its value as it was written and its origin."""
+    return MappingProxyType(config._layer.extra)
+
+
+def application_value(config: Config, key: str) -> Any:
+    """Return one of the application's values, or None. `Config.extra` would copy them all."""
+    entries = config._layer.extra
+    return to_python(entries[key][0]) if key in entries else None
