@@ -15,7 +15,9 @@ from ipuopts.wording import shown, suggestion
 
 LONGEST_LINE = 4096
 _MOST_BRACKETS = 24
-_GROUPS = ("Jit", "Precision", "Training", "Distributed", "TensorLocations", "_Popart", "_popart")
+_SETTING_GROUPS = ("Jit", "Precision", "Training", "Distributed", "TensorLocations")
+_DOCUMENTED_GROUPS = (*_SETTING_GROUPS, "_Popart")
+_GROUPS = (*_DOCUMENTED_GROUPS, "_popart")
 _NOT_SETTERS = {*dir(Store), "from_json", "loadFromFile", "clone", "defaultOutputMode", "backendOptions"}
 _RENAMED = {
     "anchorMode": "outputMode",
@@ -45,23 +47,24 @@ class ConfigFileError(Exception):
     rule = "invalid-call"
 
 
-def run(call: Call, options: Any) -> None:
+def run(call: Call, options: Store) -> None:
+    """Make a call on offline options."""
     call.make(options, _POPTORCH)
 
 
-def from_json(setter: str, value: Any, options: Any) -> Call:
+def from_json(setter: str, value: object, options: Store) -> Call:
     """Return the call for one entry of PopTorch's JSON format. A list is spread as arguments."""
     _walk(options, setter)
 
-    def argument(item: Any) -> Any:
+    def argument(item: object) -> object:
         enum, _, member = item.partition(".") if isinstance(item, str) else ("", "", "")
-        return Name(item) if enum in _ENUMS and member in _ENUMS[enum].__members__ else item
+        return Name(str(item)) if enum in _ENUMS and member in _ENUMS[enum].__members__ else item
 
     # PopTorch looks for an enum only in a value that stands alone.
     return Call(setter, tuple(value) if isinstance(value, list) else (argument(value),))
 
 
-def from_line(line: str, options: Any) -> Call | None:
+def from_line(line: str, options: Store) -> Call | None:
     """Return the call on one line of a call-per-line file, or None for a comment or a blank line."""
     text = line.strip()
     if not text or text.startswith("#"):
@@ -70,13 +73,13 @@ def from_line(line: str, options: Any) -> Call | None:
     node = statements[0] if len(statements) == 1 else None
     if isinstance(node, ast.Assign) and len(node.targets) == 1:
         *path, setting = _dotted(node.targets[0]).split(".")
-        if (len(path) > 1) or (path and path[0] not in _GROUPS[:-2]) or setting.startswith("_"):
+        if (len(path) > 1) or (path and path[0] not in _SETTING_GROUPS) or setting.startswith("_"):
             raise ConfigFileError(f"{_dotted(node.targets[0])} is not a setting")
         return Call(".".join([*path, "set"]), kwargs={setting: _argument(node.value)})
     if not isinstance(node, ast.Expr) or not isinstance(node.value, ast.Call):
         raise ConfigFileError(f"expected one setter call, such as deviceIterations(4), not {shown(text)}")
     first, *rest = _chain(node.value)
-    target = options
+    target: object = options
     for call in (first, *rest):
         target = _walk(target, call.path)
     return first.replace(then=tuple(rest))
@@ -85,8 +88,11 @@ def from_line(line: str, options: Any) -> Call | None:
 def _parse(text: str) -> list[ast.stmt]:
     depth = deepest = 0
     for letter in text[:LONGEST_LINE]:
-        depth = max(0, depth + (letter in "([{") - (letter in ")]}"))
-        deepest = max(deepest, depth)
+        if letter in "([{":
+            depth += 1
+            deepest = max(deepest, depth)
+        elif letter in ")]}" and depth:
+            depth -= 1
     if len(text) > LONGEST_LINE or deepest > _MOST_BRACKETS:
         raise ConfigFileError(f"a call may have {LONGEST_LINE} characters and {_MOST_BRACKETS} levels of brackets")
     try:
@@ -104,7 +110,7 @@ def _setters(kind: type) -> list[str]:
     return [name for name in public if name in allowed or name not in _NOT_SETTERS]
 
 
-def _walk(target: Any, path: str) -> Any:
+def _walk(target: object, path: str) -> object:
     """Refuse a path that does not lead to a setter, and return the object that owns it."""
     *steps, setter = path.split(".")
     for step in steps:
@@ -113,7 +119,7 @@ def _walk(target: Any, path: str) -> Any:
         target = getattr(target, step)
     known = _setters(type(target))
     if setter not in known:
-        for group in _GROUPS[:-1] if hasattr(target, "Training") else ():
+        for group in _DOCUMENTED_GROUPS if hasattr(target, "Training") else ():
             known += [f"{group}.{name}" for name in _setters(type(getattr(target, group)))]
         raise _missing(path, setter, known)
     return target
@@ -152,7 +158,8 @@ def _chain(node: ast.Call) -> list[Call]:
         node = owner
 
 
-def _argument(node: ast.AST) -> Any:
+def _argument(node: ast.AST) -> object:
+    """Return a literal as it is, and an enum member or an option class as data."""
     if isinstance(node, (ast.List, ast.Tuple)):
         return (list if isinstance(node, ast.List) else tuple)(map(_argument, node.elts))
     if isinstance(node, (ast.Name, ast.Attribute)):
@@ -173,19 +180,22 @@ def _in_poptorch(path: str) -> str:
 
 
 def _member(path: str) -> Name:
+    """Return the dtype or the member of an enum that a dotted name means."""
     module, _, name = path.partition(".")
     if module == "torch" and name in _DTYPES:
         return Name(f"dtype.{_DTYPES[name]}")
     enum, _, member = (name if module == "popart" else _in_poptorch(path)).partition(".")
-    kind = getattr(popart, enum) if module == "popart" and enum in popart.__all__ else _ENUMS.get(enum)
+    is_popart = module == "popart" and enum in popart.__all__
+    kind = getattr(popart, enum) if is_popart else _ENUMS.get(enum)
     if kind is None or member not in kind.__members__:
         names = [f"poptorch.{enum}.{member}" for enum, kind in _ENUMS.items() for member in kind.__members__]
         hint = suggestion(path, ["True", "False", "None", *names])
         raise ConfigFileError(f"{shown(path)} is not a literal or one of PopTorch's enums{hint}")
-    return Name(f"popart.{enum}.{member}" if module == "popart" and enum in popart.__all__ else f"{enum}.{member}")
+    return Name(f"popart.{enum}.{member}" if is_popart else f"{enum}.{member}")
 
 
-def _constructed(first: Call, *rest: Call) -> Any:
+def _constructed(first: Call, *rest: Call) -> Call | int:
+    """Return an argument that is itself a call, such as `poptorch.Stage("a").ipu(0)`."""
     if first.path == "int" and not rest and len(first.args) == 1 and isinstance(first.args[0], Name):
         return int(look_up(_POPTORCH, first.args[0].path))
     kind = _CLASSES.get(_in_poptorch(first.path))

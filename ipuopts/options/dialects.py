@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, Callable
+from typing import Callable, NamedTuple
 
 _ONLY_IN_OPTIMUM = frozenset(
     """optimum_version inference_device_iterations inference_replication_factor inference_layers_per_ipu
@@ -20,14 +20,16 @@ _SETTERS = frozenset(
 )
 
 
-class Dialect:
-    """`recognises` takes a file's content and lower-case name."""
+class Dialect(NamedTuple):
+    """Another tool's way to write options."""
 
-    def __init__(self, recognises: Callable[[Mapping[Any, Any], str], bool], *aliases: str) -> None:
-        self.recognises, self.aliases = recognises, aliases
+    recognises: Callable[[Mapping[str, object], str], bool]
+    """Says whether a map is in this dialect, given the map and the lower-case name of its file."""
+    aliases: tuple[str, ...] = ()
+    """Other values of the `dialect` key that choose it."""
 
 
-def _is_optimum(content: Mapping[Any, Any], file_name: str) -> bool:
+def _is_optimum(content: Mapping[str, object], file_name: str) -> bool:
     is_marked = not _ONLY_IN_OPTIMUM.isdisjoint(content)
     is_json = file_name.endswith(".json")
     is_named = is_json and "ipu_config" in file_name
@@ -35,12 +37,12 @@ def _is_optimum(content: Mapping[Any, Any], file_name: str) -> bool:
     return (is_marked or is_named or is_alike) and _ONLY_IN_NATIVE.isdisjoint(content)
 
 
-def _is_graphium(content: Mapping[Any, Any], file_name: str) -> bool:
+def _is_graphium(content: Mapping[str, object], file_name: str) -> bool:
     sections = (content, content.get("accelerator"))
     return any(isinstance(part, Mapping) and isinstance(part.get("ipu_config"), list) for part in sections)
 
 
-def _is_poptorch_json(content: Mapping[Any, Any], file_name: str) -> bool:
+def _is_poptorch_json(content: Mapping[str, object], file_name: str) -> bool:
     if any(isinstance(key, str) and key.islower() and "." not in key and key != "dialect" for key in content):
         return False
     return any(key in _SETTERS or (isinstance(key, str) and key.startswith(_SETTER_GROUPS)) for key in content)
@@ -49,6 +51,7 @@ def _is_poptorch_json(content: Mapping[Any, Any], file_name: str) -> bool:
 DIALECTS = {
     "graphium": Dialect(_is_graphium),
     "poptorch_json": Dialect(_is_poptorch_json),
-    "optimum": Dialect(_is_optimum, "huggingface"),
-    "poptorch_calls": Dialect(lambda content, file_name: False, "calls", "poptorch"),  # known by its text, not as YAML
+    "optimum": Dialect(_is_optimum, ("huggingface",)),
+    # Its files hold no map, and are known by their text.
+    "poptorch_calls": Dialect(lambda content, file_name: False, ("calls", "poptorch")),
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping
+from typing import Mapping
 
 from ipuopts.diagnostics import ConfigError, Origin
 from ipuopts.options import option_of
@@ -14,8 +14,9 @@ from ipuopts.sources.native import read_native
 from ipuopts.wording import shown
 
 
-def read(content: Mapping[Any, Any], origin: Origin, hints: Mapping[str, Any]) -> Layer:
-    replay = Replay(origin)
+def read(content: Mapping[str, object], origin: Origin, hints: Mapping[str, object]) -> Layer:
+    """Read the lists `ipu_config` and `ipu_inference_config`, and the split of the GNN's layers."""
+    replay = Replay.start(origin)
     _replay(replay, content, "ipu_config")
     layer, training = replay.layer(), replay.values
     _replay(replay, content, "ipu_inference_config")
@@ -23,7 +24,7 @@ def read(content: Mapping[Any, Any], origin: Origin, hints: Mapping[str, Any]) -
     def is_for_inference(key: str) -> bool:
         return replay.values[key] != training.get(key) or option_of(key).scope == TRAINING_FIRST
 
-    layer.put_all(replay.layer(is_for_inference, SECTION))
+    layer.put_all(replay.layer(filter(is_for_inference, replay.values), SECTION))
     if set(training) - set(replay.values):
         layer.put(SECTION + "unset", tuple(key for key in training if key not in replay.values), origin)
     split = _find(content, "accelerator_kwargs") or _find(content.get("architecture"), "accelerator_kwargs")
@@ -34,13 +35,14 @@ def read(content: Mapping[Any, Any], origin: Origin, hints: Mapping[str, Any]) -
     return layer
 
 
-def _find(content: Any, key: str) -> Any:
+def _find(content: object, key: str) -> object:
+    """Return a key of the map itself, or of its `accelerator` section."""
     if not isinstance(content, Mapping):
         return None
     return content[key] if key in content else _find(content.get("accelerator"), key)
 
 
-def _replay(replay: Replay, content: Mapping[Any, Any], key: str) -> None:
+def _replay(replay: Replay, content: Mapping[str, object], key: str) -> None:
     calls = _find(content, key)
     if is_null(calls):
         return
@@ -48,4 +50,4 @@ def _replay(replay: Replay, content: Mapping[Any, Any], key: str) -> None:
         message = f"{key} must be a list of setter calls, not {shown(calls)}"
         raise ConfigError.at(replay.origin.at(calls), "invalid-value", message, key)
     for call in calls:
-        replay.line(call if isinstance(call, str) else shown(call), replay.origin.at(call))
+        replay.run_line(call if isinstance(call, str) else shown(call), replay.origin.at(call))

@@ -39,18 +39,20 @@ _FIXED = {
 }
 
 
-def read(content: Mapping[Any, Any], origin: Origin, hints: Mapping[str, Any]) -> Layer:
+def read(content: Mapping[str, object], origin: Origin, hints: Mapping[str, Any]) -> Layer:
+    """Put the file's keys over optimum's defaults. The `system` and `replicas` of later layers count."""
     layer = read_native(_FIXED, _DEFAULTS)
     own = read_native({"system": content.get("system")}, origin)
     system = hints.get("system") or own.values.get("system")
-    native: dict[Any, Any] = {}
+    native: dict[str, object] = {}
     for key, raw in content.items():
         value = _for_system(key, raw, system, origin, layer)
         name = str(key)
-        if name.startswith("inference_") and name[len("inference_") :] in SPELLINGS:
-            key = SECTION + name[len("inference_") :]
-        elif name.startswith("training_") and name[len("training_") :] in SPELLINGS:
-            key = name[len("training_") :]
+        mode, _, option = name.partition("_")
+        if mode == "inference" and option in SPELLINGS:
+            key = SECTION + option
+        elif mode == "training" and option in SPELLINGS:
+            key = option
         elif name == "explicit_ir_inference" and to_python(value) is True:
             key = SECTION + "popart.enableExplicitIR"
         elif name == "decompose_grad_sum":
@@ -64,7 +66,7 @@ def read(content: Mapping[Any, Any], origin: Origin, hints: Mapping[str, Any]) -
     return layer
 
 
-def _for_system(key: Any, raw: Any, system: str | None, origin: Origin, layer: Layer) -> Any:
+def _for_system(key: str, raw: object, system: str | None, origin: Origin, layer: Layer) -> object:
     """Pick from a per-pod map such as {"pod4": 1, "pod16": 4, "default": 1}."""
     if not (isinstance(raw, Mapping) and raw and all(pod == "default" or str(pod).startswith("pod") for pod in raw)):
         return raw

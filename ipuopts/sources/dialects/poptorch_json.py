@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from functools import partial
-from typing import Any, Mapping
+from typing import Mapping
 
 from ipuopts.diagnostics import Origin
-from ipuopts.offline import statements
 from ipuopts.options.schema.nodes import to_python
 from ipuopts.sources.dialects.replay import Replay
 from ipuopts.sources.layer import Layer
 
 
-def read(content: Mapping[Any, Any], origin: Origin, hints: Mapping[str, Any]) -> Layer:
-    replay = Replay(origin)
+def read(content: Mapping[str, object], origin: Origin, hints: Mapping[str, object]) -> Layer:
+    """Call each setter in turn, as in `{"deviceIterations": 4, "Training.gradientAccumulation": 8}`."""
+    replay = Replay.start(origin)
     for setter, value in content.items():
         if setter != "dialect":
-            replay.step(partial(statements.from_json, str(setter), to_python(value), replay.options), origin.at(setter))
+            replay.run_setter(str(setter), to_python(value), origin.at(setter))
     return replay.layer()

@@ -1,12 +1,19 @@
-"""Replay setter calls on offline options, and note which line gave each value."""
+"""Replay setter calls on offline options, and note which line gave each value.
+
+replay = Replay.start(origin)
+replay.run_line("deviceIterations(4)", origin.replace(line=3))
+replay.layer()  # device_iterations: 4, from line 3
+"""
 
 from __future__ import annotations
 
 import warnings
-from typing import Any, Callable
+from typing import Any, Callable, Iterable, Iterator
 
 from ipuopts.diagnostics import ERROR, WARNING, ConfigError, Diagnostic, Origin
+from ipuopts.fixes import Fix, advice
 from ipuopts.offline import Options, OutputMode, statements
+from ipuopts.options import OPTIONS
 from ipuopts.sdk.calls import Call
 from ipuopts.sdk.settings import LOCATIONS, NEVER_CONNECT, Settings
 from ipuopts.sources.layer import Layer
@@ -15,23 +22,25 @@ from ipuopts.sources.recovered import recover
 from ipuopts.wording import listed
 
 MOST_CALLS = 500
-_CLOBBERED = {
+_DELETE_THE_LINE = advice("delete the line")
+# The maps that a setter replaces whole, each with the rule that reports the keys it loses.
+_REPLACED_WHOLE = {
     "convolutionOptions": "conv-options-clobbered",
     "engineOptions": "engine-options-clobbered",
     "patterns": "patterns-clobbered",
     "available_memory_proportion": "memory-proportion-replaced",
     **dict.fromkeys(LOCATIONS, "location-snapshot"),
 }
-_FIXES = {"removed-setter": "delete the line"}
-# A default that is written out still overrides what a config extends.
-_EXPLICIT = {
-    "deviceIterations": ("device_iterations", 1),
-    "replicationFactor": ("replicas", 1),
-    "Training.gradientAccumulation": ("gradient_accumulation", 1),
+# A default that one of these setters writes out still overrides what a config extends.
+_OPTION_OF_SETTER = {
+    "deviceIterations": "device_iterations",
+    "replicationFactor": "replicas",
+    "Training.gradientAccumulation": "gradient_accumulation",
 }
+_ENV_VARS = "distributed_env_vars"
 
 
-class _Inert(Options):
+class _InertOptions(Options):
     """Reading a file must neither seed torch nor depend on the environment."""
 
     def randomSeed(self, random_seed: int) -> Options:
@@ -39,82 +48,94 @@ class _Inert(Options):
 
 
 class Replay:
-    def __init__(self, origin: Origin) -> None:
-        self.origin = origin
-        self.options = _Inert._without_environment()
+    """The options that the calls so far have made. A call that fails is reported, and changes nothing."""
+
+    def __init__(self, origin: Origin, options: Options) -> None:
+        self.origin, self.options = origin, options
         self.values: dict[str, Any] = {}
+        """The config values that give `options`, by flat key."""
         self.origins: dict[str, Origin] = {}
+        """The call that last changed each value."""
         self.problems: list[Diagnostic] = []
-        self._count = 0
+        self._calls = 0
 
-    def line(self, text: str, origin: Origin) -> None:
-        self.step(lambda: statements.from_line(text, self.options), origin)
+    @classmethod
+    def start(cls, origin: Origin) -> Replay:
+        """Begin with PopTorch's defaults."""
+        return cls(origin, _InertOptions._without_environment())
 
-    def step(self, parse: Callable[[], Call | None], origin: Origin) -> None:
-        self._count += 1
-        if self._count > MOST_CALLS:
+    def run_line(self, text: str, origin: Origin) -> None:
+        """Make the call that `text` spells, as in a call-per-line file."""
+        self._run(lambda: statements.from_line(text, self.options), origin)
+
+    def run_setter(self, setter: str, value: object, origin: Origin) -> None:
+        """Make the call that an entry of PopTorch's JSON format stands for."""
+        self._run(lambda: statements.from_json(setter, value, self.options), origin)
+
+    def layer(self, keys: Iterable[str] | None = None, prefix: str = "") -> Layer:
+        """Return the values so far, or only those of `keys`, with `prefix` before each key."""
+        layer = Layer()
+        layer.put("tuning", "none", self.origin)
+        for key in self.values if keys is None else keys:
+            layer.put_all(read_native({prefix + key: self.values[key]}, self.origins.get(key, self.origin)))
+        layer.report(*self.problems)
+        return layer
+
+    def _run(self, parse: Callable[[], Call | None], origin: Origin) -> None:
+        self._calls += 1
+        if self._calls > MOST_CALLS:
             raise ConfigError.at(origin, "input-too-large", f"the file holds more than {MOST_CALLS} calls")
         before = self.options.clone()
         try:
             call = parse()
-            if call is None:
-                return
-            if call.path == "Distributed.setEnvVarNames":
-                self.values["distributed_env_vars"] = [*call.args, *call.kwargs.values()]
-                self.origins["distributed_env_vars"] = origin
-                return
-            with warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always")
-                statements.run(call, self.options)
-            self.options.clone().outputMode(OutputMode.All).toDict()
-            self._record(call, Settings.of(before), origin)
+            if call is not None:
+                self._make(call, Settings.of(before), origin)
         except Exception as error:  # a setter given a value of the wrong shape can raise anything
             self.options = before
             rule = getattr(error, "rule", "invalid-value")
-            self.problems.append(Diagnostic.at(origin, rule, ERROR, str(error)[:400], fix=_FIXES.get(rule, "")))
+            fix = _DELETE_THE_LINE if rule == "removed-setter" else Fix()
+            self.problems.append(Diagnostic.at(origin, rule, ERROR, str(error)[:400], fix=fix))
+
+    def _make(self, call: Call, before: Settings, origin: Origin) -> None:
+        if call.path == "Distributed.setEnvVarNames":  # the setter would read the variables at once
+            self.values[_ENV_VARS], self.origins[_ENV_VARS] = [*call.args, *call.kwargs.values()], origin
             return
-        for warning in caught:
-            self._warn(origin, "deprecated-setter", str(warning.message), "delete the line")
-
-    def _warn(self, origin: Origin, rule: str, message: str, fix: str) -> None:
-        self.problems.append(Diagnostic.at(origin, rule, WARNING, message, fix=fix))
-
-    def _record(self, call: Call, before: Settings, origin: Origin) -> None:
+        with warnings.catch_warnings(record=True) as deprecations:
+            warnings.simplefilter("always")
+            statements.run(call, self.options)
+        self.options.clone().outputMode(OutputMode.All).toDict()  # some values are refused only here
         after = Settings.of(self.options)
+        self._record(call, after, origin)
+        self.problems.extend(_surprises(call, before, after, origin))
+        for warning in deprecations:
+            message = str(warning.message)
+            self.problems.append(Diagnostic.at(origin, "deprecated-setter", WARNING, message, fix=_DELETE_THE_LINE))
+
+    def _record(self, call: Call, after: Settings, origin: Origin) -> None:
         values = recover(after)
-        for path, (key, default) in _EXPLICIT.items():
-            if path == call.path or key in self.values:
-                values.setdefault(key, default)
-        if "distributed_env_vars" in self.values:
-            values["distributed_env_vars"] = self.values["distributed_env_vars"]
+        for setter, key in _OPTION_OF_SETTER.items():
+            if setter == call.path or key in self.values:
+                values.setdefault(key, OPTIONS[key].default)
+        if _ENV_VARS in self.values:
+            values[_ENV_VARS] = self.values[_ENV_VARS]
         self.origins.update({key: origin for key, value in values.items() if self.values.get(key) != value})
         self.values = values
-        for setting, rule in _CLOBBERED.items():
-            old, new = ({**held.poptorch, **held.popart}.get(setting) for held in (before, after))
-            lost = [key for key in old if key not in new] if isinstance(old, dict) and isinstance(new, dict) else []
-            if lost:
-                message = f"{call.path} replaces all of {setting}, so {listed(lost[:8])} from an earlier line is lost"
-                self._warn(origin, rule, message, "set all of its keys in one call")
-        if (
-            "ipu_version" in after.poptorch
-            and after.poptorch["connection_type"] < before.poptorch["connection_type"] == NEVER_CONNECT
-        ):
-            message = "connectionType undoes useOfflineIpuTarget, so real IPUs are taken"
-            self._warn(origin, "offline-undone", message, "delete one of the two lines")
-        if (
-            call.path == "enableSyntheticData"
-            and call.args
-            and not isinstance(call.args[0], bool)
-            and call.args[0] != 2
-        ):
-            message = "enableSyntheticData takes a bool: any value but 0 means random normal data"
-            self._warn(origin, "synthetic-data-is-a-bool", message, "pass True or False")
 
-    def layer(self, keys: Callable[[str], bool] = lambda key: True, prefix: str = "") -> Layer:
-        layer = Layer()
-        layer.put("tuning", "none", self.origin)
-        for key, value in self.values.items():
-            if keys(key):
-                layer.put_all(read_native({prefix + key: value}, self.origins.get(key, self.origin)))
-        layer.report(*self.problems)
-        return layer
+
+def _surprises(call: Call, before: Settings, after: Settings, origin: Origin) -> Iterator[Diagnostic]:
+    """Warn of a call that PopTorch accepts, but that does something else than it seems to."""
+    for setting, rule in _REPLACED_WHOLE.items():
+        old, new = ({**held.poptorch, **held.popart}.get(setting) for held in (before, after))
+        lost = [key for key in old if key not in new] if isinstance(old, dict) and isinstance(new, dict) else []
+        if lost:
+            message = f"{call.path} replaces all of {setting}, so {listed(lost[:8])} from an earlier line is lost"
+            yield Diagnostic.at(origin, rule, WARNING, message, fix="set all of its keys in one call")
+
+    was_offline, is_offline = (held.poptorch["connection_type"] == NEVER_CONNECT for held in (before, after))
+    if "ipu_version" in after.poptorch and was_offline and not is_offline:
+        message = "connectionType undoes useOfflineIpuTarget, so real IPUs are taken"
+        yield Diagnostic.at(origin, "offline-undone", WARNING, message, fix="delete one of the two lines")
+
+    if call.path == "enableSyntheticData" and call.args and not isinstance(call.args[0], bool) and call.args[0] != 2:
+        message = "enableSyntheticData takes a bool: any value but 0 means random normal data"
+        yield Diagnostic.at(origin, "synthetic-data-is-a-bool", WARNING, message, fix="pass True or False")
