@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterable
+import os
+from typing import Any, Iterable, Mapping, Union
 
 from ipuopts.builder.building import prepare_build, unused_overrides
 from ipuopts.builder.reporting import report
@@ -14,6 +15,10 @@ from ipuopts.diagnostics import ERROR, INFERENCE, TRAIN, WARNING, Diagnostic, Mo
 from ipuopts.options import tuning
 from ipuopts.sdk.settings import Settings, is_options
 
+# A path, a preset's name, a Config, a Mapping, a Namespace, or any other object whose attributes are options.
+Source = Union[str, "os.PathLike[str]", Config, Mapping[str, Any], object]
+
+# The keys that the two functions of Graphcore's CNN application set.
 _REFERENCE_INFERENCE = (
     *"""model_cache_path data synthetic_data half_partial enable_fast_groupnorm profile profile_dir
     exchange_memory_target num_io_tiles compile_only offline_target_ipu_version""".split(),
@@ -25,14 +30,14 @@ _REFERENCE_TRAINING = (
 )
 
 
-def load(source: Any, **overrides: Any) -> Config:
+def load(source: Source, **overrides: Any) -> Config:
     """Read a Namespace, Mapping, Config, path or preset name. Raises `ConfigError` for what cannot be read."""
     config = Loader.with_overrides(overrides).load(source)
-    report(_new(source, reading_problems(config)))
+    report(_not_yet_reported(source, reading_problems(config)))
     return config
 
 
-def check(source_or_options: Any, mode: str | None = None, **overrides: Any) -> list[Diagnostic]:
+def check(source_or_options: Source, mode: str | None = None, **overrides: Any) -> list[Diagnostic]:
     """Return all that is wrong with a source, a folder, or options built by hand. A bad config never raises."""
     wanted = None if mode is None else mode_named(mode)
     checker = Checker(Loader.with_overrides(overrides, wanted), wanted)
@@ -40,7 +45,7 @@ def check(source_or_options: Any, mode: str | None = None, **overrides: Any) -> 
     return checker.diagnostics
 
 
-def dump(source: Any) -> str:
+def dump(source: Source) -> str:
     """Return a source as complete YAML, which loads to the same options with no other file or preset at hand."""
     from ipuopts.report.export import complete, dump_yaml
 
@@ -56,40 +61,40 @@ def from_options(options: Any, mode: str, **facts: Any) -> Config:
     return config
 
 
-def build_train_options(source: Any, opts: Any = None, *, backend: str = "auto", **overrides: Any) -> Any:
+def build_train_options(source: Source, opts: Any = None, *, backend: str = "auto", **overrides: Any) -> Any:
     """Check the config, then return `poptorch.Options` for training. Given `opts`, it adds to them."""
     return _build(source, TRAIN, opts, backend, overrides)
 
 
-def build_inference_options(source: Any, opts: Any = None, *, backend: str = "auto", **overrides: Any) -> Any:
+def build_inference_options(source: Source, opts: Any = None, *, backend: str = "auto", **overrides: Any) -> Any:
     """The same for inference or validation. It leaves torch's global RNG as it was."""
     return _build(source, INFERENCE, opts, backend, overrides)
 
 
-def train_settings(args: Any, opts: Any) -> Any:
+def train_settings(args: Source, opts: Any) -> Any:
     """A drop-in for the function of that name in Graphcore's CNN application: it sets what that sets, and no more."""
     return _reference_settings(args, TRAIN, opts, _REFERENCE_TRAINING)
 
 
-def inference_settings(args: Any, opts: Any) -> Any:
+def inference_settings(args: Source, opts: Any) -> Any:
     """A drop-in for the function of that name in Graphcore's CNN application: it sets what that sets, and no more."""
     return _reference_settings(args, INFERENCE, opts, _REFERENCE_INFERENCE)
 
 
-def _new(source: Any, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+def _not_yet_reported(source: Source, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
     """Whoever loaded a Config has had its warnings."""
     known = set(reading_problems(source)) if isinstance(source, Config) else set()
     return [found for found in diagnostics if found.severity == ERROR or found not in known]
 
 
-def _build(source: Any, mode: Mode, opts: Any, backend: str, overrides: dict[str, Any]) -> Any:
+def _build(source: Source, mode: Mode, opts: Any, backend: str, overrides: dict[str, Any]) -> Any:
     config = Loader.with_overrides(overrides, mode).load(source)
     build = prepare_build(config, mode, opts, backend)
-    found = _new(source, build.diagnostics)
+    found = _not_yet_reported(source, build.diagnostics)
     return build.finish(found + unused_overrides(config, overrides))
 
 
-def _reference_settings(args: Any, mode: Mode, opts: Any, settable: tuple[str, ...]) -> Any:
+def _reference_settings(args: Source, mode: Mode, opts: Any, settable: tuple[str, ...]) -> Any:
     config = Loader.with_overrides({"unset": "mode"}).load(args)
     keys = {*settable, *tuning.TUNED_KEYS}
     if mode == INFERENCE:

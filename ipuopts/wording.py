@@ -24,7 +24,7 @@ def shown(value: object, depth: int = 0) -> str:
         if depth > 2:
             return "..."
         first = [item for _, item in zip(range(16), value)]
-        more = ["..."] * (len(value) > len(first))
+        more = ["..."] if len(value) > len(first) else []
         if isinstance(value, Mapping):
             return "{" + ", ".join([f"{shown(key)}: {shown(value[key], depth + 1)}" for key in first] + more) + "}"
         return "[" + ", ".join([shown(item, depth + 1) for item in first] + more) + "]"
@@ -39,11 +39,13 @@ def printable(text: str) -> str:
 
 
 def listed(names: Iterable[object], last: str = "and") -> str:
+    """Return "a, b and c"."""
     words = [str(name) for name in names]
     return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else "".join(words)
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
+    """Return "1 IPU" or "4 IPUs"."""
     return f"{count} {noun if count == 1 else plural or noun + 's'}"
 
 

@@ -48,3 +48,13 @@ def test_nothing_evaluates_text():
     names = {getattr(call.func, "id", None) for call in calls}
     assert "isinstance" in names
     assert names.isdisjoint({"eval", "exec"})
+
+
+def test_only_the_internal_interface_reaches_inside_a_config():
+    private = {name for name in ipuopts.Config.__slots__ if name.startswith("_")}
+
+    def reaches_inside(node):
+        return isinstance(node, ast.Attribute) and node.attr in private and getattr(node.value, "id", "") != "self"
+
+    inside = [path for path in MODULES if any(map(reaches_inside, ast.walk(ast.parse(path.read_text()))))]
+    assert inside == [PACKAGE / "config" / "internal.py"]

@@ -110,3 +110,58 @@ def test_format_version_1_loads_to_the_same_options(file, mode):
 
 def test_a_saved_rank_still_compares(cli):
     assert cli("diff", HERE / "saved" / "version-1").out == "Compared 1 rank: no differences.\n"
+
+
+def as_json(value):
+    return json.loads(json.dumps(value))
+
+
+@pytest.fixture
+def checkpoint():
+    """What release 1.0.0 pickled, as torch.save does, and what it held then."""
+    folder = HERE / "saved" / "version-1"
+    return pickle.loads((folder / "checkpoint.pickle").read_bytes()), json.loads(
+        (folder / "checkpoint.json").read_text()
+    )
+
+
+def test_pickled_arguments_build_the_same_options(checkpoint):
+    saved, held = checkpoint
+    args = saved["args"]
+    assert as_json({name: value for name, value in vars(args).items() if value is not None}) == held["args"]
+    assert as_json(build(args).toDict()) == held["options of args"]
+    assert ipuopts.load(args).origin("gradient_accumulation").line == 2
+    args.device_iterations = 16
+    assert build(pickle.loads(pickle.dumps(args))).device_iterations == 16
+
+
+def test_a_pickled_config_and_its_parts_are_whole(checkpoint):
+    saved, held = checkpoint
+    config = saved["config"]
+    assert config.to_dict() == held["config"]
+    assert config.extra == saved["extra"] == {"epochs": 90, "schedule": {"steps": [30, 60]}, "amp": 0.2}
+    assert (config.popart, config.execution_stages) == (saved["popart map"], saved["stages"])
+    assert (
+        config.origin("replicas") == saved["origin"] == ipuopts.Origin("file", "train.yml", 3, 21, "replication_factor")
+    )
+    assert config.for_mode("inference") == saved["inference config"]
+    assert [found.rule for found in config.diagnostics] == ["ambiguous-key"]
+
+
+def test_pickled_findings_are_whole(checkpoint):
+    saved, held = checkpoint
+    assert as_json([found.to_dict() for found in saved["diagnostics"]]) == held["diagnostics"]
+    assert str(saved["error"]) == "\n".join(map(str, saved["error"].diagnostics)) == held["error"]
+    assert str(saved["warning"]) == str(saved["warning"].diagnostic) == held["warning"]
+
+
+@pytest.mark.parametrize("name", ["options", "phased options"])
+def test_pickled_offline_options_are_whole_and_usable(checkpoint, name):
+    saved, held = checkpoint
+    options = saved[name]
+    assert as_json(options.toDict()) == held[name]
+    options.outputMode(saved["enum"]).TensorLocations.setActivationLocation(saved["location"])
+    options._Popart.set("autoRecomputation", int(saved["popart enum"]))
+    config = ipuopts.from_options(options.clone(), "train")
+    assert (config.output_mode, config.activation_location) == ("sum", {"on_chip": False})
+    assert len(config.execution_stages) + len(config.execution_phases) == (4 if name == "options" else 2)

@@ -133,15 +133,20 @@ def _popart_calls(popart: dict[str, Any], written: Collection[str]) -> Iterator[
 
 
 def _location(fields: dict[str, int]) -> Call:
-    calls = [
-        Call("useOnChipStorage" if name == "onChip" else name, (value if name.startswith("min") else bool(value),))
-        for name, value in fields.items()
-    ]
+    calls = []
+    for name, value in fields.items():
+        setter = "useOnChipStorage" if name == "onChip" else name
+        is_count = name.startswith("minElements")
+        calls.append(Call(setter, (value if is_count else bool(value),)))
     return Call("TensorLocationSettings", then=tuple(calls))
 
 
 def _stages(stages: Iterable[Stage]) -> tuple[Call, ...]:
-    return tuple(Call("Stage", blocks, then=() if ipu is None else (Call("ipu", (ipu,)),)) for blocks, ipu in stages)
+    calls = []
+    for blocks, ipu in stages:
+        placement = () if ipu is None else (Call("ipu", (ipu,)),)
+        calls.append(Call("Stage", blocks, then=placement))
+    return tuple(calls)
 
 
 def _strategy(poptorch: dict[str, Any]) -> Call:

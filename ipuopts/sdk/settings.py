@@ -107,8 +107,9 @@ class Settings:
                 continue
             if key == "available_memory_proportion" and isinstance(value, Mapping):
                 value = {int(ipu) if str(ipu).isdecimal() else ipu: share for ipu, share in value.items()}
-            is_own = is_io_tile_count(value) if key == "numIOTiles" else key in TYPES
-            (settings.poptorch if is_own else settings.popart)[key] = value
+            is_poptorchs = is_io_tile_count(value) if key == "numIOTiles" else key in TYPES
+            held = settings.poptorch if is_poptorchs else settings.popart
+            held[key] = value
         return settings
 
 

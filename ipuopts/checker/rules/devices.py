@@ -351,7 +351,9 @@ def _model_exceptions(settings: EffectiveSettings) -> Findings:
 )
 def _model_selection(settings: EffectiveSettings) -> Findings:
     """A device id, a sync pattern and rounding choose among real devices. Many presets round, so that is a note."""
-    for setting in ("ipu_id", "sync_pattern", "auto_round_num_ipus") if settings.ipu_model else ():
+    if not (settings.ipu_model):
+        return
+    for setting in ("ipu_id", "sync_pattern", "auto_round_num_ipus"):
         if settings.poptorch.get(setting) != DEFAULTS.get(setting):
             key = settings.key(setting)
             severity: Severity = NOTE if setting == "auto_round_num_ipus" else WARNING

@@ -36,7 +36,9 @@ def _entries(settings: EffectiveSettings, setting: str) -> Iterator[tuple[str, s
 def _map_value_bool(settings: EffectiveSettings) -> Findings:
     """A Python bool in a map becomes "1" or "0", and PopLibs takes only "true" and "false". Poplar's engine is
     closed source, so there it is a warning."""
-    for setting in _STRING_MAPS if settings.has_untyped_values else ():
+    if not (settings.has_untyped_values):
+        return
+    for setting in _STRING_MAPS:
         for key, entry, value in _entries(settings, setting):
             if isinstance(value, bool) and setting != "convolutionOptions":
                 message = f'{entry}: {value} reaches {setting} as "{int(value)}", not "{shown(value)}"'

@@ -56,7 +56,9 @@ def _proportion_key(settings: EffectiveSettings) -> Findings:
 )
 def _proportion_range(settings: EffectiveSettings) -> Findings:
     """A proportion is above 0 and at most 1. The setter does not check; the first matmul on that IPU does."""
-    for ipu, share in settings.poptorch[_SHARES].items() if settings.has_untyped_values else ():
+    if not (settings.has_untyped_values):
+        return
+    for ipu, share in settings.poptorch[_SHARES].items():
         is_unused = settings.layout.key is not None and ipu not in settings.layout.path
         if not isinstance(share, (int, float)) or not (0 < share <= 1 or is_unused):
             message = f"the memory proportion of IPU {ipu} must be above 0 and at most 1, not {shown(share)}"
@@ -250,7 +252,9 @@ def _combined_sgd(settings: EffectiveSettings) -> Findings:
 )
 def _phased_location(settings: EffectiveSettings) -> Findings:
     """Phased execution keeps tensors off chip by default. Any field of a location takes that default away."""
-    for setting, name, location in _locations(settings) if settings.phased else ():
+    if not (settings.phased):
+        return
+    for setting, name, location in _locations(settings):
         if location and "onChip" not in location:
             message = f"the {name} location is given without on_chip, so it loses phased execution's off-chip default"
             yield Finding(
@@ -263,7 +267,9 @@ def _phased_location(settings: EffectiveSettings) -> Findings:
 @rule("no-off-chip-memory", WARNING, bad="system: c600, offload_optimizer: true", good="offload_optimizer: false")
 def _off_chip(settings: EffectiveSettings) -> Findings:
     """A C600 card has no memory off the chip."""
-    for setting, name, location in _locations(settings) if settings.given.get("system") == "c600" else ():
+    if settings.given.get("system") != "c600":
+        return
+    for setting, name, location in _locations(settings):
         if location.get("onChip") == 0:
             key = _field_key(settings, setting, "onChip")
             yield Finding(

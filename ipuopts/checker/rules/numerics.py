@@ -212,7 +212,9 @@ def _scaling_pipeline(settings: EffectiveSettings) -> Findings:
 )
 def _scaling_unused(settings: EffectiveSettings) -> Findings:
     """These settings are read only while automatic loss scaling is on."""
-    for setting in () if settings.popart.get(_ENABLED) else settings.changed_under(_SCALING):
+    if settings.popart.get(_ENABLED):
+        return
+    for setting in settings.changed_under(_SCALING):
         yield Finding(
             f"{setting} is ignored while automatic loss scaling is off",
             settings.key(setting),

@@ -26,7 +26,9 @@ _OVERWRITTEN = {
 
 def _foreign(settings: EffectiveSettings) -> Iterator[tuple[str, Any]]:
     """Yield the raw keys, if any may not have come through a config. An empty container is never looked up."""
-    for key, value in settings.plan.settings.popart.items() if settings.has_untyped_values else ():
+    if not (settings.has_untyped_values):
+        return
+    for key, value in settings.plan.settings.popart.items():
         if not isinstance(value, (list, tuple, set, dict)) or value:
             yield key, value
 
@@ -163,7 +165,8 @@ def _map_value_type(settings: EffectiveSettings) -> Findings:
     """Inside a map or a list, C++ takes strings, bools and unsigned ints. A config's values are spelled for you."""
     for setting, held in _foreign(settings):
         if setting in settings.popart and setting != "patterns" and isinstance(held, (list, tuple, set, dict)):
-            for value in held.values() if isinstance(held, dict) else held:
+            values = held.values() if isinstance(held, dict) else held
+            for value in values:
                 if not isinstance(value, str) and not (isinstance(value, int) and 0 <= value < 2**64):
                     message = f"{setting} holds {shown(value)}, and takes only strings, bools and unsigned ints"
                     yield Finding(message, settings.key(setting), fix=advice("pass it as a string"))
