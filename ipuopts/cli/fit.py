@@ -22,8 +22,9 @@ from ipuopts.cli.parsers import DEFAULT_MODE, SOURCE_HELP, add_source_flags
 from ipuopts.config import Config
 from ipuopts.diagnostics import WARNING, errors_in
 from ipuopts.fit import report
-from ipuopts.fit.bound import CANNOT_FIT, Bound, Target
+from ipuopts.fit.bound import lower_bound
 from ipuopts.fit.suggest import suggest
+from ipuopts.fit.target import CANNOT_FIT, target_of
 from ipuopts.model.function import MODEL_HELP, ModelError, load_function, validate
 from ipuopts.model.outline import Outline
 from ipuopts.report.machine import as_json
@@ -48,7 +49,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    target = Target(*load_one(args, args.source))
+    target = target_of(*load_one(args, args.source))
     complain([found for found in reading_problems(target.config) if found.severity == WARNING])
     try:
         with _stdout_to_stderr():
@@ -56,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
     except _NoModel as failure:
         tell(*_user_frames(failure.__cause__), *f"error: {failure}".split("\n"))
         return failure.status
-    bound = Bound(outline, target)
+    bound = lower_bound(outline, target)
     suggestion = suggest(bound) if args.suggest else None
     is_json = args.format == "json"
     sys.stdout.write(as_json(report.as_data(bound, suggestion)) if is_json else report.as_text(bound, suggestion))

@@ -2,61 +2,34 @@
 
 from __future__ import annotations
 
-from ipuopts.checker.effective import EffectiveSettings
-from ipuopts.checker.examine import examine
-from ipuopts.config import Config
-from ipuopts.diagnostics import Mode
-from ipuopts.fit.costs import Costs, Load, total
+from typing import NamedTuple
+
+from ipuopts.fit.costs import Load, total
+from ipuopts.fit.target import Target, Verdict
 from ipuopts.model.outline import Outline
 from ipuopts.model.placement import stage_starts
-from ipuopts.sdk.hardware import BYTES_PER_TILE, SYSTEMS, TILES
 
-CANNOT_FIT, NOT_RULED_OUT = "cannot-fit", "not-ruled-out"
 LEFT_OUT = ("activations", "gradients in flight", "code", "exchange buffers", "module buffers")
-CHIP_NAMES = {1: "Mk1", 2: "Mk2", 21: "C600"}
 
 
-class Target:
-    """What one mode of a config decides before any module is placed. `config` is that mode's own."""
+class Bound(NamedTuple):
+    """The least that each IPU of a replica must hold."""
 
-    def __init__(self, source: Config, mode: Mode) -> None:
-        examination = examine(source, mode)
-        self.config, self.mode, self.diagnostics = examination.config, mode, examination.diagnostics
-        self.settings, self.layout = examination.settings, examination.settings.layout
-        self.costs = Costs(self.settings)
-        self.stated_chip = _stated_chip(self.settings)
-        self.chip = self.stated_chip or 2
-        self.capacity = TILES[self.chip] * BYTES_PER_TILE[self.chip]
+    outline: Outline
+    target: Target
+    loads: list[Load]
+    """One for each IPU."""
+    is_placed: bool
+    """False where nothing says where the stages start, so that the loads are an even spread."""
 
-    def verdict_on(self, fullest: int) -> str:
-        return CANNOT_FIT if fullest > self.capacity else NOT_RULED_OUT
+    @property
+    def fullest(self) -> int:
+        """The bytes of the fullest IPU."""
+        return max(load.bytes for load in self.loads)
 
-
-def _stated_chip(settings: EffectiveSettings) -> int | None:
-    """The offline version decides where it is compiled for, and otherwise yields to the system."""
-    offline = settings.given.get("offline_target_ipu_version")
-    system = SYSTEMS[settings.given["system"]][1] if "system" in settings.given else None
-    return next(
-        (chip for chip in ((offline, system) if settings.offline else (system, offline)) if chip in TILES), None
-    )
-
-
-class Bound:
-    """`loads` has one item for each IPU of a replica. Raises `ConfigError` if the layout does not match the model."""
-
-    def __init__(self, outline: Outline, target: Target) -> None:
-        self.outline, self.target = outline, target
-        layout, costs = target.layout, target.costs
-        starts = stage_starts(outline, target.config, layout)
-        self.is_placed = starts is not None
-        if starts is None:
-            self.loads = _evenly([costs.of(tensor) for tensor in outline.tensors()], layout.ipus)
-        else:
-            self.loads = [Load()] * layout.ipus
-            for ipu, start, end in zip(layout.path, starts, [*starts[1:], len(outline.parts)]):
-                self.loads[ipu] = total([self.loads[ipu], *map(costs.of, outline.tensors(start, end))])
-        self.fullest = max(load.bytes for load in self.loads)
-        self.verdict = target.verdict_on(self.fullest)
+    @property
+    def verdict(self) -> Verdict:
+        return self.target.verdict_on(self.fullest)
 
     @property
     def assumptions(self) -> list[str]:
@@ -76,6 +49,18 @@ class Bound:
             *target.costs.assumptions,
             "the forward pass uses every parameter, in the order that the model declares them",
         ]
+
+
+def lower_bound(outline: Outline, target: Target) -> Bound:
+    """Raises `ConfigError` if the layout does not match the model."""
+    layout, costs = target.layout, target.costs
+    starts = stage_starts(outline, target.config, layout)
+    if starts is None:
+        return Bound(outline, target, _evenly([costs.of(tensor) for tensor in outline.tensors()], layout.ipus), False)
+    loads = [Load()] * layout.ipus
+    for ipu, start, end in zip(layout.path, starts, [*starts[1:], len(outline.parts)]):
+        loads[ipu] = total([loads[ipu], *map(costs.of, outline.tensors(start, end))])
+    return Bound(outline, target, loads, True)
 
 
 def _evenly(tensors: list[Load], ipus: int) -> list[Load]:

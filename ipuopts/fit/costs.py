@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Iterable, NamedTuple
+from typing import Any, Iterable, Mapping, NamedTuple, Sequence
 
 from ipuopts.checker.effective import EffectiveSettings
 from ipuopts.model.outline import Tensor
@@ -27,6 +27,7 @@ class Load(NamedTuple):
 
 
 def total(loads: Iterable[Load]) -> Load:
+    """Add loads up, term by term."""
     return Load(*map(sum, zip(*loads)))
 
 
@@ -40,6 +41,7 @@ class Location(NamedTuple):
 
     @classmethod
     def of(cls, settings: EffectiveSettings, kind: str) -> Location:
+        """Read the location of "weight", "accumulator" or "optimizer" tensors."""
         stated = settings.poptorch.get(f"location_{kind}") or {}
         return cls(
             # Any field of a location takes away phased execution's off-chip default.
@@ -61,98 +63,130 @@ class Location(NamedTuple):
         return f"on chip, sharded over {self.shards} replicas" if self.shards > 1 else "on chip"
 
 
-class Costs:
-    """`assumptions` says what stands in for each fact that the config lacks."""
+class Costs(NamedTuple):
+    """What a parameter costs under one mode of a config. Sizes are the bytes of one element."""
 
-    def __init__(self, settings: EffectiveSettings) -> None:
-        self._given, self._is_training = settings.given, settings.training
-        self.assumptions: list[str] = []
-        self._widest_float = 2 if self._given.get("precision") == "16.16" else _WIDEST
-        if "precision" not in self._given:
-            self.assumptions.append("precision is not given, so weights have the types that the model function gave")
-        self._optimizer: str = self._given.get("optimizer", "sgd")
-        if settings.training and "optimizer" not in self._given:
-            self.assumptions.append("optimizer is not given, so it is SGD, PopTorch's default")
-        self._accumulates = settings.training and self._has_accumulation(settings)
-        self._is_combined = self._optimizer == "sgd_combined" and bool(self._given.get("momentum"))
-        self._accumulator_bytes = self._accumulator_type() if self._accumulates else None
-        self._state_bytes = self._state_types() if settings.training else []
+    widest_float: int
+    """The size of a weight under the config's precision."""
+    accumulates: bool
+    accumulator_size: int | None
+    """None stands for the weight's own size."""
+    state_size: int
+    """All optimizer state that has a type of its own."""
+    combined_tensors: int
+    """The tensors of the weight's type that `sgd_combined` keeps in place of an accumulator and state."""
+    weight_location: Location
+    accumulator_location: Location
+    state_location: Location
+    assumptions: tuple[str, ...]
+    """What stands in for each fact that the config lacks."""
 
-        self._weights, self._state = Location.of(settings, "weight"), Location.of(settings, "optimizer")
-        # PopART reads no size thresholds for accumulators, except the optimizer's for a combined tensor.
-        least = (self._state.least_off_chip, self._state.least_sharded) if self._is_combined else (0, 0)
-        self._accumulators = Location.of(settings, "accumulator")._replace(
-            least_off_chip=least[0], least_sharded=least[1]
-        )
-
-    def _has_accumulation(self, settings: EffectiveSettings) -> bool:
-        is_stated = "gradient_accumulation" in self._given or "global_batch_size" in self._given
-        if not is_stated and settings.pipelined and settings.layout.is_spread:
-            self.assumptions.append("gradient_accumulation is not given, but no pipeline trains without it")
-            return True
-        return settings.accumulation > 1
-
-    def _accumulator_type(self) -> int | None:
-        """None is the weight's own type."""
-        if self._optimizer == "sgd_combined":
-            return None
-        if "accum_type" not in self._given:
-            self.assumptions.append(
-                "accum_type is not given, so accumulators have the weights' type; PopTorch's default is float32"
-            )
-        return _BYTES.get(self._given.get("accum_type", ""))
-
-    def _state_types(self) -> list[int]:
-        """Return the element size of each state tensor that has a type of its own."""
-        has_momentum, fixed = bool(self._given.get("momentum")), []
-        if self._optimizer.startswith(("adam", "lamb")):
-            keys = [_FIRST, _SECOND]
-        else:
-            if "momentum" not in self._given:
-                self.assumptions.append("momentum is not given, so there is none")
-            if self._optimizer.startswith("rmsprop"):
-                keys, fixed = [_FIRST], [_BYTES["float32"]] * has_momentum
-            else:
-                keys = ["velocity_accum_type"] * (has_momentum and not self._is_combined)
-        absent = [key for key in keys if key not in self._given]
-        if absent:
-            self.assumptions.append(f"float32, PopTorch's default, stands in for {listed(absent)}")
-        return [_BYTES[self._given.get(key, "float32")] for key in keys] + fixed
-
-    def weight_bytes(self, tensor: Tensor) -> int:
+    def weight_size(self, tensor: Tensor) -> int:
         """Where the model's type and the config's precision differ, the narrower keeps the bound true."""
-        return min(tensor.element_bytes, self._widest_float if tensor.is_float else _WIDEST)
+        return min(tensor.element_bytes, self.widest_float if tensor.is_float else _WIDEST)
 
-    def _extra_bytes(self, weight: int) -> tuple[int, int]:
-        """Return the bytes of accumulator and of optimizer state for each element of a trained weight."""
-        if self._is_combined and self._is_training:
-            combined = weight * (2 if self._given.get("nesterov") else 1)
-            return (combined, 0) if self._accumulates else (0, combined)
-        return (self._accumulator_bytes or weight) * self._accumulates, sum(self._state_bytes)
+    def _training_sizes(self, tensor: Tensor) -> tuple[int, int]:
+        """Return the size of a tensor's accumulator and of its optimizer state."""
+        if not tensor.is_trainable:
+            return 0, 0
+        weight = self.weight_size(tensor)
+        if self.combined_tensors:
+            combined = weight * self.combined_tensors
+            return (combined, 0) if self.accumulates else (0, combined)
+        if self.accumulates:
+            return self.accumulator_size or weight, self.state_size
+        return 0, self.state_size
 
     def of(self, tensor: Tensor) -> Load:
-        elements, weight = tensor.elements, self.weight_bytes(tensor)
-        accumulator, state = self._extra_bytes(weight) if tensor.is_trainable else (0, 0)
+        """Return what one replica keeps on chip for a parameter."""
+        accumulator, state = self._training_sizes(tensor)
         return Load(
-            elements,
-            weight * self._weights.kept(elements),
-            accumulator * self._accumulators.kept(elements),
-            state * self._state.kept(elements),
+            parameters=tensor.elements,
+            weights=self.weight_size(tensor) * self.weight_location.kept(tensor.elements),
+            accumulators=accumulator * self.accumulator_location.kept(tensor.elements),
+            optimizer_state=state * self.state_location.kept(tensor.elements),
         )
 
-    def describe(self, tensors: Iterable[Tensor]) -> dict[str, str]:
+    def describe(self, tensors: Sequence[Tensor]) -> dict[str, str]:
         """Say for each term what a parameter costs, and where."""
-        kinds = {(self.weight_bytes(tensor), tensor.is_trainable) for tensor in tensors}
-        extras = [self._extra_bytes(weight) for weight, is_trainable in kinds if is_trainable]
-        terms = {
-            "weights": ({weight for weight, _ in kinds}, self._weights),
-            "accumulators": ({accumulator for accumulator, _ in extras}, self._accumulators),
-            "optimizer_state": ({state for _, state in extras}, self._state),
+        trained = [self._training_sizes(tensor) for tensor in tensors if tensor.is_trainable]
+        return {
+            "weights": _described({self.weight_size(tensor) for tensor in tensors}, self.weight_location),
+            "accumulators": _described({accumulator for accumulator, _ in trained}, self.accumulator_location),
+            "optimizer_state": _described({state for _, state in trained}, self.state_location),
         }
-        return {term: _described(sorted(sizes), location) for term, (sizes, location) in terms.items()}
 
 
-def _described(sizes: list[int], location: Location) -> str:
+def costs_of(settings: EffectiveSettings) -> Costs:
+    """Read the precision, the optimizer and the tensor locations."""
+    given, assumptions = settings.given, []
+    if "precision" not in given:
+        assumptions.append("precision is not given, so weights have the types that the model function gave")
+    if settings.training and "optimizer" not in given:
+        assumptions.append("optimizer is not given, so it is SGD, PopTorch's default")
+    optimizer = given.get("optimizer", "sgd")
+
+    accumulates = settings.training and _accumulates(settings, assumptions)
+    accumulator_size = None
+    if accumulates and optimizer != "sgd_combined":
+        accumulator_size = _BYTES.get(given.get("accum_type", ""))
+        if accumulator_size is None:
+            assumptions.append(
+                "accum_type is not given, so accumulators have the weights' type; PopTorch's default is float32"
+            )
+    state_size = _state_size(optimizer, given, assumptions) if settings.training else 0
+
+    state_location = Location.of(settings, "optimizer")
+    # PopART reads no size thresholds for accumulators, except the optimizer's for a combined tensor.
+    accumulator_location = Location.of(settings, "accumulator")._replace(least_off_chip=0, least_sharded=0)
+    combined_tensors = 0
+    if settings.training and optimizer == "sgd_combined" and given.get("momentum"):
+        combined_tensors = 2 if given.get("nesterov") else 1
+        accumulator_location = accumulator_location._replace(
+            least_off_chip=state_location.least_off_chip, least_sharded=state_location.least_sharded
+        )
+    return Costs(
+        widest_float=2 if given.get("precision") == "16.16" else _WIDEST,
+        accumulates=accumulates,
+        accumulator_size=accumulator_size,
+        state_size=state_size,
+        combined_tensors=combined_tensors,
+        weight_location=Location.of(settings, "weight"),
+        accumulator_location=accumulator_location,
+        state_location=state_location,
+        assumptions=tuple(assumptions),
+    )
+
+
+def _accumulates(settings: EffectiveSettings, assumptions: list[str]) -> bool:
+    is_stated = "gradient_accumulation" in settings.given or "global_batch_size" in settings.given
+    if not is_stated and settings.pipelined and settings.layout.is_spread:
+        assumptions.append("gradient_accumulation is not given, but no pipeline trains without it")
+        return True
+    return settings.accumulation > 1
+
+
+def _state_size(optimizer: str, given: Mapping[str, Any], assumptions: list[str]) -> int:
+    type_keys, size = [], 0
+    if optimizer.startswith(("adam", "lamb")):
+        type_keys = [_FIRST, _SECOND]
+    else:
+        if "momentum" not in given:
+            assumptions.append("momentum is not given, so there is none")
+        if optimizer.startswith("rmsprop"):
+            type_keys = [_FIRST]
+            if given.get("momentum"):
+                size = _BYTES["float32"]
+        elif optimizer != "sgd_combined" and given.get("momentum"):
+            type_keys = ["velocity_accum_type"]
+    absent = [key for key in type_keys if key not in given]
+    if absent:
+        assumptions.append(f"float32, PopTorch's default, stands in for {listed(absent)}")
+    return size + sum(_BYTES[given.get(key, "float32")] for key in type_keys)
+
+
+def _described(sizes: set[int], location: Location) -> str:
     if not any(sizes):
         return "none"
-    return f"{listed([*sizes[:-1], counted(sizes[-1], 'byte')], 'or')} a parameter, {location}"
+    *smaller, largest = sorted(sizes)
+    return f"{listed([*smaller, counted(largest, 'byte')], 'or')} a parameter, {location}"

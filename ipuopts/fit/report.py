@@ -6,9 +6,10 @@ import textwrap
 from itertools import accumulate
 from typing import Any, Mapping
 
-from ipuopts.fit.bound import CANNOT_FIT, CHIP_NAMES, LEFT_OUT, Bound
+from ipuopts.fit.bound import LEFT_OUT, Bound
 from ipuopts.fit.costs import Load
 from ipuopts.fit.suggest import Remedy, Suggestion
+from ipuopts.fit.target import CANNOT_FIT, CHIP_NAMES
 from ipuopts.model.placement import LAYERS, split_key
 from ipuopts.report.text import table
 from ipuopts.sdk.hardware import rounded_up
@@ -92,7 +93,9 @@ def _share(size: int, bound: Bound) -> str:
 def _heading(bound: Bound) -> list[str]:
     target, outline = bound.target, bound.outline
     frozen = sum(tensor.elements for tensor in outline.tensors() if not tensor.is_trainable)
-    model = f"{outline.parameters():,} parameters" + f", {frozen:,} of them frozen" * bool(frozen)
+    model = f"{outline.parameters():,} parameters"
+    if frozen:
+        model += f", {frozen:,} of them frozen"
     if outline.blocks and bound.is_placed and split_key(target.config) == LAYERS:
         model += f", with {counted(outline.blocks.length, 'block')} in {outline.blocks.name or 'the model itself'}"
     return [
@@ -149,7 +152,9 @@ def _proposals(bound: Bound, suggestion: Suggestion) -> list[str]:
         ]
     remedies = [("on the same IPUs", remedy) for remedy in suggestion.settings]
     if fewest:
-        reserved = f" (PopTorch reserves {rounded_up(fewest.ipus)})" * (rounded_up(fewest.ipus) != fewest.ipus)
+        reserved = ""
+        if rounded_up(fewest.ipus) != fewest.ipus:
+            reserved = f" (PopTorch reserves {rounded_up(fewest.ipus)})"
         remedies.insert(0, (f"on {counted(fewest.ipus, 'IPU')} a replica{reserved}, the fewest", fewest))
     for label, remedy in remedies:
         lines += [f"under the bound {label}: {_share(remedy.fullest, bound)}", "  " + _assignments(remedy.changes)]

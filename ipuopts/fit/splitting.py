@@ -7,8 +7,8 @@ from itertools import accumulate
 from typing import Any, NamedTuple, Sequence
 
 from ipuopts.config import Config
-from ipuopts.fit.bound import Target
 from ipuopts.fit.partition import partition
+from ipuopts.fit.target import Target
 from ipuopts.model.outline import Blocks, Outline
 from ipuopts.model.placement import LAYERS, SPLITS, split_key
 

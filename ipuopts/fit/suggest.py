@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Any, Iterator, NamedTuple
 
 from ipuopts.config.loading import Loader
-from ipuopts.fit.bound import CANNOT_FIT, Bound, Target
+from ipuopts.fit.bound import Bound, lower_bound
 from ipuopts.fit.costs import total
 from ipuopts.fit.splitting import Split, best_split, key_to_propose
+from ipuopts.fit.target import C600, CANNOT_FIT, Target, target_of
 from ipuopts.model.placement import EXPLICIT_STAGES, LAYERS, SPLITS, layer_counts, split_key
 from ipuopts.sdk.hardware import MOST_IPUS_PER_PROCESS
 from ipuopts.sdk.layout import Layout, least_accumulation
 
-_C600 = 21
 # Each ladder is climbed only as far as it must be, since every step costs speed.
 _SHARDING = (
     {"enable_optimizer_rts": True},
@@ -71,7 +71,7 @@ def _resplit(bound: Bound, key: str, at_most: int | None = None) -> Split | None
 
 
 def _changed(target: Target, changes: dict[str, Any]) -> Target:
-    return Target(Loader.with_overrides(changes).load(target.config), target.mode)
+    return target_of(Loader.with_overrides(changes).load(target.config), target.mode)
 
 
 def _fewest_ipus(bound: Bound, key: str) -> Remedy | None:
@@ -80,7 +80,9 @@ def _fewest_ipus(bound: Bound, key: str) -> Remedy | None:
     if target.layout.key in EXPLICIT_STAGES:
         return None
     for ipus in range(1, MOST_IPUS_PER_PROCESS + 1):
-        path = (*range(ipus), *[0] * (ipus > 1 and _returns_to_first_ipu(target.layout.path)))
+        path = tuple(range(ipus))
+        if ipus > 1 and _returns_to_first_ipu(target.layout.path):
+            path += (0,)
         changes: dict[str, Any] = {}
         if "stage_ipus" in given:
             changes["stage_ipus"] = list(path)
@@ -100,11 +102,11 @@ def _fewest_ipus(bound: Bound, key: str) -> Remedy | None:
 
 def _settings(bound: Bound, key: str) -> Iterator[Remedy]:
     target = bound.target
-    for ladder in (_SHARDING, _OFFLOADING) if target.chip != _C600 else (_SHARDING,):
+    for ladder in (_SHARDING, _OFFLOADING) if target.chip != C600 else (_SHARDING,):
         changes: dict[str, Any] = {}
         reached = bound
         for step in ladder:
-            tried = Bound(bound.outline, _changed(target, {**changes, **step}))
+            tried = lower_bound(bound.outline, _changed(target, {**changes, **step}))
             if total(tried.loads).bytes >= total(reached.loads).bytes:
                 continue
             changes, reached = {**changes, **step}, tried

@@ -8,12 +8,15 @@ import importlib.util
 import os
 import sys
 from types import ModuleType
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
 from ipuopts.config import Config
 from ipuopts.wording import printable, suggestion
 
-ModelFunction = Callable[[Config], Any]
+if TYPE_CHECKING:
+    import torch
+
+ModelFunction = Callable[[Config], object]
 
 MODEL_HELP = "MODULE:FUNCTION or FILE.py:FUNCTION; it takes the Config and returns (model, example_inputs)"
 
@@ -58,7 +61,7 @@ def load_function(spec: str) -> ModelFunction:
     return function
 
 
-def make_model(function: ModelFunction, config: Config) -> tuple[Any, Any]:
+def make_model(function: ModelFunction, config: Config) -> tuple[torch.nn.Module, object]:
     """Return the model and its example inputs. What the function itself raises passes through."""
     import inspect
 

@@ -17,7 +17,9 @@ EXPLICIT_STAGES = ("execution_stages", "execution_phases")
 
 def split_key(config: Config) -> str | None:
     """Return the key that divides the model, if one does."""
-    return SPLITS if config.pipeline_splits else LAYERS if config.layers_per_ipu else None
+    if config.pipeline_splits:
+        return SPLITS
+    return LAYERS if config.layers_per_ipu else None
 
 
 def stage_starts(outline: Outline, config: Config, layout: Layout) -> list[int] | None:

@@ -6,14 +6,14 @@ import contextlib
 import itertools
 import re
 import weakref
-from typing import Any, Callable, Iterator, NamedTuple, Sequence
+from typing import Any, Iterator, NamedTuple, Sequence
 
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from ipuopts.config import Config
-from ipuopts.model.function import ModelError, make_model
+from ipuopts.model.function import ModelError, ModelFunction, make_model
 from ipuopts.model.outline import Blocks, Outline, Part, Tensor
 
 _MOVES = ("to", "cpu", "cuda", "pin_memory")
@@ -21,7 +21,7 @@ _LISTS = (nn.ModuleList, nn.Sequential, nn.ModuleDict)
 _NEVER_CALLED = (nn.ModuleList, nn.ModuleDict, nn.ParameterList, nn.ParameterDict)
 
 
-def build_on_meta(function: Callable[[Config], Any], config: Config) -> Any:
+def build_on_meta(function: ModelFunction, config: Config) -> nn.Module:
     """Call the model function with as little real memory as it will stand.
 
     First every tensor is on meta; then only parameters, for code such as `linspace(...).tolist()`; and last
@@ -80,11 +80,12 @@ class _Node(NamedTuple):
 
 
 def outline_of(model: nn.Module) -> Outline:
+    """Read the modules of a model, their parameters and the longest list of repeated blocks."""
     parts: list[Part] = []
     counted: set[int] = set()
 
     def visit(module: nn.Module, name: str, ancestors: tuple[int, ...]) -> _Node:
-        start, prefix = len(parts), name + "." * bool(name)
+        start, prefix = len(parts), f"{name}." if name else ""
         owned = {id(value): (prefix + key, value) for key, value in module.named_parameters(recurse=False)}
         tensors = tuple(_tensor(*named) for identity, named in owned.items() if identity not in counted)
         counted.update(owned)

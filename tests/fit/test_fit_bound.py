@@ -3,7 +3,8 @@
 import pytest
 
 import ipuopts
-from ipuopts.fit.bound import Bound, Target
+from ipuopts.fit.bound import lower_bound
+from ipuopts.fit.target import target_of
 from ipuopts.model.outline import Blocks, Outline, Part, Tensor
 
 N = 10_000
@@ -31,7 +32,7 @@ STACK = Outline(
 
 
 def bound_of(outline, config, mode="train"):
-    return Bound(outline, Target(ipuopts.load(config), mode))
+    return lower_bound(outline, target_of(ipuopts.load(config), mode))
 
 
 def of_one(tensor, config, mode="train"):

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 import ipuopts
-from ipuopts.fit.bound import Bound, Target
+from ipuopts.fit.bound import lower_bound
 from ipuopts.fit.suggest import suggest
+from ipuopts.fit.target import target_of
 
 pytest.importorskip("torch")
 
@@ -69,7 +70,7 @@ def outline(function):
 
 def bound_of(function, source, **overrides):
     config = ipuopts.load(source, **overrides)
-    return Bound(outline(function), Target(config, config.modes[0]))
+    return lower_bound(outline(function), target_of(config, config.modes[0]))
 
 
 def name_of(entry):

@@ -7,9 +7,10 @@ import pytest
 
 import ipuopts
 from ipuopts.fit import partition as partitioning
-from ipuopts.fit.bound import Bound, Target
+from ipuopts.fit.bound import lower_bound
 from ipuopts.fit.partition import partition
 from ipuopts.fit.suggest import suggest
+from ipuopts.fit.target import target_of
 from ipuopts.model.outline import Blocks, Outline, Part, Tensor
 
 MILLION = 10**6
@@ -26,7 +27,7 @@ def stack(first, blocks, last):
 
 
 def bound_of(outline, config, **overrides):
-    return Bound(outline, Target(ipuopts.load(config, **overrides), "train"))
+    return lower_bound(outline, target_of(ipuopts.load(config, **overrides), "train"))
 
 
 def every_count(items, stages):

@@ -3,8 +3,9 @@
 import pytest
 
 import ipuopts
-from ipuopts.fit.bound import Bound, Target
+from ipuopts.fit.bound import lower_bound
 from ipuopts.fit.suggest import suggest
+from ipuopts.fit.target import target_of
 
 torch = pytest.importorskip("torch")
 
@@ -96,7 +97,7 @@ def test_the_longest_list_of_repeated_blocks(make, name, length):
 def test_splits_reach_through_a_wrapper_that_adds_the_loss():
     outline = outline_of(built(lambda: holder(model=Stack(), loss=nn.CrossEntropyLoss())))
     for prefix in ("", "model/"):
-        bound = Bound(outline, Target(ipuopts.load({"pipeline_splits": [prefix + "blocks/1"]}), "train"))
+        bound = lower_bound(outline, target_of(ipuopts.load({"pipeline_splits": [prefix + "blocks/1"]}), "train"))
         assert [load.parameters for load in bound.loads] == [30_000, 101_000]
         assert suggest(bound).split.value == [prefix + "blocks/3"]
 
