@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Mapping
 
 from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
@@ -45,7 +45,7 @@ def _node(config: Config) -> dict[str, Any]:
     return node
 
 
-def _nested(values: dict[str, Any]) -> dict[str, Any]:
+def _nested(values: Mapping[str, object]) -> dict[str, Any]:
     """To Hydra, a dot always reaches into a map, so `opt.useAutoloader` must be two levels to be overridden."""
     tree: dict[str, Any] = {}
     for key, value in values.items():

@@ -7,6 +7,7 @@ import importlib.util
 import os
 import re
 import sys
+from types import ModuleType
 from typing import Any
 
 from ipuopts import offline
@@ -17,6 +18,7 @@ BACKENDS = ("auto", "poptorch", "offline")
 
 
 def is_installed(module: str) -> bool:
+    """Say whether a module can be imported, without importing it."""
     if module in sys.modules:
         return sys.modules[module] is not None
     spec = importlib.util.find_spec(module)
@@ -24,7 +26,7 @@ def is_installed(module: str) -> bool:
     return spec is not None and spec.origin is not None
 
 
-def choose(backend: str) -> Any:
+def choose(backend: str) -> ModuleType:
     """Return the `poptorch` module, or `offline` in its place."""
     if backend not in BACKENDS:
         raise ValueError(f"backend must be auto, poptorch or offline, not {backend!r}")
@@ -40,10 +42,12 @@ def choose(backend: str) -> Any:
 
 
 def is_popdist(options: object) -> bool:
+    """Say whether these are PopDist's options, which set replicas and devices themselves."""
     return any(kind.__module__.partition(".")[0] == "popdist" for kind in type(options).__mro__)
 
 
-def new_options(module: Any, launch: Launch, ipus_per_replica: int) -> Any:
+def new_options(module: ModuleType, launch: Launch, ipus_per_replica: int) -> Any:
+    """Return new options of the module, or PopDist's under PopRun."""
     if launch.launcher == POPRUN and module is not offline:
         popdist = importlib.import_module("popdist.poptorch")
         return popdist.Options(ipus_per_replica=launch.ipus_per_replica or ipus_per_replica)
@@ -57,7 +61,8 @@ def new_options(module: Any, launch: Launch, ipus_per_replica: int) -> Any:
         raise ConfigError.at(Origin("environment"), "environment-invalid", message, fix=f"unset {name}") from error
 
 
-def installed_release(module: Any, options: object) -> str | None:
+def installed_release(module: ModuleType, options: object) -> str | None:
+    """Return the SDK release, such as "3.4", or None where it cannot be told."""
     if module is offline:
         return None
     version = re.match(r"\d\.\d", str(getattr(module, "__version__", "")))

@@ -60,8 +60,9 @@ def run(args: argparse.Namespace) -> int:
     if status_of(checker.diagnostics) == WRONG_USAGE:
         complain(checker.diagnostics)
         return WRONG_USAGE
+    logs = LogFolder(args.log_dir, jobs)
     try:
-        logs = LogFolder(args.log_dir, jobs)
+        logs.create()
     except OSError as error:
         args.parser.error(f"--log-dir {args.log_dir!r} cannot be written: {error.strerror}")
     _warn(jobs, checker.skipped)

@@ -10,7 +10,6 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from typing import Any
 
 from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED
 from ipuopts.cli.common import load_one, tell
@@ -64,11 +63,9 @@ def _row(change: Change) -> list[str]:
     effect = {True: "recompiles", False: "keeps the cached executable", None: "may recompile"}[change.recompiles]
     if change.stale_cache:
         effect = "reuses a stale executable [cache-misses-option-change]"
-    return [
-        change.key,
-        f"{shown(change.old)} -> {shown(change.new)}",
-        effect + " (in inference)" * (change.mode == INFERENCE),
-    ]
+    if change.mode == INFERENCE:
+        effect += " (in inference)"
+    return [change.key, f"{shown(change.old)} -> {shown(change.new)}", effect]
 
 
 def _verdict(changes: list[Change]) -> str:
@@ -92,7 +89,7 @@ def _ranks_differ(args: argparse.Namespace) -> int:
         return NOT_CHECKED
     listed_changes = changes[: args.mismatch_cap]
     if args.format == "json":
-        rows: list[dict[str, Any]] = [{**change._asdict(), "rank": rank} for rank, change in listed_changes]
+        rows = [{**change._asdict(), "rank": rank} for rank, change in listed_changes]
         sys.stdout.write(as_json({"changes": rows, "ranks": ranks, "missing_ranks": missing, "total": len(changes)}))
     else:
         sys.stdout.write(table([[f"rank {rank}", *_row(change)] for rank, change in listed_changes]))

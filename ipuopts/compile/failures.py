@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
 from ipuopts.compile.results import CRASHED, INVALID_OPTIONS, OUT_OF_MEMORY, STREAM_TOO_LARGE, UNSUPPORTED_OP, Result
 from ipuopts.wording import listed
 
+_LONGEST_HEADLINE = 200
 _ENVELOPE = re.compile(r"^(In \S+:\d+: )?'[\w:]+': ")
 _STREAM = re.compile(r"Single stream of length (\d+)|stream_memory_allocation_error")
 _TILE_FIGURES = re.compile(r"Out of memory on tile (\d+): (\d+) bytes used but tiles only have (\d+) bytes")
@@ -40,11 +40,11 @@ def classify(text: str, is_sdk_error: bool) -> Result:
 def headline(text: str) -> str:
     """Return the first line, without the SDK's source position."""
     line = _ENVELOPE.sub("", text.strip()).strip().partition("\n")[0]
-    return line[:200] + "..." * (len(line) > 200)
+    return line if len(line) <= _LONGEST_HEADLINE else line[:_LONGEST_HEADLINE] + "..."
 
 
 def _out_of_memory(text: str) -> Result:
-    facts: dict[str, Any] = dict.fromkeys(("tile", "bytes_used", "bytes_available", "bytes_over"))
+    facts: dict[str, object] = dict.fromkeys(("tile", "bytes_used", "bytes_available", "bytes_over"))
     message = "the model does not fit in tile memory"
     tiles = [tuple(map(int, found)) for found in _TILE_FIGURES.findall(text)]
     alone, profile = _TILE_ALONE.search(text), _PROFILE.search(text)

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any, Sequence
+from typing import Sequence
 
 from ipuopts.compile.levers import Lever, levers_for
-from ipuopts.compile.results import COMPILED, FAILURES, SKIPPED, STREAM_TOO_LARGE, UNDECIDED, Job, Result
+from ipuopts.compile.results import COMPILED, FAILURES, SKIPPED, STREAM_TOO_LARGE, UNDECIDED, UNFINISHED, Job, Result
 from ipuopts.diagnostics import errors_in
 from ipuopts.report import machine
 from ipuopts.report.text import render, table
 from ipuopts.wording import printable
 
-_UNFINISHED = "unfinished"
-
 
 def duration(seconds: float) -> str:
+    """Return a time such as `4.2 s` or `3 min 10 s`."""
     return f"{seconds:.1f} s" if seconds < 60 else f"{int(seconds // 60)} min {int(seconds % 60)} s"
 
 
 def headline(job: Job) -> str:
+    """Return a job's outcome in one line."""
     result = _result(job)
     if result.outcome == COMPILED and job.config:
         return f"{job.label}: compiled for ipu{job.config.offline_target_ipu_version} in {duration(result.seconds)}"
@@ -27,6 +27,7 @@ def headline(job: Job) -> str:
 
 
 def as_text(jobs: Sequence[Job], colour: bool = False) -> str:
+    """Return each job's outcome and details, then the summary. Details that repeat are given once."""
     lines = []
     first_with: dict[str, Job] = {}
     for job in jobs:
@@ -41,16 +42,18 @@ def as_text(jobs: Sequence[Job], colour: bool = False) -> str:
 
 
 def summary(jobs: Sequence[Job]) -> str:
+    """Count the outcomes, and say that nothing was run."""
     counts = Counter(_result(job).outcome for job in jobs)
     tally = ", ".join(f"{count} {outcome}" for outcome, count in counts.items()) or "No config to compile"
     return f"{tally}. {'Offline target only: nothing was run.' if counts[COMPILED] else 'Nothing was compiled.'}\n"
 
 
 def as_json(jobs: Sequence[Job]) -> str:
-    data: dict[str, list[dict[str, Any]]] = {"results": [], SKIPPED: [], _UNFINISHED: []}
+    """Return the results, with the jobs that were skipped or left unfinished apart."""
+    data: dict[str, list[dict[str, object]]] = {"results": [], SKIPPED: [], UNFINISHED: []}
     for job in jobs:
         result, entry = _result(job), {"config": job.name, "mode": job.mode}
-        if result.outcome in (SKIPPED, _UNFINISHED):
+        if result.outcome in (SKIPPED, UNFINISHED):
             data[result.outcome].append({**entry, "message": result.message, "log": job.log})
         else:
             data["results"].append({**entry, **_fields(job, result)})
@@ -58,7 +61,8 @@ def as_json(jobs: Sequence[Job]) -> str:
 
 
 def as_junit(jobs: Sequence[Job]) -> str:
-    verdicts = {**dict.fromkeys(FAILURES, "failure"), **dict.fromkeys((*UNDECIDED, _UNFINISHED), "error")}
+    """Return a test case for each job that was not skipped."""
+    verdicts = {**dict.fromkeys(FAILURES, "failure"), **dict.fromkeys((*UNDECIDED, UNFINISHED), "error")}
     cases = []
     for job in jobs:
         result = _result(job)
@@ -70,14 +74,14 @@ def as_junit(jobs: Sequence[Job]) -> str:
 
 
 def _result(job: Job) -> Result:
-    return job.result or Result(_UNFINISHED, "the command stopped before this compile ended")
+    return job.result or Result(UNFINISHED, "the command stopped before this compile ended")
 
 
 def _levers(job: Job) -> list[Lever]:
     return levers_for(_result(job).outcome, job.config) if job.config else []
 
 
-def _fields(job: Job, result: Result) -> dict[str, Any]:
+def _fields(job: Job, result: Result) -> dict[str, object]:
     return {
         "outcome": result.outcome,
         "message": result.message,

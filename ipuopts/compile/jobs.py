@@ -15,6 +15,7 @@ from ipuopts.diagnostics import NOTE, Diagnostic, Mode, errors_in
 
 
 def plan_jobs(checker: Checker, sources: Iterable[str], ipu_version: int | None) -> list[Job]:
+    """Return a job for each mode of each config. One that the check refuses already has its result."""
     jobs: dict[tuple[str | None, str | None], Job] = {}
     for source in sources:
         for configs in checker.configs_in(source):
@@ -50,4 +51,7 @@ def _job(config: Config, mode: Mode, ipu_version: int | None, may_be_incomplete:
 
 def _refusal(diagnostics: list[Diagnostic]) -> Result:
     errors = errors_in(diagnostics)
-    return Result(INVALID_OPTIONS, errors[0].message + f" (and {len(errors) - 1} more)" * (len(errors) > 1))
+    message = errors[0].message
+    if len(errors) > 1:
+        message += f" (and {len(errors) - 1} more)"
+    return Result(INVALID_OPTIONS, message)

@@ -15,10 +15,15 @@ _LONGEST_NAME = 100
 
 
 class LogFolder:
+    """Keeps the results file current, so that a command that is killed leaves what it had found."""
+
     def __init__(self, path: str, jobs: Sequence[Job]) -> None:
         self._path, self._jobs = path, jobs
         self._taken: set[str] = set()
-        os.makedirs(path, exist_ok=True)
+
+    def create(self) -> None:
+        """Make the folder, and save the results that the static check has settled."""
+        os.makedirs(self._path, exist_ok=True)
         self.save()
 
     def new_log(self, job: Job) -> str:
@@ -32,10 +37,12 @@ class LogFolder:
         return os.path.join(self._path, name)
 
     def record(self, job: Job) -> None:
+        """Save a job's new result, and end its log with it."""
         self.save()
         if job.log:
             with open(job.log, "a", encoding="utf-8") as log:
                 log.write(f"\nipuopts: {formats.headline(job)}\n")
 
     def save(self) -> None:
+        """Write the results so far."""
         write_atomically(os.path.join(self._path, RESULTS_FILE), formats.as_json(self._jobs))

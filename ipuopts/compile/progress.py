@@ -18,16 +18,20 @@ _CLEAR_LINE = "\r\033[K"
 
 
 class Progress:
+    """Tells a stream how far the jobs are."""
+
     def __init__(self, stream: TextIO, jobs: Sequence[Job]) -> None:
         self._stream, self._jobs = stream, jobs
         self._redraws = wants_colour(stream)
         self._shown_at = time.monotonic()
 
     def say(self, text: str) -> None:
+        """Write a line that stays, after the count of finished jobs."""
         done = sum(job.result is not None for job in self._jobs)
         self._write(f"[{done}/{len(self._jobs)}] {text}\n")
 
     def show(self, running: Sequence[Child]) -> None:
+        """Say what the running compiles are doing, unless that was said a moment ago."""
         interval = _SECONDS_BETWEEN_REDRAWS if self._redraws else _SECONDS_BETWEEN_LINES
         if time.monotonic() - self._shown_at < interval:
             return
@@ -44,9 +48,10 @@ class Progress:
                 self.say(line)
 
     def clear(self) -> None:
+        """Remove the line that is redrawn."""
         self._write("")
 
     def _write(self, text: str) -> None:
         with contextlib.suppress(OSError):  # a closed terminal must not cost hours of compiling
-            self._stream.write(_CLEAR_LINE * self._redraws + text)
+            self._stream.write(_CLEAR_LINE + text if self._redraws else text)
             self._stream.flush()

@@ -3,54 +3,76 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Final, Literal
 
 from ipuopts.config import Config
 from ipuopts.diagnostics import Diagnostic, Mode
 from ipuopts.wording import printable
 
-COMPILED = "compiled"
-OUT_OF_MEMORY = "out-of-memory"
-STREAM_TOO_LARGE = "stream-too-large"
-UNSUPPORTED_OP = "unsupported-op"
-INVALID_OPTIONS = "invalid-options"
-CRASHED = "crashed"
-TIMEOUT = "timeout"
-NO_SDK = "no-sdk"
+Outcome = Literal[
+    "compiled",
+    "out-of-memory",
+    "stream-too-large",
+    "unsupported-op",
+    "invalid-options",
+    "crashed",
+    "timeout",
+    "no-sdk",
+    "skipped",
+    "bad-model",
+    "unfinished",
+]
+COMPILED: Final = "compiled"
+OUT_OF_MEMORY: Final = "out-of-memory"
+STREAM_TOO_LARGE: Final = "stream-too-large"
+UNSUPPORTED_OP: Final = "unsupported-op"
+INVALID_OPTIONS: Final = "invalid-options"
+CRASHED: Final = "crashed"
+TIMEOUT: Final = "timeout"
+NO_SDK: Final = "no-sdk"
 FAILURES = (OUT_OF_MEMORY, STREAM_TOO_LARGE, UNSUPPORTED_OP, INVALID_OPTIONS, CRASHED)
 UNDECIDED = (TIMEOUT, NO_SDK)
 
-# These two say nothing about the config, so they are never reported as outcomes.
-SKIPPED = "skipped"
-BAD_MODEL = "bad-model"
+# These say nothing about the config, so they are never reported among the results.
+SKIPPED: Final = "skipped"
+BAD_MODEL: Final = "bad-model"
+UNFINISHED: Final = "unfinished"
 
 
 @dataclass
 class Result:
-    """`message` is one line; `error` is the SDK's whole text or a traceback; `facts` are read from that text."""
+    """What came of one compile."""
 
-    outcome: str
+    outcome: Outcome
     message: str = ""
+    """One line."""
     error: str = ""
-    facts: dict[str, Any] = field(default_factory=dict)
+    """The SDK's whole text, or a traceback."""
+    facts: dict[str, object] = field(default_factory=dict)
+    """The figures and names that were read from that text."""
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0
     read_error_log_at: float | None = None
+    """When the text was read from poptorch_error.log, which all compiles in a folder share."""
 
 
 @dataclass
 class Job:
-    """One mode of one config. `config` is what the child builds; `mode` is None for a file that cannot be read."""
+    """One mode of one config."""
 
     name: str
     mode: Mode | None
+    """None for a file that cannot be read."""
     config: Config | None = None
+    """What the child process builds: the config for an offline target."""
     diagnostics: list[Diagnostic] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     may_be_incomplete: bool = False
+    """Whether it is a base entry, which may lack keys that the model function needs."""
     log: str | None = None
     result: Result | None = None
 
     @property
     def label(self) -> str:
+        """The name and mode, safe to print."""
         return printable(self.name) + (f" ({self.mode})" if self.mode else "")

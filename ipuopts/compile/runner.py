@@ -28,6 +28,7 @@ class Runner:
         self.bad_model: Result | None = None
 
     def run(self, jobs: Sequence[Job], at_once: int) -> None:
+        """Compile every job that has no result yet, `at_once` at a time."""
         with self._catching_signals():
             self._run([job for job in jobs if job.result is None], at_once)
             for job in _sharing_an_error_log(jobs) if at_once > 1 else ():

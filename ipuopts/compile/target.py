@@ -67,10 +67,12 @@ def changes(written: Config, offline: Config) -> list[str]:
 
 
 def dropped_variables(environment: Mapping[str, str]) -> list[str]:
+    """Return the variables that would pick a device or a place in a launch."""
     return sorted(name for name in environment if name in _DROPPED_VARIABLES or name.startswith(_LAUNCHER_PREFIXES))
 
 
 def clean(environment: MutableMapping[str, str]) -> None:
+    """Remove those variables."""
     for name in dropped_variables(environment):
         del environment[name]
 

@@ -9,10 +9,12 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import glob
+import importlib
 import os
 import sys
 import time
 import traceback
+from types import ModuleType
 from typing import Any, Callable, Iterator
 
 from ipuopts.builder import backends
@@ -40,13 +42,17 @@ _MISSING_KEY = (LookupError, AttributeError, TypeError)
 
 
 class Worker:
+    """Compiles one config, and reports each stage and the result through `send`."""
+
     def __init__(self, config: Config, model: str, may_be_incomplete: bool, send: Callable[..., None]) -> None:
         self._config, self._model, self._may_be_incomplete, self._send = config, model, may_be_incomplete, send
         self._stage = IMPORTING
         self._notes: list[str] = []
-        self._old_error_log = _error_log_stamp()
+        self._old_error_log: tuple[int, int] | None = None
 
     def run(self) -> None:
+        """Send a result, whatever the model or the SDK raises."""
+        self._old_error_log = _error_log_stamp()
         try:
             self._compile()
             result = Result(COMPILED)
@@ -82,7 +88,7 @@ class Worker:
         with _no_lock_left(settings):
             executor.compile(*args, **kwargs)
 
-    def _offline_options(self, poptorch: Any) -> Any:
+    def _offline_options(self, poptorch: ModuleType) -> Any:
         build = prepare_build(self._config, self._config.modes[0], poptorch.Options())
         report(build.diagnostics)
         options = build.apply()
@@ -94,8 +100,8 @@ class Worker:
             validate(options.toDict())
         return options
 
-    def _full_step(self, example: Any, settings: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        from ipuopts.compile import inputs  # it needs torch, which a machine with no SDK may lack
+    def _full_step(self, example: object, settings: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        from ipuopts.model import inputs  # it needs torch, which a machine with no SDK may lack
 
         sizes, expected = inputs.first_dimensions(example), self._config.given.get("micro_batch_size")
         if sizes and expected and expected not in sizes:
@@ -134,11 +140,11 @@ class Worker:
         return text, None
 
 
-def _import_poptorch() -> Any:
+def _import_poptorch() -> ModuleType:
     if not backends.is_installed("poptorch"):
         raise ImportError("PopTorch is not installed; it comes with the Poplar SDK")
     try:
-        import poptorch
+        poptorch = importlib.import_module("poptorch")
     except (Exception, SystemExit) as error:
         raise ImportError(f"PopTorch is installed but fails to import: {error}") from error
     if not hasattr(poptorch, "trainingModel") and not hasattr(poptorch, "inferenceModel"):

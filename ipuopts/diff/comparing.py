@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterator, NamedTuple
+from typing import Iterator, NamedTuple
 
 from ipuopts.checker.examine import Examination, examine
 from ipuopts.config import Config
@@ -19,7 +19,7 @@ from ipuopts.values import thaw
 
 # Keys that shape the graph or its inputs without being a setting.
 _SHAPE_GRAPH = ("micro_batch_size", "global_batch_size", "replicas", "precision", "overlap_io", "sdk", *PLACEMENT_KEYS)
-_UNSET: dict[str, Any] = {
+_UNSET: dict[str, object] = {
     "ipu_version": 2,
     "use_model": False,
     "patterns_level": 2,
@@ -31,13 +31,15 @@ _UNSET: dict[str, Any] = {
 
 
 class Change(NamedTuple):
-    """`recompiles` is None for an application's own key. `stale_cache` marks what should recompile and does not."""
+    """One key that differs between two configs."""
 
     key: str
-    old: Any
-    new: Any
+    old: object
+    new: object
     recompiles: bool | None
+    """Whether the executable cache misses because of it. None for an application's key, which may shape the model."""
     stale_cache: bool
+    """Whether it should recompile and does not, so that a warm cache hands back the old executable."""
     mode: Mode
 
 
@@ -48,9 +50,11 @@ def compare(old: Config, new: Config, mode: Mode | None = None) -> list[Change]:
     changes: dict[str, Change] = {}
     for old_mode, new_mode in pairs:
         for change in _changes(examine(old, old_mode), examine(new, new_mode)):
-            is_own = any(f"inference.{change.key}" in config.given for config in (old, new)) and new_mode != pairs[0][1]
+            is_in_section = (
+                any(f"inference.{change.key}" in config.given for config in (old, new)) and new_mode != pairs[0][1]
+            )
             twin = changes.get(change.key)
-            if is_own and not (twin and twin[1:3] == change[1:3]):
+            if is_in_section and not (twin and twin[1:3] == change[1:3]):
                 change = change._replace(key=f"inference.{change.key}")
             changes.setdefault(change.key, change)
     # A key can stay the same while another changes what it sets. That is worth a row only if nothing else recompiles.
@@ -60,7 +64,7 @@ def compare(old: Config, new: Config, mode: Mode | None = None) -> list[Change]:
     return [change for change in changes.values() if change.old != change.new or change.recompiles]
 
 
-def _settings(examination: Examination) -> dict[str, tuple[Any, str | None]]:
+def _settings(examination: Examination) -> dict[str, tuple[object, str | None]]:
     """Return each setting, and each entry of a map, with the config key that wrote it."""
     plan, flat = examination.plan, {}
     for held, writers in ((plan.settings.poptorch, plan.poptorch_written), (plan.settings.popart, plan.popart_written)):
@@ -72,7 +76,7 @@ def _settings(examination: Examination) -> dict[str, tuple[Any, str | None]]:
     return flat
 
 
-def _value(config: Config, key: str) -> Any:
+def _value(config: Config, key: str) -> object:
     return thaw(getattr(config, key) if key in OPTIONS else config.given.get(key))
 
 
@@ -97,15 +101,15 @@ def _changes(old: Examination, new: Examination) -> Iterator[Change]:
         elif was != now and key not in writers and option_of(key).role != META:
             stale = key == "optimizer" and mode == TRAIN and {was, now} == cache_key.MISSED_OPTIMIZERS
             yield Change(key, was, now, not stale and _fact_recompiles(key, was, now, new.config), stale, mode)
-    mine, theirs = old.config.extra, new.config.extra
-    for key in {**mine, **theirs}:
-        if mine.get(key) != theirs.get(key) and key not in OPTIONS:
-            yield Change(key, mine.get(key), theirs.get(key), None, False, mode)
+    old_extra, new_extra = old.config.extra, new.config.extra
+    for key in {**old_extra, **new_extra}:
+        if old_extra.get(key) != new_extra.get(key) and key not in OPTIONS:
+            yield Change(key, old_extra.get(key), new_extra.get(key), None, False, mode)
 
 
-def _fact_recompiles(key: str, was: Any, now: Any, config: Config) -> bool:
+def _fact_recompiles(key: str, was: object, now: object, config: Config) -> bool:
     if key == "system":
-        return len({SYSTEMS[system or "pod16"][1] for system in (was, now)}) > 1
+        return len({SYSTEMS[str(system or "pod16")][1] for system in (was, now)}) > 1
     if key not in OPTIMIZER_KEYS:
         return key in _SHAPE_GRAPH and bool(was or now)
     optimizer = config.optimizer or "sgd"

@@ -24,6 +24,7 @@ class RankComparison(NamedTuple):
 
 
 def compare_ranks(folder: str, mode: Mode | None, selected: Sequence[int] | None) -> RankComparison:
+    """Compare the ranks that a run folder holds: those of training, unless `mode` says otherwise."""
     found = [re.fullmatch(r"rank-(\d+)\.(train|inference)\.json", name) for name in os.listdir(folder)]
     modes = sorted({mode_named(match[2]) for match in found if match and mode in (None, match[2])})
     if not modes:

@@ -19,7 +19,7 @@ def micro_batches_per_step(settings: Mapping[str, Any]) -> int:
     return int(settings["device_iterations"] * settings["gradient_accumulation"] * groups)
 
 
-def full_step(example: Any, micro_batches: int) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def full_step(example: object, micro_batches: int) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """Return positional and keyword arguments: a tuple or list gives the first, and a mapping the second."""
     if example is None:
         raise ModelError("example_inputs is None; it must be a tensor, a tuple or list, or a dict of arguments")
@@ -30,11 +30,15 @@ def full_step(example: Any, micro_batches: int) -> tuple[tuple[Any, ...], dict[s
     return _expanded(tuple(example) if isinstance(example, (tuple, list)) else (example,), micro_batches), {}
 
 
-def first_dimensions(value: Any) -> set[int]:
+def first_dimensions(value: object) -> set[int]:
+    """Return the first dimension of every tensor in nested inputs."""
     if isinstance(value, torch.Tensor):
         return set(value.shape[:1])
-    items = value.values() if isinstance(value, Mapping) else value if isinstance(value, (tuple, list)) else ()
-    return {size for item in items for size in first_dimensions(item)}
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if not isinstance(value, (tuple, list)):
+        return set()
+    return {size for item in value for size in first_dimensions(item)}
 
 
 def _expanded(value: Any, times: int) -> Any:

@@ -6,7 +6,7 @@ import os
 import warnings
 from typing import Any
 
-from ipuopts.offline.enums import MeanReductionStrategy, ReductionType, float16, float32
+from ipuopts.offline.enums import HalfFloatCastingBehavior, MeanReductionStrategy, ReductionType, float16, float32
 from ipuopts.offline.store import Freezable, Store, refusal, require, require_type
 from ipuopts.sdk.settings import MEAN_STRATEGY, POPART_DEFAULTS, REDUCTION, is_io_tile_count
 
@@ -16,10 +16,12 @@ def _deprecated(setter: str) -> None:
 
 
 class PopartOptions(Freezable):
+    """`opts._Popart`: raw PopART keys, which are taken unchecked, as PopTorch takes them."""
+
     def __init__(self) -> None:
         self.options: dict[str, Any] = dict(POPART_DEFAULTS)
 
-    def set(self, key: str, value: Any) -> PopartOptions:
+    def set(self, key: str, value: object) -> PopartOptions:
         self.checkIsFrozen()
         self.options[key] = value
         return self
@@ -37,6 +39,8 @@ class PopartOptions(Freezable):
 
 
 class JitOptions(Store):
+    """`opts.Jit`, which SDK 3.1 left with nothing to set."""
+
     def traceModel(self, trace_model: bool) -> JitOptions:
         if trace_model:
             message = "Jit.traceModel(True) is gone since SDK 3.1, where models are no longer traced"
@@ -46,11 +50,13 @@ class JitOptions(Store):
 
 
 class PrecisionOptions(Store):
+    """`opts.Precision`: rounding, partials and floating-point exceptions."""
+
     def __init__(self, popart: PopartOptions) -> None:
         super().__init__()
         self._popart = popart
 
-    def halfFloatCasting(self, half_float_casting: Any) -> PrecisionOptions:
+    def halfFloatCasting(self, half_float_casting: HalfFloatCastingBehavior) -> PrecisionOptions:
         _deprecated("Precision.halfFloatCasting")
         return self
 
@@ -69,7 +75,7 @@ class PrecisionOptions(Store):
         self._popart.set("enableStochasticRounding", enabled)
         return self
 
-    def setPartialsType(self, dtype: Any) -> PrecisionOptions:
+    def setPartialsType(self, dtype: object) -> PrecisionOptions:
         partials = {str(known): known.value for known in (float16, float32)}.get(str(dtype))
         if partials is None or isinstance(dtype, str):
             message = f"setPartialsType takes torch.float16 or torch.float32, not {dtype!r}"
@@ -79,6 +85,8 @@ class PrecisionOptions(Store):
 
 
 class TrainingOptions(Store):
+    """`opts.Training`: accumulation, its reduction, and loss scaling."""
+
     def __init__(self, popart: PopartOptions) -> None:
         super().__init__(
             gradient_accumulation=1, **{REDUCTION: ReductionType.Mean, MEAN_STRATEGY: MeanReductionStrategy.Post}
@@ -112,6 +120,8 @@ class TrainingOptions(Store):
 
 
 class DistributedOptions(Store):
+    """`opts.Distributed`: this process's place among those of a job."""
+
     def __init__(self) -> None:
         super().__init__(num_distributed_processes=1, distributed_process_id=0, ipuof_configs={})
 
@@ -135,6 +145,8 @@ class DistributedOptions(Store):
 
 
 class TensorLocationSettings(Store):
+    """Where one kind of tensor is kept, and whether it is sharded over the replicas."""
+
     def _put(self, field: str, value: int, kind: type) -> TensorLocationSettings:
         require_type(value, kind, field)
         self.createOrSet(**{field: int(value) if kind is bool else value})
@@ -163,6 +175,8 @@ class TensorLocationSettings(Store):
 
 
 class TensorLocationOptions(Store):
+    """`opts.TensorLocations`: the IO tiles, and a location for each kind of tensor."""
+
     def numIOTiles(self, num_tiles: int) -> TensorLocationOptions:
         message = f"numIOTiles must be an even number from 32 to 192, not {num_tiles!r}"
         require(is_io_tile_count(num_tiles), message, "io-tiles-range")

@@ -71,7 +71,7 @@ class Options(Store):
     def TensorLocations(self) -> groups.TensorLocationOptions:
         return self._tensor_locations
 
-    def _with(self, **values: Any) -> Options:
+    def _with(self, **values: object) -> Options:
         for name, value in values.items():
             if name.startswith("_"):
                 setattr(self, name, value)
@@ -79,7 +79,7 @@ class Options(Store):
                 self.createOrSet(**{name: value})
         return self
 
-    def _with_raw(self, **values: Any) -> Options:
+    def _with_raw(self, **values: object) -> Options:
         for key, value in values.items():
             self._popart.set(key, value)
         return self

@@ -14,16 +14,20 @@ def refusal(kind: type[Exception], message: str, rule: str = "invalid-value") ->
 
 
 def require(holds: object, message: str, rule: str = "invalid-value") -> None:
+    """Refuse as one of PopTorch's assertions does."""
     if not holds:
         raise refusal(AssertionError, message, rule)
 
 
 def require_type(value: object, kind: type, what: str) -> None:
+    """Refuse a value of another type, as PopTorch's assertions do."""
     if not isinstance(value, kind):
         raise refusal(AssertionError, f"{what} must be of type {kind.__name__}, not {type(value).__name__}")
 
 
 class Freezable:
+    """What PopTorch locks once a model is wrapped with it. A copy is open again."""
+
     _is_frozen = False
 
     def checkIsFrozen(self, option: str | None = None) -> None:
@@ -41,10 +45,10 @@ class Store(Freezable):
 
     _values: dict[str, Any]
 
-    def __init__(self, **values: Any) -> None:
+    def __init__(self, **values: object) -> None:
         self._values = values
 
-    def set(self, **values: Any) -> None:
+    def set(self, **values: object) -> None:
         self.checkIsFrozen()
         for name, value in values.items():
             if name not in self._values:
@@ -52,7 +56,7 @@ class Store(Freezable):
             require_type(value, type(self._values[name]), name)
             self._values[name] = value
 
-    def createOrSet(self, **values: Any) -> None:
+    def createOrSet(self, **values: object) -> None:
         self.checkIsFrozen()
         for name, value in values.items():
             self._values.setdefault(name, value)
@@ -79,7 +83,7 @@ class Store(Freezable):
         except KeyError:
             raise refusal(AttributeError, f"{type(self).__name__} has no {name}", "missing-setter") from None
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if not name.startswith("_"):
             return self.set(**{name: value})
         if name != "_is_frozen":

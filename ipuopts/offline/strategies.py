@@ -16,6 +16,8 @@ P = TypeVar("P", bound="PhasedExecution")
 
 
 class Stage:
+    """Blocks that run together on one IPU."""
+
     def __init__(self, *block_ids: str) -> None:
         for block in block_ids:
             require_type(block, str, "a block id")
@@ -29,6 +31,8 @@ class Stage:
 
 
 class Phase:
+    """Stages that run at the same time. Block names in place of stages make one stage."""
+
     def __init__(self, *arg: Any) -> None:
         self.stages: list[Stage] = list(arg) if all(isinstance(item, Stage) for item in arg) else [Stage(*arg)]
 
@@ -42,6 +46,8 @@ class Phase:
 
 
 class ExecutionStrategy:
+    """What all strategies share: which stage each block belongs to."""
+
     _mode: int
 
     def __init__(self, stages: Iterable[Stage]) -> None:
@@ -55,11 +61,13 @@ class ExecutionStrategy:
         require(block_id in self._block_map, f"no stage holds block {block_id}")
         return self._block_map[block_id]
 
-    def backendOptions(self) -> dict[str, Any]:
+    def backendOptions(self) -> dict[str, object]:
         return {"execution_mode": self._mode}
 
 
 class PipelinedExecution(ExecutionStrategy):
+    """The stages work on successive micro batches at the same time."""
+
     _mode = PIPELINED
 
     def __init__(self, *args: Any) -> None:
@@ -69,14 +77,18 @@ class PipelinedExecution(ExecutionStrategy):
 
 
 class ShardedExecution(PipelinedExecution):
+    """The stages run one after another, each on its IPU."""
+
     _mode = SHARDED
 
 
 class PhasedExecution(ExecutionStrategy):
+    """The phases run one after another, and may keep their tensors off the chip in between."""
+
     _mode = PHASED
     _serial: bool
 
-    def __init__(self, *phases: Any) -> None:
+    def __init__(self, *phases: Phase | Stage | str | list[Stage | str]) -> None:
         require(phases, "a phased execution needs its phases", "phased-needs-phases")
         self._phases = [_as_phase(phase) for phase in phases]
         self._liveness, self._separate_backward = Liveness.AlwaysLive, False
@@ -91,7 +103,7 @@ class PhasedExecution(ExecutionStrategy):
         self._separate_backward = use
         return self
 
-    def backendOptions(self) -> dict[str, Any]:
+    def backendOptions(self) -> dict[str, object]:
         return dict(
             super().backendOptions(),
             separate_backward_phase=self._separate_backward,
@@ -101,6 +113,8 @@ class PhasedExecution(ExecutionStrategy):
 
 
 class ParallelPhasedExecution(PhasedExecution):
+    """Successive phases alternate between even and odd IPUs, so one loads while the other runs."""
+
     _serial = False
 
     def sendTensorsOffChipAfterFwd(self, off_chip: bool = True) -> ParallelPhasedExecution:
@@ -110,6 +124,8 @@ class ParallelPhasedExecution(PhasedExecution):
 
 
 class SerialPhasedExecution(PhasedExecution):
+    """Every phase runs on the same IPUs."""
+
     _serial = True
 
     def setTensorsLiveness(self, liveness: Liveness) -> SerialPhasedExecution:
@@ -118,13 +134,13 @@ class SerialPhasedExecution(PhasedExecution):
         return self
 
 
-def _as_stage(given: Any) -> Stage:
+def _as_stage(given: Stage | str | Iterable[str]) -> Stage:
     if isinstance(given, Stage):
         return given
     return Stage(given) if isinstance(given, str) else Stage(*given)
 
 
-def _as_phase(given: Any) -> Phase:
+def _as_phase(given: Phase | Stage | str | list[Stage | str]) -> Phase:
     if isinstance(given, Phase):
         return given
     return Phase(*given) if isinstance(given, list) else Phase(given)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from pathlib import Path
-from typing import Any, Iterable, NamedTuple, Sequence
+from typing import Iterable, NamedTuple, Sequence
 from urllib.parse import quote
 from xml.etree import ElementTree
 
@@ -15,7 +15,7 @@ from ipuopts.diagnostics import NOTE, Diagnostic
 from ipuopts.wording import printable
 
 
-def as_json(data: Any) -> str:
+def as_json(data: object) -> str:
     """JSON has no infinity or NaN, so those become the text that a config takes."""
     words = {"Infinity": ".inf", "-Infinity": "-.inf", "NaN": ".nan"}
     return json.dumps(json.loads(json.dumps(data, default=str), parse_constant=words.get), indent=2) + "\n"
@@ -32,6 +32,8 @@ def _in_checkout(file: str) -> str:
 
 
 def github(diagnostics: Iterable[Diagnostic]) -> str:
+    """Return a workflow command for each finding, which GitHub shows beside the line."""
+
     def escaped(text: object, special: str = "%\r\n") -> str:
         return "".join(f"%{ord(letter):02X}" if letter in special else letter for letter in str(text))
 
@@ -46,6 +48,7 @@ def github(diagnostics: Iterable[Diagnostic]) -> str:
 
 
 def sarif(diagnostics: Sequence[Diagnostic]) -> str:
+    """Return a SARIF 2.1.0 log."""
     rules = every_rule()
     driver = {
         "name": "ipuopts",
@@ -59,8 +62,12 @@ def sarif(diagnostics: Sequence[Diagnostic]) -> str:
     return as_json({"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]})
 
 
-def _result(found: Diagnostic) -> dict[str, Any]:
-    result: dict[str, Any] = {"ruleId": found.rule, "level": found.severity, "message": {"text": _full_message(found)}}
+def _result(found: Diagnostic) -> dict[str, object]:
+    result: dict[str, object] = {
+        "ruleId": found.rule,
+        "level": found.severity,
+        "message": {"text": _full_message(found)},
+    }
     if found.file:
         path = Path(_in_checkout(found.file))
         uri = path.as_uri() if path.is_absolute() else quote(os.fsencode(path.as_posix()))
@@ -81,6 +88,7 @@ class Case(NamedTuple):
 
 
 def junit(suite_name: str, cases: Sequence[Case]) -> str:
+    """Return one JUnit suite."""
     counts = {f"{verdict}s": str(sum(case.verdict == verdict for case in cases)) for verdict in ("failure", "error")}
     root = ElementTree.Element("testsuites", counts, tests=str(len(cases)))
     suite = ElementTree.SubElement(root, "testsuite", root.attrib, name=suite_name)

@@ -33,6 +33,7 @@ def batch_arithmetic(config: Config) -> list[str]:
 
 
 def ipu_layout(examination: Examination) -> list[str]:
+    """Return the count of IPUs, and then a line for each stage."""
     settings, config = examination.settings, examination.config
     layout, total = settings.layout, settings.total_replicas * settings.layout.ipus
     lines = [f"{counted(total, 'IPU')} = {counted(settings.total_replicas, 'replica')} x {counted(layout.ipus, 'IPU')}"]
@@ -61,6 +62,7 @@ def dropped(source: Config) -> list[str]:
 
 
 def overview(source: Config, examination: Examination, calls: Sequence[Call]) -> str:
+    """Return what `show` prints. `source` is the config before its mode was chosen."""
     config = examination.config
     mode = str(config.mode)
     values = [(key, shown(value), str(config.origin(key))) for key, value in config.given.items() if key != "mode"]

@@ -19,6 +19,7 @@ def _paragraph(text: str) -> str:
 
 
 def option_facts(option: Option) -> dict[str, str]:
+    """Return what an option takes, its default and its other spellings, each under a heading."""
     facts = {"Takes": option.kind.expected}
     if option.default not in (None, ()):
         facts["Default"] = shown(option.default)
@@ -30,6 +31,7 @@ def option_facts(option: Option) -> dict[str, str]:
 
 
 def explain_option(option: Option) -> str:
+    """Return what `explain` prints for an option."""
     facts = option_facts(option)
     if option.sets:
         facts["Sets"] = option.sets.lstrip("_")
@@ -58,11 +60,13 @@ def example_environment(rule: Rule, passing: bool) -> Mapping[str, str]:
 
 
 def explain_rule(rule: Rule) -> str:
+    """Return what `explain` prints for a rule: its reason, a failing and a passing example, and its source."""
     lines = [f"{rule.id} ({rule.severity}{f', in {rule.mode} mode' if rule.mode else ''})", "", _paragraph(rule.doc)]
+    indent = "    opts." if rule.form == BY_HAND else "    "
     for title, passing in (("Reported", False), ("Passes", True)):
         variables = " ".join(f"{name}={value}" for name, value in example_environment(rule, passing).items())
         lines += ["", f"{title}{f', with {variables}' if variables else ''}:"]
-        lines += ["    " + "opts." * (rule.form == BY_HAND) + line for line in example_lines(rule, passing)]
+        lines += [indent + line for line in example_lines(rule, passing)]
     if rule.source:
         lines += ["", f"Source: graphcore/{rule.source} (SDK 3.4)"]
     return "\n".join(lines) + "\n"
@@ -92,7 +96,7 @@ def json_schema() -> dict[str, Any]:
         if name not in OPTIONS or OPTIONS[name].role != META or name in IN_SECTION
     }
     return {
-        "$schema": "http://json-schema.org/plan-07/schema#",
+        "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "ipuopts config",
         "description": "One config, or a map of named entries.",
         "type": "object",

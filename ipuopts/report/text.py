@@ -12,13 +12,17 @@ from ipuopts.wording import counted, listed, printable
 
 _COLOURS = {ERROR: "1;31", WARNING: "1;33", NOTE: "36", "place": "1", "faint": "2"}
 _WIDEST_EXCERPT = 110
+_MOST_SKIPPED_LISTED = 5
 
 
 def wants_colour(stream: TextIO) -> bool:
+    """Say whether the stream is a terminal that has not asked to go without colour."""
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
 def render(diagnostics: Iterable[Diagnostic], colour: bool = False) -> str:
+    """Return each finding with its line of the file, and its fixes."""
+
     def paint(text: str, style: str) -> str:
         return f"\033[{_COLOURS[style]}m{text}\033[0m" if colour else text
 
@@ -30,7 +34,7 @@ def render(diagnostics: Iterable[Diagnostic], colour: bool = False) -> str:
         out.append(f"{place}{label} {printable(found.message)} {rule}")
         if found.file and found.line and found.severity != NOTE:
             if found.file not in texts:
-                texts[found.file] = _Lines(found.file)
+                texts[found.file] = _Lines(_text_of(found.file))
             source, indent = _excerpt(texts[found.file].line(found.line), found.column or 1)
             if source.strip():
                 out.append(paint(f"   {found.line} | ", "faint") + source)
@@ -41,14 +45,18 @@ def render(diagnostics: Iterable[Diagnostic], colour: bool = False) -> str:
     return "".join(line + "\n" for line in out)
 
 
+def _text_of(path: str) -> str:
+    try:
+        return read_text(path) if os.path.isfile(path) else ""
+    except ConfigError:
+        return ""
+
+
 class _Lines:
     """Finds lines without splitting the text, which may hold millions of them."""
 
-    def __init__(self, path: str) -> None:
-        try:
-            self._text = read_text(path) if os.path.isfile(path) else ""
-        except ConfigError:
-            self._text = ""
+    def __init__(self, text: str) -> None:
+        self._text = text
         self._number, self._start = 1, 0
 
     def line(self, number: int) -> str:
@@ -68,12 +76,17 @@ class _Lines:
 def _excerpt(line: str, column: int) -> tuple[str, int]:
     """Return the part of a line round a column, and how far in the column then is."""
     start = max(0, column - 1 - _WIDEST_EXCERPT // 2) if len(line) > _WIDEST_EXCERPT else 0
-    before = "..." * bool(start) + printable(line[start : column - 1])
-    after = printable(line[column - 1 : start + _WIDEST_EXCERPT]) + "..." * (len(line) > start + _WIDEST_EXCERPT)
+    end = start + _WIDEST_EXCERPT
+    before, after = printable(line[start : column - 1]), printable(line[column - 1 : end])
+    if start:
+        before = "..." + before
+    if len(line) > end:
+        after += "..."
     return before + after, len(before)
 
 
 def tally(diagnostics: Sequence[Diagnostic]) -> str:
+    """Count the findings of each severity."""
     counts = {level: sum(found.severity == level for found in diagnostics) for level in (ERROR, WARNING, NOTE)}
     return ", ".join(counted(count, level) for level, count in counts.items())
 
@@ -90,8 +103,10 @@ def summary(checker: Checker) -> str:
         facts = [f"{fact} ({counted(len(names), 'config')})" for fact, names in sorted(checker.missing_facts.items())]
         lines.append(f"Skipped for want of facts: the checks that need {listed(facts)}.")
     if checker.skipped:
-        more = [f"{len(checker.skipped) - 5} more"] * (len(checker.skipped) > 5)
-        lines.append(f"Not checked: {listed(checker.skipped[:5] + more)}.")
+        names = checker.skipped[:_MOST_SKIPPED_LISTED]
+        if len(checker.skipped) > len(names):
+            names.append(f"{len(checker.skipped) - len(names)} more")
+        lines.append(f"Not checked: {listed(names)}.")
     return "".join(printable(line) + "\n" for line in lines)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import sys
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Sequence
 
@@ -19,7 +20,7 @@ from ipuopts.options.schema.option import FACT, META, Option
 from ipuopts.report.text import render, wants_colour
 from ipuopts.sources.layer import Layer
 from ipuopts.sources.native import ARGUMENTS, read_native, spelled
-from ipuopts.training.command_line import CommandLine
+from ipuopts.training.command_line import CommandLine, read_command_line
 from ipuopts.training.flags import COMMAND_LINE, STEERING, add_flags, flag_of
 from ipuopts.training.parsed import ParsedArguments, ParseState
 from ipuopts.training.script_keys import converted
@@ -47,34 +48,33 @@ def parse_args(parser: argparse.ArgumentParser | None = None, argv: Sequence[str
     add_flags(parser)
     args = ParsedArguments()
     try:
-        line = CommandLine(parser, args)
-        line.parse(sys.argv[1:] if argv is None else argv)
-        args._memory = _Merge(line).finish()
+        line = read_command_line(parser, sys.argv[1:] if argv is None else argv, args)
+        args._memory = _start_merge(line).finish()
     except ConfigError as error:
         is_finding = getattr(args, "dry_run", False) and any(found.file for found in error.diagnostics)
         parser.exit(1 if is_finding else 2, render(error.diagnostics, wants_colour(sys.stderr)))
     return args
 
 
+@dataclass
 class _Merge:
-    def __init__(self, line: CommandLine) -> None:
-        self.line, self.actions, self.values = line, line.actions, vars(line.args)
-        self.given = set(line.words)  # the script's arguments that have a value other than their default
-        self.as_written: dict[str, Any] = {
-            dest: _written(self.actions[dest], words) for dest, words in line.words.items() if dest in self.actions
-        }
-        named = (dest for dest, action in self.actions.items() if "--config" in action.option_strings)
-        self.config_dest = next(named, "config")
-        self.steering = {self.config_dest, "dry_run", *(dest for dest in STEERING if dest not in self.actions)}
-        for dest, default in STEERING.items():
-            self.values.setdefault(dest, default)
-        self.script_keys = {*self.actions, *self.values}
-        self.shared = [dest for dest in self.values if dest in SPELLINGS and self._means_the_option(dest)]
-        self.errors: list[Diagnostic] = []
+    """Brings a command line and its config together, in the script's Namespace."""
 
-    def _means_the_option(self, dest: str) -> bool:
-        """A script's own --seed is that option. Its own --mode or --version is something else."""
-        return SPELLINGS[dest][0].role != META or dest not in self.actions or dest in ("run_dir", "tuning")
+    line: CommandLine
+    actions: dict[str, argparse.Action]
+    """The script's arguments, by dest."""
+    values: dict[str, Any]
+    """`vars(args)`, which is filled in place."""
+    given: set[str]
+    """The script's arguments that have a value other than their default."""
+    as_written: dict[str, object]
+    config_dest: str
+    steering: set[str]
+    """The attributes that steer this invocation, and are no part of the config."""
+    script_keys: set[str]
+    shared: list[str]
+    """The script's arguments that are options too, such as its --seed."""
+    errors: list[Diagnostic] = field(default_factory=list)
 
     def finish(self) -> ParseState:
         config = self._config()
@@ -98,18 +98,21 @@ class _Merge:
         as_parsed = {name: to_python(self.values[name]) for name in names}
         return ParseState(config, as_parsed, self.steering, {dest: self.as_written.get(dest) for dest in converts})
 
-    def _source(self) -> Any:
+    def _source(self) -> object:
         """The script's own --config may hold several names, or an open file."""
         given: Any = self.values.get(self.config_dest) or {}
-        names = [one.name if hasattr(one, "read") else one for one in (given if isinstance(given, list) else [given])]
+        sources = given if isinstance(given, list) else [given]
+        names = [one.name if hasattr(one, "read") else one for one in sources]
         return {"extends": names} if len(names) > 1 else names[0]
 
     def _config(self) -> Config:
-        own = {key: raw for key, raw in self.line.trailing.items() if self._is_only_the_scripts(spelled(key))}
+        for_script = {key: raw for key, raw in self.line.trailing.items() if self._is_only_the_scripts(spelled(key))}
         typed = read_native({dest: self.values[dest] for dest in self.shared if dest in self.given}, _SCRIPT)
         typed.add(read_native(self.line.flagged, COMMAND_LINE))
-        typed.add(read_native({key: raw for key, raw in self.line.trailing.items() if key not in own}, COMMAND_LINE))
-        typed.extra.update({key: (raw, COMMAND_LINE) for key, raw in own.items()})
+        typed.add(
+            read_native({key: raw for key, raw in self.line.trailing.items() if key not in for_script}, COMMAND_LINE)
+        )
+        typed.extra.update({key: (raw, COMMAND_LINE) for key, raw in for_script.items()})
         for problem in typed.problems:  # a file may serve several scripts, but what is typed is meant for this one
             if problem.key in OPTIONS and OPTIONS[problem.key].role == FACT and problem.key not in self.actions:
                 self.errors.append(problem.replace(severity=ERROR, details=()))
@@ -154,7 +157,7 @@ class _Merge:
             extra.setdefault(dest, (self.values.get(dest), _SCRIPT))
         return with_layer(config, layer)
 
-    def _assign(self, dest: str, raw: Any, origin: Origin) -> None:
+    def _assign(self, dest: str, raw: object, origin: Origin) -> None:
         try:
             self.values[dest] = converted(self.actions.get(dest), raw)
         except Unreadable as problem:
@@ -197,12 +200,39 @@ class _Merge:
         return None
 
 
-def _written(action: argparse.Action, uses: list[list[str]]) -> Any:
-    each = [words[0] if action.nargs in (None, "?") and words else words or None for words in uses]
+def _start_merge(line: CommandLine) -> _Merge:
+    actions, values = line.actions, vars(line.args)
+    for dest, default in STEERING.items():
+        values.setdefault(dest, default)
+    config_dest = next((dest for dest, action in actions.items() if "--config" in action.option_strings), "config")
+    return _Merge(
+        line,
+        actions,
+        values,
+        given=set(line.words),
+        as_written={dest: _written(actions[dest], words) for dest, words in line.words.items() if dest in actions},
+        config_dest=config_dest,
+        steering={config_dest, "dry_run", *(dest for dest in STEERING if dest not in actions)},
+        script_keys={*actions, *values},
+        shared=[dest for dest in values if dest in SPELLINGS and _means_the_option(dest, actions)],
+    )
+
+
+def _means_the_option(dest: str, actions: dict[str, argparse.Action]) -> bool:
+    """A script's --seed is that option. Its --mode or --version is something else."""
+    return SPELLINGS[dest][0].role != META or dest not in actions or dest in ("run_dir", "tuning")
+
+
+def _written(action: argparse.Action, uses: list[list[str]]) -> object:
+    """Return what was typed for an argument, as a config would hold it."""
+    takes_one = action.nargs in (None, "?")
+    each: list[object] = []
+    for words in uses:
+        each.append(words[0] if takes_one and words else words or None)
     return each if isinstance(action, argparse._AppendAction) else each[-1]
 
 
-def _in_scripts_terms(value: Any, origin: Origin, option: Option, action: argparse.Action | None) -> Any:
+def _in_scripts_terms(value: object, origin: Origin, option: Option, action: argparse.Action | None) -> object:
     """Return an option's value as the script's own flag spells it: `fp16` for 16.16, `AdamW`, or 1 for true."""
     if action is not None and action.nargs is None and isinstance(value, list) and len(value) == 1:
         return value[0]

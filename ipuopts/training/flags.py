@@ -23,17 +23,29 @@ _WITHOUT_FLAG = ("extends", "inference", "version", "application_keys")
 class Flag(argparse.Action):
     """One of ours that steers the invocation."""
 
-    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: Any,
+        option_string: str | None = None,
+    ) -> None:
         setattr(namespace, self.dest, True if self.nargs == 0 else values)
 
 
 class OptionFlag(Flag):
     """Notes what was typed, unread, so that the option's own kind reads it like any other value."""
 
-    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: Any,
+        option_string: str | None = None,
+    ) -> None:
         key, kind = self.dest, OPTIONS[self.dest].kind
         if isinstance(kind, Bool):
-            value: Any = option_string != flag_of("no_" + key)
+            value: object = option_string != flag_of("no_" + key)
         elif isinstance(kind, Map):
             entry, equals, text = values.partition("=")
             if not equals or not entry:
@@ -46,21 +58,23 @@ class OptionFlag(Flag):
 
 
 def flag_of(name: str) -> str:
+    """Return an option's flag, such as `--micro-batch-size`."""
     return "--" + name.replace("_", "-")
 
 
 def subparsers_of(parser: argparse.ArgumentParser) -> list[argparse.ArgumentParser]:
+    """Return the parser of each subcommand once, whatever aliases it has."""
     groups = [action.choices for action in parser._actions if isinstance(action, argparse._SubParsersAction)]
     return list(dict.fromkeys(subparser for group in groups for subparser in group.values()))
 
 
 def add_flags(parser: argparse.ArgumentParser, inherited: Sequence[argparse.Action] = ()) -> None:
     """Add what is missing, to subcommands too. A second call changes nothing."""
-    own = [*inherited, *(action for action in parser._actions if not isinstance(action, Flag))]
-    taken = {flag for action in own for flag in action.option_strings}
-    dests = {action.dest for action in own}
+    scripts = [*inherited, *(action for action in parser._actions if not isinstance(action, Flag))]
+    taken = {flag for action in scripts for flag in action.option_strings}
+    dests = {action.dest for action in scripts}
     dests |= {SPELLINGS[dest][0].name for dest in dests if dest in SPELLINGS and _is_same_option(dest)}
-    groups: dict[str, Any] = {}
+    groups: dict[str, argparse._ArgumentGroup] = {}
     if parser.usage is None:  # a hundred flags would bury every usage error
         usage = parser.format_usage().partition(": ")[2].rstrip().replace("%", "%%")
         parser.usage = f"{usage}\n       [ipuopts flags] [KEY=VALUE ...]"
@@ -68,7 +82,8 @@ def add_flags(parser: argparse.ArgumentParser, inherited: Sequence[argparse.Acti
     def add(title: str, dest: str, flags: Sequence[str], action: type = Flag, **details: Any) -> None:
         free = [flag for flag in flags if flag not in taken and flag not in parser._option_string_actions]
         # Beside the script's own flag for an option, only the missing polarity is added.
-        free = [flag for flag in free if flag.startswith("--no-")] if dest in dests or flags[0] in taken else free
+        if dest in dests or flags[0] in taken:
+            free = [flag for flag in free if flag.startswith("--no-")]
         if free:
             if title not in groups:
                 note = "Flags override the config, and so do trailing KEY=VALUE arguments."
@@ -83,10 +98,12 @@ def add_flags(parser: argparse.ArgumentParser, inherited: Sequence[argparse.Acti
     add("ipuopts", "verbose", ["--verbose", "-v"], nargs=0, help="the same as --log-level debug")
     for option in OPTIONS.values():
         if option.name not in _WITHOUT_FLAG:
-            flags = [flag_of(option.name), *([flag_of("no_" + option.name)] if isinstance(option.kind, Bool) else [])]
+            flags = [flag_of(option.name)]
+            if isinstance(option.kind, Bool):
+                flags.append(flag_of("no_" + option.name))
             add(option.topic, option.name, flags, OptionFlag, **_details(option))
     for subparser in subparsers_of(parser):
-        add_flags(subparser, own)
+        add_flags(subparser, scripts)
 
 
 def _is_same_option(dest: str) -> bool:

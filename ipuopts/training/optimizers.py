@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ipuopts import offline
 from ipuopts.builder import backends
@@ -15,6 +15,10 @@ from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import ERROR, TRAIN, ConfigError
 from ipuopts.options.optimizer import KEYS, TAKES, clips_gradients
 from ipuopts.wording import listed
+
+if TYPE_CHECKING:
+    from torch.nn import Module, Parameter
+    from torch.optim import Optimizer
 
 # The class in `poptorch.optim`, and the arguments that make it this variant.
 CLASSES: dict[str, tuple[str, dict[str, bool]]] = {
@@ -33,7 +37,7 @@ _NEUTRAL = {"use_combined_accum": False, "bias_correction": True}  # as torch do
 _DEFAULT_SGD_RATE = 0.01  # as in PopTorch's own default optimizer
 
 
-def build_optimizer(model: Any, source: Any = None, **overrides: Any) -> Any:
+def build_optimizer(model: Module, source: object = None, **overrides: object) -> Optimizer:
     """Return the config's `poptorch.optim` optimizer (SGD if it names none) over the trainable parameters."""
     import torch
 
@@ -46,7 +50,7 @@ def build_optimizer(model: Any, source: Any = None, **overrides: Any) -> Any:
     report(unused_overrides(config, overrides))
     name = config.optimizer or "sgd"
     class_name, variant = CLASSES[name]
-    arguments = {**_arguments(config, name, torch), **variant}
+    arguments = {**_arguments(config, name), **variant}
     groups = _parameter_groups(model, config.decay_biases_and_norms)
     if backends.choose("auto") is not offline:
         return _made(getattr(importlib.import_module("poptorch.optim"), class_name), groups, arguments, config)
@@ -58,10 +62,10 @@ def build_optimizer(model: Any, source: Any = None, **overrides: Any) -> Any:
     kept = {key: value for key, value in arguments.items() if key in _IN_TORCH}
     optimizer = _made(getattr(torch.optim, class_name), groups, kept, config)
     left_out = [key for key, value in arguments.items() if key not in kept and value is not _NEUTRAL.get(key)]
-    warn(
-        f"PopTorch is not installed, so this is torch.optim.{class_name}"
-        + f", without {listed(left_out)}" * bool(left_out)
-    )
+    message = f"PopTorch is not installed, so this is torch.optim.{class_name}"
+    if left_out:
+        message += f", without {listed(left_out)}"
+    warn(message)
     return optimizer
 
 
@@ -74,7 +78,9 @@ def _check(config: Config) -> None:
     report(one for one in found if one.key in KEYS and one.mode is not None)
 
 
-def _arguments(config: Config, name: str, torch: Any) -> dict[str, Any]:
+def _arguments(config: Config, name: str) -> dict[str, Any]:
+    import torch
+
     arguments = {_ARGUMENT.get(key, key): config.given[key] for key in TAKES[name] if key in config.given}
     arguments.update({key: getattr(torch, value) for key, value in arguments.items() if key.endswith("_type")})
     if not clips_gradients(config.given):
@@ -91,15 +97,15 @@ def _arguments(config: Config, name: str, torch: Any) -> dict[str, Any]:
     return arguments
 
 
-def _parameter_groups(model: Any, decay_all: bool) -> list[dict[str, Any]]:
+def _parameter_groups(model: Module, decay_all: bool) -> list[dict[str, Any]]:
     in_norms = {
         id(parameter)
         for module in model.modules()
         if "norm" in type(module).__name__.lower() and not list(module.children())
         for parameter in module.parameters()
     }
-    decayed: list[Any] = []
-    exempt: list[Any] = []
+    decayed: list[Parameter] = []
+    exempt: list[Parameter] = []
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
             is_exempt = parameter.dim() <= 1 or id(parameter) in in_norms or name.rpartition(".")[2] == "bias"
@@ -111,7 +117,7 @@ def _parameter_groups(model: Any, decay_all: bool) -> list[dict[str, Any]]:
     return [group for group in ({"params": decayed}, {"params": exempt, "weight_decay": 0.0}) if group["params"]]
 
 
-def _made(kind: Any, groups: list[dict[str, Any]], arguments: dict[str, Any], config: Config) -> Any:
+def _made(kind: type[Optimizer], groups: list[dict[str, Any]], arguments: dict[str, Any], config: Config) -> Optimizer:
     try:
         return kind(groups, **arguments)
     except ValueError as error:

@@ -16,12 +16,15 @@ from ipuopts.sources.native import ARGUMENTS, canonical_key, read_native
 
 
 class ParseState(NamedTuple):
-    """`as_written` holds, for each argument that the script converts itself, its text; None for its default."""
+    """What `parse_args` knew. Pickles hold these fields by position, so a new one goes last, with a default."""
 
     config: Config
-    options_as_parsed: dict[str, Any]
+    options_as_parsed: dict[str, object]
+    """The attributes that stand for options, to tell later which ones the script has changed."""
     steering: Collection[str]
-    as_written: dict[str, Any]
+    """The attributes that are no part of the config."""
+    as_written: dict[str, object]
+    """For each argument that the script converts itself, its text; None for its default."""
 
 
 Memory = ParseState  # the name in pickles of format version 1
@@ -39,34 +42,36 @@ class ParsedArguments(argparse.Namespace):
     def _ipuopts_config(self) -> Config | argparse.Namespace:
         if not hasattr(self, "_memory"):  # made by the caller, from vars(args)
             return argparse.Namespace(**vars(self))
-        config, was, steering, _ = self._memory
+        config, was, steering = self._memory.config, self._memory.options_as_parsed, self._memory.steering
         layer, origin = copy_layer(config), Origin(ARGUMENTS)
         current = {name: value for name, value in vars(self).items() if name not in steering and name[0] != "_"}
         changed = {name: current.get(name) for name in was if to_python(current.get(name)) != was[name]}
-        own = {name: value for name, value in current.items() if name not in was}
-        changed.update({name: own.pop(name) for name in list(own) if name in SPELLINGS and name not in layer.extra})
+        scripts = {name: value for name, value in current.items() if name not in was}
+        changed.update(
+            {name: scripts.pop(name) for name in list(scripts) if name in SPELLINGS and name not in layer.extra}
+        )
         # Taking a value away leaves tuning to fill it in, as if it had never been given.
         maps = [name for name in changed if name in OPTIONS and isinstance(OPTIONS[name].kind, Map)]
         layer.unset([canonical_key(name) for name, value in changed.items() if value is None] + maps)
         layer.add_overrides(read_native(changed, origin))
-        for name, value in own.items():
+        for name, value in scripts.items():
             layer.extra[name] = (to_python(value), layer.extra.get(name, (None, origin))[1])
         return with_layer(config, layer)
 
     def _for_rerun(self, data: dict[str, Any], config: Config) -> dict[str, Any]:
         """Return a complete config in which the script's own values come out the same when it reads them again."""
         as_written = self._memory.as_written if hasattr(self, "_memory") else {}
-        own = {}
+        kept = {}
         for key, value in data.get("application_keys", {}).items():
             if as_written.get(key) is not None:
-                own[key] = as_written[key]
+                kept[key] = as_written[key]
             elif key not in as_written and _is_data(application_value(config, key)):
-                own[key] = value
+                kept[key] = value
         spellings = {key: config.origin(key).text for key in data if config.origin(key).text}
-        return {**data, **spellings, "application_keys": own}
+        return {**data, **spellings, "application_keys": kept}
 
 
-def _is_data(value: Any, depth: int = 0) -> bool:
+def _is_data(value: object, depth: int = 0) -> bool:
     """Anything else, such as a subcommand's function, is the script's to make again."""
     if isinstance(value, (list, tuple, dict)):
         return depth < 16 and all(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import sys
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from ipuopts.builder.building import prepare_build, preview_build
 from ipuopts.builder.reporting import log, report
@@ -20,7 +20,7 @@ from ipuopts.training.parsed import ParsedArguments
 from ipuopts.wording import listed, printable
 
 
-def setup(args: Any, evaluation: bool = False) -> Config:
+def setup(args: object, evaluation: bool = False) -> Config:
     """Resolve and check the arguments, log the batch arithmetic, and save the run if `run_dir` is set.
 
     The config returned has the launcher's replicas, and in evaluation, the values that inference uses.
@@ -49,11 +49,11 @@ def setup(args: Any, evaluation: bool = False) -> Config:
     return build.config if evaluation else launched
 
 
-def _argument(args: Any, name: str) -> Any:
+def _argument(args: object, name: str) -> object:
     return args.get(name) if isinstance(args, dict) else getattr(args, name, None)
 
 
-def _dry_run(args: Any, mode: Mode) -> NoReturn:
+def _dry_run(args: object, mode: Mode) -> NoReturn:
     try:
         source = Loader().load(args)
         build = preview_build(source, mode)
@@ -66,12 +66,15 @@ def _dry_run(args: Any, mode: Mode) -> NoReturn:
     sys.exit(1 if errors_in(diagnostics) else 0)
 
 
-def _start_logging(args: Any) -> None:
+def _start_logging(args: object) -> None:
     """Show this package's log for a script that took its flags, and leave the root logger to the script."""
     if not hasattr(args, "log_level"):
         return
     named = getattr(logging, str(args.log_level).upper(), None)
-    log.setLevel(named if isinstance(named, int) else logging.DEBUG if _argument(args, "verbose") else logging.INFO)
+    if isinstance(named, int):
+        log.setLevel(named)
+    else:
+        log.setLevel(logging.DEBUG if _argument(args, "verbose") else logging.INFO)
     if not log.handlers:
         handler = logging.StreamHandler()
         handler.setFormatter(logging.Formatter("ipuopts: %(message)s"))

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
 
 from ipuopts.options.schema.kinds import BOOL, Int, Unreadable
 from ipuopts.options.schema.nodes import Scalar, to_python
 from ipuopts.wording import listed, shown
 
 
-def converted(action: argparse.Action | None, raw: Any) -> Any:
+def converted(action: argparse.Action | None, raw: object) -> object:
     """Return what the flag would hold had the value been typed. Raises `Unreadable`."""
     if action is None:
         return to_python(raw)
@@ -30,13 +29,13 @@ def converted(action: argparse.Action | None, raw: Any) -> Any:
     return _one(action, raw)
 
 
-def _one(action: argparse.Action, raw: Any) -> Any:
+def _one(action: argparse.Action, raw: object) -> object:
     is_scalar = not isinstance(raw, (list, tuple, dict))
     text = str(raw) if isinstance(raw, str) else repr(raw)
     if not is_scalar and action.type in (int, float, str):
         raise Unreadable(f"must be a single value, not {shown(raw)}", raw)
     if action.type is bool:
-        value: Any = BOOL.parse(raw)  # bool("false") is true
+        value: object = BOOL.parse(raw)  # bool("false") is true
     elif callable(action.type) and is_scalar:
         try:
             value = action.type(text)

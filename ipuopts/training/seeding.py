@@ -6,7 +6,7 @@ import hashlib
 import os
 import random
 import secrets
-from typing import Any
+from types import ModuleType
 
 from ipuopts.builder import backends, host_rng
 from ipuopts.builder.reporting import log, warn
@@ -39,7 +39,7 @@ def set_seed(seed: int | None = None, debug_mode: str | int | None = None) -> in
         message = f"seed must be a whole number from 0 to {largest}, so that every rank's fits in 32 bits, not {seed!r}"
         raise ConfigError.at(Origin("arguments"), "seed-range", message, "seed") from None
     if debug_mode is not None:
-        _set_determinism(torch, debug_mode)
+        _set_determinism(debug_mode)
     torch.manual_seed(base + rank)
     random.seed(base + rank)
     if backends.is_installed("numpy"):
@@ -51,7 +51,7 @@ def set_seed(seed: int | None = None, debug_mode: str | int | None = None) -> in
     return base
 
 
-def _drawn(distributed: Any, world: int, largest: int) -> int:
+def _drawn(distributed: ModuleType | None, world: int, largest: int) -> int:
     global _draws
     drawn = [secrets.randbelow(largest + 1)]
     if distributed is not None:
@@ -70,7 +70,9 @@ def _drawn(distributed: Any, world: int, largest: int) -> int:
     return drawn[0]
 
 
-def _set_determinism(torch: Any, debug_mode: str | int) -> None:
+def _set_determinism(debug_mode: str | int) -> None:
+    import torch
+
     if debug_mode not in ("default", "warn", "error", 0, 1, 2):
         raise ValueError(f"debug_mode must be default, warn or error, or 0 to 2, not {debug_mode!r}")
     torch.set_deterministic_debug_mode(debug_mode)
