@@ -16,7 +16,7 @@ from ipuopts.options.schema import kinds
 from ipuopts.options.schema.maps import Fields, Map
 from ipuopts.options.schema.option import META
 from ipuopts.options.schema.structures import Structure
-from ipuopts.report import export, machine, text
+from ipuopts.report import export, sarif, text
 from ipuopts.sdk.popart_keys import KEYS
 from ipuopts.sdk.settings import Settings
 
@@ -138,7 +138,7 @@ def mutated(rng):
 def exercise(file):
     found = ipuopts.check(file)
     assert text.render(found).replace("\n", "").isprintable()
-    assert len(json.loads(machine.sarif(found))["runs"][0]["results"]) == len(found)
+    assert len(json.loads(sarif.sarif(found))["runs"][0]["results"]) == len(found)
 
 
 @pytest.mark.parametrize("seed", range(4))

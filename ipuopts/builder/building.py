@@ -78,6 +78,8 @@ class Build(NamedTuple):
         with host_rng.preserved() if keeps_rng and "seed" in self.config.given else contextlib.nullcontext():
             for call in self.calls():
                 call.make(options, self.module)
+        if hasattr(type(options), "_note_config"):  # under `ipuopts trace`, whose findings then point at the config
+            options._note_config(self.config, [*self.plan.poptorch_written, *self.plan.popart_written])
         return options
 
     def finish(self, diagnostics: list[Diagnostic]) -> Any:
@@ -115,7 +117,9 @@ def preview_build(config: Config, mode: Mode) -> Build:
 def _backend_of(options: object, asked: str) -> str:
     if not hasattr(options, "_Popart"):
         raise TypeError(f"opts must be a poptorch.Options or an ipuopts.offline.Options, not {type(options).__name__}")
-    backend = "offline" if isinstance(options, offline.Options) else "poptorch"
+    # Under `ipuopts trace`, PopTorch's options are a subclass of the offline ones.
+    is_offline = isinstance(options, offline.Options) and not hasattr(type(options), "_note_config")
+    backend = "offline" if is_offline else "poptorch"
     if asked not in ("auto", backend):
         raise ValueError(f"backend is {asked!r}, but opts are {backend} options")
     return backend

@@ -45,11 +45,17 @@ def _for_machines(args: argparse.Namespace, checker: Checker, diagnostics: list[
 
     if args.format == "json":
         return machine.as_json({"diagnostics": [found.to_dict() for found in diagnostics]})
-    if args.format != "junit":
-        return {"github": machine.github, "sarif": machine.sarif}[args.format](diagnostics)
+    if args.format == "github":
+        return machine.github(diagnostics)
+    if args.format == "sarif":
+        from ipuopts.report.sarif import sarif
+
+        return sarif(diagnostics)
+    from ipuopts.report.junit import Case, junit
+
     cases = []
     for (name, mode), found in checker.results.items():
         failing = [one.message for one in found if status_of([one], args.strict)]
         verdict = "failure" if failing else ""
-        cases.append(machine.Case(str(name), mode or "read", verdict, "; ".join(failing), "\n".join(map(str, found))))
-    return machine.junit("ipuopts check", cases)
+        cases.append(Case(str(name), mode or "read", verdict, "; ".join(failing), "\n".join(map(str, found))))
+    return junit("ipuopts check", cases)

@@ -9,6 +9,7 @@ from ipuopts.compile.levers import Lever, levers_for
 from ipuopts.compile.results import COMPILED, FAILURES, SKIPPED, STREAM_TOO_LARGE, UNDECIDED, UNFINISHED, Job, Result
 from ipuopts.diagnostics import errors_in
 from ipuopts.report import machine
+from ipuopts.report.junit import Case, junit
 from ipuopts.report.text import render, table
 from ipuopts.wording import printable
 
@@ -69,8 +70,8 @@ def as_junit(jobs: Sequence[Job]) -> str:
         if result.outcome != SKIPPED:
             verdict, message = verdicts.get(result.outcome, ""), f"{result.outcome}: {result.message}"
             text = _details(job) + (f"log: {printable(job.log)}" if job.log else "")
-            cases.append(machine.Case(job.name, job.mode or "read", verdict, message, text, result.seconds))
-    return machine.junit("ipuopts compile", cases)
+            cases.append(Case(job.name, job.mode or "read", verdict, message, text, result.seconds))
+    return junit("ipuopts compile", cases)
 
 
 def _result(job: Job) -> Result:

@@ -8,7 +8,7 @@ from typing import Sequence
 
 from ipuopts.compile import formats
 from ipuopts.compile.results import Job
-from ipuopts.training.runs import write_atomically
+from ipuopts.files import write_atomically
 
 RESULTS_FILE = "compile-results.json"
 _LONGEST_NAME = 100
@@ -45,4 +45,4 @@ class LogFolder:
 
     def save(self) -> None:
         """Write the results so far."""
-        write_atomically(os.path.join(self._path, RESULTS_FILE), formats.as_json(self._jobs))
+        write_atomically(os.path.join(self._path, RESULTS_FILE), formats.as_json(self._jobs).encode())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Final, Literal
+from typing import Final, Literal, Mapping
 
 from ipuopts.config import Config
 from ipuopts.diagnostics import Diagnostic, Mode
@@ -48,7 +48,7 @@ class Result:
     """One line."""
     error: str = ""
     """The SDK's whole text, or a traceback."""
-    facts: dict[str, object] = field(default_factory=dict)
+    facts: Mapping[str, object] = field(default_factory=dict)
     """The figures and names that were read from that text."""
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0

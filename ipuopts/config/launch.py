@@ -35,16 +35,24 @@ def detect(variables: tuple[str, ...] = (), imports_popdist: bool = True) -> Lau
     if hasattr(popdist, "isPopdistEnvSet") and popdist.isPopdistEnvSet():
         counts = popdist.getNumInstances(), popdist.getNumTotalReplicas(), popdist.getNumIpusPerReplica()
         return Launch(POPRUN, popdist.getInstanceIndex(), *counts)
+    under_poprun = poprun_launch()
+    if under_poprun is not None:
+        return under_poprun
     environment = os.environ
-    if "POPDIST_NUM_TOTAL_REPLICAS" in environment:
-        total = _number("POPDIST_NUM_TOTAL_REPLICAS", 1)
-        local = _number("POPDIST_NUM_LOCAL_REPLICAS", 1, max(1, total // _number("OMPI_COMM_WORLD_SIZE", 1, 1)))
-        rank = _number("OMPI_COMM_WORLD_RANK", 0, _number("POPDIST_REPLICA_INDEX_OFFSET", 0) // local)
-        return Launch(POPRUN, rank, max(1, total // local), total, _number("POPDIST_NUM_IPUS_PER_REPLICA", 1) or None)
     for launcher, (size, rank_name) in {**({"the launcher": variables} if variables else {}), **VARIABLES}.items():
         if size in environment and (rank_name in environment or launcher != "torchrun"):
             return Launch(launcher, _number(rank_name, 0), _number(size, 1))
     return ALONE
+
+
+def poprun_launch() -> Launch | None:
+    """Return the launch that PopRun's variables describe, if they are set."""
+    if "POPDIST_NUM_TOTAL_REPLICAS" not in os.environ:
+        return None
+    total = _number("POPDIST_NUM_TOTAL_REPLICAS", 1)
+    local = _number("POPDIST_NUM_LOCAL_REPLICAS", 1, max(1, total // _number("OMPI_COMM_WORLD_SIZE", 1, 1)))
+    rank = _number("OMPI_COMM_WORLD_RANK", 0, _number("POPDIST_REPLICA_INDEX_OFFSET", 0) // local)
+    return Launch(POPRUN, rank, max(1, total // local), total, _number("POPDIST_NUM_IPUS_PER_REPLICA", 1) or None)
 
 
 def _imported_popdist() -> Any:

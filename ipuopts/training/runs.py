@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
-import uuid
 from typing import Any
 
 from ipuopts.config.launch import Launch
 from ipuopts.diagnostics import TRAIN, ConfigError, Mode, Origin
+from ipuopts.files import write_atomically
 from ipuopts.options.meta import FORMAT_VERSION
 from ipuopts.report.export import dump_yaml, options_data
 
@@ -31,22 +30,12 @@ def save(folder: str, data: dict[str, Any], mode: Mode, launch: Launch, options:
         if launch.rank == 0:
             # An evaluation must not write over the config that the weights were trained with.
             is_taken = mode != TRAIN and os.path.exists(os.path.join(folder, CONFIG_FILE))
-            write_atomically(os.path.join(folder, EVALUATION_FILE if is_taken else CONFIG_FILE), dump_yaml(data))
-        write_atomically(os.path.join(folder, f"rank-{launch.rank}.{mode}.json"), json.dumps(record, indent=2) + "\n")
+            write_atomically(
+                os.path.join(folder, EVALUATION_FILE if is_taken else CONFIG_FILE), dump_yaml(data).encode()
+            )
+        write_atomically(
+            os.path.join(folder, f"rank-{launch.rank}.{mode}.json"), (json.dumps(record, indent=2) + "\n").encode()
+        )
     except OSError as error:
         message = f"cannot save the run in {folder}: {error.strerror}"
         raise ConfigError.at(Origin("run_dir"), "invalid-value", message, "run_dir") from error
-
-
-def write_atomically(path: str, text: str) -> None:
-    """A reader sees the old file or the new one, never a part."""
-    scratch = os.path.join(os.path.dirname(path), f".{uuid.uuid4().hex}.part")
-    try:
-        with open(scratch, "x", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(scratch, path)
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.remove(scratch)

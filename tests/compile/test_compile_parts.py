@@ -15,6 +15,7 @@ from ipuopts.compile import failures, formats, progress, target
 from ipuopts.compile.jobs import plan_jobs
 from ipuopts.compile.levers import levers_for
 from ipuopts.compile.results import Job, Result
+from ipuopts.config.loading import Loader
 from ipuopts.model import function as model_function
 
 FAMILY = "base: {mode: train, layers_per_ipu: [1, 1]}\nreal: {extends: base, gradient_accumulation: 4}\n"
@@ -93,15 +94,15 @@ def test_built_options_are_verified(change):
 
 def test_an_incomplete_base_is_skipped_unless_it_is_asked_for(write):
     name = write(FAMILY)
-    base, real = plan_jobs(Checker(), [name], None)
+    base, real = plan_jobs(Checker(Loader()), [name], None)
     assert (base.result.outcome, real.result) == ("skipped", None)
-    (base,) = plan_jobs(Checker(), [f"{name}:base"], None)
+    (base,) = plan_jobs(Checker(Loader()), [f"{name}:base"], None)
     assert base.result.outcome == "invalid-options"
 
 
 def test_an_entry_that_two_sources_cover_is_compiled_once(write):
     name = write("a: {replicas: 1}\nb: {mode: train, replicas: 2}")
-    jobs = plan_jobs(Checker(), [name, f"{name}:b"], None)
+    jobs = plan_jobs(Checker(Loader()), [name, f"{name}:b"], None)
     assert [job.label for job in jobs] == [f"{name}:a (train)", f"{name}:a (inference)", f"{name}:b (train)"]
 
 

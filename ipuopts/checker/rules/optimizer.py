@@ -89,7 +89,9 @@ def _clipping_optimizer(settings: EffectiveSettings) -> Findings:
 )
 def _combined_types(settings: EffectiveSettings) -> Findings:
     """Combined SGD holds one tensor, in the type of the weights."""
-    for key in ("accum_type", "velocity_accum_type") if settings.given.get("optimizer") == "sgd_combined" else ():
+    if settings.given.get("optimizer") != "sgd_combined":
+        return
+    for key in ("accum_type", "velocity_accum_type"):
         if key in settings.given:
             yield Finding(f"sgd_combined ignores {key}", key, "optimizer", fix=settings.drop(key))
 
