@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import Any, Iterator
 
 from ipuopts.checker.context import CheckContext
@@ -11,17 +12,19 @@ from ipuopts.checker.problems import reading_problems, unknown_keys
 from ipuopts.config import Config
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import ERROR, INFERENCE, MODES, TRAIN, ConfigError, Diagnostic, Mode
+from ipuopts.options.names import is_ipu_option
 from ipuopts.sdk.settings import Settings, is_options
 from ipuopts.sources.documents import Document
-from ipuopts.sources.native import is_ipu_option
 from ipuopts.sources.presets import preset_path
+from ipuopts.sources.syntaxes import SUFFIXES
 from ipuopts.sources.text import read_text
 
-_SUFFIXES = (".yaml", ".yml", ".json", ".config")
 _SKIPPED_FOLDERS = ("node_modules", "__pycache__", "site-packages")
 
 
 class Checker:
+    """Collects the findings of every source that it is given. `mode` is the only one to check, if any."""
+
     def __init__(self, loader: Loader, mode: Mode | None = None) -> None:
         self._loader, self.mode = loader, mode
         self._found: dict[tuple[Any, ...], Diagnostic] = {}
@@ -34,17 +37,22 @@ class Checker:
         files = {file: rank for rank, file in enumerate(dict.fromkeys(found.file for found in self._found.values()))}
         return sorted(self._found.values(), key=lambda d: (files[d.file], d.line is None, d.line or 0, d.column or 0))
 
-    def check(self, source: Any) -> None:
+    def check(self, source: object) -> None:
+        """Check a folder, a file, an entry, a preset, an object, or options that were built by hand."""
         if is_options(source):
             return self._check_options(Settings.of(source))
         for configs in self.configs_in(source):
             for config in configs:
                 for mode in self.modes_of(config):
-                    examination = examine(config, mode)
-                    self._record(config.name, mode, examination.diagnostics)
-                    for fact in examination.settings.missing_facts:
-                        self.missing_facts.setdefault(fact, set()).add(config.name)
+                    self._record(config.name, mode, self.findings_of(config, mode))
             self._merge(unknown_keys(*configs))
+
+    def findings_of(self, config: Config, mode: Mode) -> list[Diagnostic]:
+        """Check one mode of one config."""
+        examination = examine(config, mode)
+        for fact in examination.settings.missing_facts:
+            self.missing_facts.setdefault(fact, set()).add(config.name)
+        return examination.diagnostics
 
     def modes_of(self, config: Config) -> tuple[Mode, ...]:
         return (self.mode,) if self.mode else config.modes
@@ -110,8 +118,6 @@ class Checker:
 
 def _looks_like_a_config(path: str, rule: str) -> bool:
     """Judge by its text a file in a folder that could not be read. Other tools' files are not ours to fault."""
-    import re
-
     try:
         text = read_text(path)[:65536]
     except ConfigError:
@@ -138,5 +144,5 @@ def _files_in(folder: str) -> Iterator[str]:
             folders.clear()
         for name in sorted(files):
             path = os.path.join(parent, name)
-            if name.lower().endswith(_SUFFIXES) and not name.startswith(".") and os.path.isfile(path):
+            if name.lower().endswith(SUFFIXES) and not name.startswith(".") and os.path.isfile(path):
                 yield path

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ipuopts.options.schema.kinds import BOOL, Choice
 from ipuopts.options.schema.option import FACT, Option
 from ipuopts.sdk.hardware import RELEASES, SYSTEMS
 
 
 class _Release(Choice):
-    def parse(self, raw: Any) -> str:
-        is_full_version = isinstance(raw, str) and raw.count(".") > 1
-        return super().parse(".".join(raw.split(".")[:2]) if is_full_version else raw)
+    """A release, or a full version of it such as 3.3.0+1403."""
+
+    def parse(self, raw: object) -> str:
+        if isinstance(raw, str) and raw.count(".") > 1:
+            raw = ".".join(raw.split(".")[:2])
+        return super().parse(raw)
 
 
 precision = Option(
@@ -34,6 +35,7 @@ system = Option(
     Choice(*SYSTEMS, also={maker + name: name for name in SYSTEMS if name != "c600" for maker in ("bow-", "ipu-")}),
     "The machine that the config is for. It also picks from the per-pod maps of an ipu_config.json.",
     role=FACT,
+    shared="in arguments",
 )
 sdk = Option(_Release(*RELEASES), "The Poplar SDK release that the config is for.", role=FACT)
 cudnn_deterministic = Option(BOOL, "For reference runs on a GPU: `setup` sets cuDNN's deterministic flag.", role=FACT)

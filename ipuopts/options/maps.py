@@ -19,7 +19,7 @@ OWN_OPTION = {
     "matmulOptions": "matmul_options",
     "patterns": "patterns",
 }
-POPART = PopartMap()
+POPART = PopartMap(OWN_OPTION)
 
 popart = Option(
     POPART,

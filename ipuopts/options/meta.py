@@ -2,36 +2,116 @@
 
 from __future__ import annotations
 
+from typing import Iterator
+
 from ipuopts.diagnostics import MODES
 from ipuopts.options.dialects import DIALECTS
-from ipuopts.options.schema.kinds import PATH, Choice, Int, List, Text
-from ipuopts.options.schema.maps import SPELLED, Map
+from ipuopts.options.maps import POPART
+from ipuopts.options.schema.kinds import PATH, Choice, Int, List, Text, Unreadable
+from ipuopts.options.schema.maps import SPELLED, PassedThrough, Section
 from ipuopts.options.schema.option import META, Option
+from ipuopts.wording import shown, suggestion
 
 FORMAT_VERSION = 1
-IN_SECTION = ("unset", "ignore", "tuning")  # those of this topic that may stand under `inference`
+
+
+class _Key(Text):
+    """A config key in any spelling, read as the flat key that a config stores."""
+
+    def parse(self, raw: object) -> str:
+        from ipuopts.options.names import canonical_key  # it needs every option, and so this module
+
+        return canonical_key(super().parse(raw))
+
+
+class _Unset(Option):
+    def objections(self, value: tuple[str, ...]) -> Iterator[Unreadable]:
+        for key in value:
+            hint = _hint_for_misspelt(key)
+            if hint:
+                yield Unreadable(f"names {shown(key)}, which is no key{hint}", rule="unknown-key-typo")
+
+
+def _hint_for_misspelt(key: str) -> str:
+    """Any name may be one of the application's keys, so only a near miss or an unknown PopART key is a fault."""
+    from ipuopts.options import OPTIONS
+    from ipuopts.options.names import near_miss
+
+    head, _, entry = key.partition(".")
+    if head == inference.name and entry:
+        head, _, entry = entry.partition(".")
+    if head == "popart" and entry:
+        if any(name.startswith(entry) or entry.startswith(name + ".") for name in POPART.known):
+            return ""
+        return suggestion(entry, POPART.known) or "; see `ipuopts explain popart`"
+    return suggestion(head, OPTIONS) if head not in OPTIONS and near_miss(head) else ""
+
+
+class _LaterFormat(Unreadable):
+    """A config that a later release saved."""
+
+    def message(self, key: str) -> str:
+        return self.problem
+
+
+class _FormatVersion(Int):
+    def parse(self, raw: object) -> int:
+        number = super().parse(raw)
+        if number > FORMAT_VERSION:
+            problem = f"the config has format version {number}, and this ipuopts reads version {FORMAT_VERSION}"
+            fix = "upgrade ipuopts, or move the application's own version under application_keys"
+            raise _LaterFormat(problem, raw, fix=fix)
+        if number < FORMAT_VERSION:
+            raise self.refuse(raw)
+        return number
+
+
+class _Version(Option):
+    def is_foreign(self, problem: Unreadable, in_arguments: bool) -> bool:
+        return in_arguments or not isinstance(problem, _LaterFormat)
+
 
 extends = Option(
     List(Text("a preset, a file or an entry"), split=False),
     "What this config builds on; later ones win. A sibling entry beats a file, which beats a preset. A file is "
     "found from the folder of the file that names it.",
     role=META,
+    top_level_only=True,
 )
-unset = Option(
-    List(Text("a key")), "Keys to clear from what was inherited or tuned. Dots reach into maps.", default=(), role=META
+unset = _Unset(
+    List(_Key("a key")),
+    "Keys to clear from what was inherited or tuned. Dots reach into maps.",
+    default=(),
+    role=META,
+    accumulates=True,
 )
-mode = Option(Choice(*MODES), "Restricts the config to one mode, and takes its values as written.", role=META)
-inference = Option(Map(SPELLED), "Values for inference alone. They are never dropped or raised.", role=META)
+mode = Option(
+    Choice(*MODES),
+    "Restricts the config to one mode, and takes its values as written.",
+    role=META,
+    shared="in arguments",
+    top_level_only=True,
+)
+inference = Option(
+    Section(SPELLED),
+    "Values for inference alone. They are never dropped or raised.",
+    role=META,
+    shared="in arguments",
+    top_level_only=True,
+)
 tuning = Option(
     Choice("reference", "none", also={"default": "reference", "off": "none", "false": "none", "true": "reference"}),
     "The reference builder's fixed choices. With none, only what the config says is set.",
     default="reference",
     role=META,
+    shared="in arguments",
 )
 dialect = Option(
     Choice("native", *DIALECTS, also={alias: name for name, known in DIALECTS.items() for alias in known.aliases}),
     "The format of the source. It is inferred from the content, or from the name ipu_config.json.",
     role=META,
+    shared="in arguments",
+    top_level_only=True,
 )
 ignore = Option(
     List(Text("a rule name")),
@@ -39,9 +119,21 @@ ignore = Option(
     "are never silenced.",
     default=(),
     role=META,
+    shared="in arguments",
+    accumulates=True,
 )
-run_dir = Option(PATH, "Where `setup` saves the complete config and each rank's options.", role=META)
-version = Option(Int(), f"The format version of a saved config: {FORMAT_VERSION}.", role=META)
+run_dir = Option(
+    PATH, "Where `setup` saves the complete config and each rank's options.", role=META, top_level_only=True
+)
+version = _Version(
+    _FormatVersion(), f"The format version of a saved config: {FORMAT_VERSION}.", role=META, top_level_only=True
+)
 application_keys = Option(
-    Map(SPELLED), "Keys for the application alone, passed through unread even if they look like options.", role=META
+    PassedThrough(SPELLED),
+    "Keys for the application alone, passed through unread even if they look like options.",
+    role=META,
+    top_level_only=True,
 )
+
+# Those of this topic that may stand under `inference`.
+IN_SECTION = [name for name, one in list(globals().items()) if isinstance(one, Option) and not one.top_level_only]

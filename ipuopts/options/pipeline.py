@@ -34,6 +34,7 @@ execution = Option(
     Choice(*_STRATEGIES, also={name + "_execution": name for name in _STRATEGIES}),
     "The execution strategy. The phased ones need execution_phases.",
     default="pipelined",
+    shared="in arguments",
 )
 auto_stage = Option(
     Choice("same_as_ipu", "auto_increment", enum="AutoStage"),

@@ -20,6 +20,17 @@ PROFILING = {
 _RANDOM_NORMAL = ENUMS["SyntheticDataMode"].index("RandomNormal")
 _CACHE = Or(PATH, False)
 
+
+class _Data(Option):
+    """Any data set but `synthetic` is the application's business."""
+
+    def passes_through(self, value: str, in_arguments: bool) -> bool:
+        return in_arguments and not is_synthetic({self.name: value})
+
+    def overrules(self, value: str) -> tuple[str, ...]:
+        return self.replaces if is_synthetic({self.name: value}) else ()
+
+
 model_cache_path = Option(
     _CACHE,
     "The folder for compiled executables. false turns off a cache that the environment asks for.",
@@ -29,10 +40,11 @@ model_cache_path = Option(
     ),
     replaces=("popart.cachePath", "popart.enableEngineCaching"),
 )
-data = Option(
+data = _Data(
     Text(),
     "The application's data set. Only synthetic matters here: it means synthetic_data: true.",
     replaces=("synthetic_data",),
+    shared="everywhere",
 )
 synthetic_data = Option(
     BOOL,

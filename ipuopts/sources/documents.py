@@ -3,71 +3,43 @@
 from __future__ import annotations
 
 import os
+from bisect import bisect
 from collections.abc import Mapping
-from typing import Any, Iterable
+from functools import lru_cache
+from typing import Any, Collection, Iterable, NamedTuple, Sequence
 
 from ipuopts.diagnostics import ConfigError, Diagnostic, Origin
 from ipuopts.options import SPELLINGS
+from ipuopts.options.names import is_ipu_option, near_miss, spelled
 from ipuopts.sources import dialects
-from ipuopts.sources.native import is_ipu_option, spelled
 from ipuopts.sources.presets import preset_files, preset_path
+from ipuopts.sources.syntaxes import syntax_of
 from ipuopts.sources.text import read_text
-from ipuopts.sources.unknown_keys import near_miss
-from ipuopts.sources.yaml_tree import Tree
 from ipuopts.wording import listed, shown, suggestion
 
 _LONGEST_NAME = 4096
 _GENERIC = ("version", "data", "lr", "learning_rate", "batch_size")
 
 
-class Document:
-    """One file. `entries` maps each name to its content; a file with one config has the single name None."""
+class Document(NamedTuple):
+    """One parsed file."""
 
-    def __init__(self, path: str, preset: str | None = None, dialect: str | None = None) -> None:
-        self.path, self.preset, self.dialect = path, preset, dialect
-        self.origin = Origin("preset" if preset else "file", path)
-        self.problems: list[Diagnostic] = []
-        self.bases: set[str] = set()  # entries that others build on
-        self._has_options = False
-        text = read_text(path)
-        if dialect == "poptorch_calls" or (dialect is None and dialects.is_call_per_line(text, path)):
-            self.dialect = "poptorch_calls"
-            self.entries: dict[str | None, Any] = {None: text}
-            return
-        tree = Tree(text, self.origin)
-        self.problems, root = tree.problems, tree.root
-        if not isinstance(root, Mapping):
-            raise self._not_a_map(root)
-        if self._holds_entries(root):
-            self.entries = {str(name): entry for name, entry in root.items()}
-            self._starts = sorted(name.line for name in root)
-            self._find_bases(root, tree.reused)
-        else:
-            self.entries = {None: root}
+    path: str
+    preset: str | None
+    """Its name, if it is a shipped preset."""
+    dialect: str | None
+    """None if each config's keys decide."""
+    entries: Mapping[str | None, Any]
+    """Each config's content by name. A file with one config has the single name None."""
+    bases: Collection[str] = ()
+    """The entries that others build on."""
+    problems: Sequence[Diagnostic] = ()
+    starts: Sequence[int] = ()
+    """The first line of each entry, in order."""
 
-    def _not_a_map(self, root: Any) -> ConfigError:
-        origin = self.origin.replace(line=1, column=1).at(root)
-        if root is None:
-            return ConfigError.at(origin, "no-ipu-options", "the file is empty, so it holds no IPU option")
-        message = f"the file holds no IPU option: expected a map of keys to values, not {shown(root)}"
-        return ConfigError.at(origin, "no-ipu-options", message, fix="write one `key: value` a line")
-
-    def _holds_entries(self, root: Mapping[str, Any]) -> bool:
-        return (
-            len(root) > 0
-            and all(isinstance(entry, Mapping) for entry in root.values())
-            and not any(spelled(name).partition(".")[0] in SPELLINGS for name in root)
-            and dialects.infer(root, None) == "native"
-        )
-
-    def _find_bases(self, root: Mapping[str, Any], reused: set[int]) -> None:
-        for name, entry in root.items():
-            if id(entry) in reused:
-                self.bases.add(str(name))
-            parents = entry.get("extends")
-            for parent in parents if isinstance(parents, list) else [parents]:
-                if isinstance(parent, str) and parent != name and parent in root:
-                    self.bases.add(str(parent))
+    @property
+    def origin(self) -> Origin:
+        return Origin("preset" if self.preset else "file", self.path)
 
     def name_of(self, entry: str | None) -> str:
         return (self.preset or self.path) + ("" if entry is None else f":{entry}")
@@ -79,7 +51,7 @@ class Document:
             name = spelled(key).partition(".")[0]
             near = near_miss(name) if name not in SPELLINGS else None
             if certainly:
-                return is_ipu_option(near[1] if near else key)
+                return is_ipu_option(near or key)
             return bool(near) or (name in SPELLINGS and name not in _GENERIC)
 
         return self.dialect not in (None, "native") or any(
@@ -90,7 +62,7 @@ class Document:
         )
 
     def require_options(self) -> None:
-        if not self._has_options and not self.holds_options():
+        if not self.holds_options():
             keys = [shown(key) for _, key in zip(range(6), next(iter(self.entries.values())))]
             message = "the file holds no IPU option" + (f": its keys include {listed(keys)}" if keys else "")
             root = self.entries.get(None, {})
@@ -104,20 +76,17 @@ class Document:
                 )
             origin = self.origin.replace(line=1, column=1)
             raise ConfigError.at(origin, "no-ipu-options", message, fix="see `ipuopts explain` for the options")
-        self._has_options = True
 
-    def problems_of(self, entry: str | None, origins: Iterable[Origin]) -> list[Diagnostic]:
+    def problems_of(self, entry: str | None, origins: Iterable[Origin]) -> Sequence[Diagnostic]:
         """Return the file's problems, less those inside entries that this one takes no value from."""
         if entry is None or not self.problems:
             return self.problems
-        from bisect import bisect
-
         lines = [self.entries[entry].line, *(origin.line for origin in origins if origin.file == self.path)]
-        used = {bisect(self._starts, line or 0) for line in lines}
+        used = {bisect(self.starts, line or 0) for line in lines}
         return [
             found
             for found in self.problems
-            if found.key in self.entries or bisect(self._starts, found.line or 0) in used
+            if found.key in self.entries or bisect(self.starts, found.line or 0) in used
         ]
 
     def pick(self, entry: str | None, asked_at: Origin) -> str | None:
@@ -136,13 +105,51 @@ class Document:
         raise ConfigError.at(asked_at, "source-not-found", f"{file} has no entry {shown(entry)}{hint}")
 
 
-_presets: dict[str, Document] = {}  # shipped files do not change while a process runs
+def open_document(path: str, preset: str | None = None, dialect: str | None = None) -> Document:
+    """Read and parse a file. `dialect` is the one that the user asked for, if any."""
+    text, origin = read_text(path), Origin("preset" if preset else "file", path)
+    syntax = syntax_of(text, path, dialect)
+    root, problems, reused = syntax.parse(text, origin)
+    if syntax.dialect:
+        return Document(path, preset, syntax.dialect, {None: root})
+    if not isinstance(root, Mapping):
+        raise _not_a_map(root, origin.replace(line=1, column=1).at(root))
+    if not _holds_entries(root):
+        return Document(path, preset, dialect, {None: root}, problems=problems)
+    entries: dict[str | None, Any] = {str(name): entry for name, entry in root.items()}
+    return Document(path, preset, dialect, entries, _bases(root, reused), problems, sorted(name.line for name in root))
 
 
+@lru_cache(maxsize=None)
 def shipped(name: str) -> Document:
-    if name not in _presets:
-        _presets[name] = Document(str(preset_path(name)), name)
-    return _presets[name]
+    """Return a preset's file, which does not change while a process runs."""
+    return open_document(str(preset_path(name)), name)
+
+
+def _not_a_map(root: object, origin: Origin) -> ConfigError:
+    if root is None:
+        return ConfigError.at(origin, "no-ipu-options", "the file is empty, so it holds no IPU option")
+    message = f"the file holds no IPU option: expected a map of keys to values, not {shown(root)}"
+    return ConfigError.at(origin, "no-ipu-options", message, fix="write one `key: value` a line")
+
+
+def _holds_entries(root: Mapping[str, object]) -> bool:
+    return (
+        len(root) > 0
+        and all(isinstance(entry, Mapping) for entry in root.values())
+        and not any(spelled(name).partition(".")[0] in SPELLINGS for name in root)
+        and dialects.infer(root, None) == "native"
+    )
+
+
+def _bases(root: Mapping[str, Any], reused: Collection[int]) -> set[str]:
+    bases = {str(name) for name, entry in root.items() if id(entry) in reused}
+    for name, entry in root.items():
+        parents = entry.get("extends")
+        for parent in parents if isinstance(parents, list) else [parents]:
+            if isinstance(parent, str) and parent != name and parent in root:
+                bases.add(str(parent))
+    return bases
 
 
 def locate(reference: str, asked_at: Origin, folder: str = "") -> tuple[str, bool, str | None]:

@@ -7,7 +7,7 @@ from typing import Any, Mapping
 
 from ipuopts.diagnostics import ConfigError, Origin
 from ipuopts.sources import dialects
-from ipuopts.sources.documents import Document, locate, shipped
+from ipuopts.sources.documents import Document, locate, open_document, shipped
 from ipuopts.sources.layer import Layer
 from ipuopts.sources.native import read_native
 
@@ -31,7 +31,7 @@ class Resolver:
         if is_preset:
             return shipped(path), entry
         if (path, dialect) not in self._documents:
-            self._documents[path, dialect] = Document(path, None, dialect)
+            self._documents[path, dialect] = open_document(path, None, dialect)
         return self._documents[path, dialect], entry
 
     def entry(self, document: Document, entry: str | None, hints: Mapping[str, Any]) -> Layer:

@@ -9,7 +9,7 @@ from ipuopts.options import OPTIONS, option_of
 from ipuopts.options.schema.option import TRAINING_FIRST
 
 SECTION = "inference."
-_ACCUMULATED = ("unset", "ignore", SECTION + "unset", SECTION + "ignore")
+_ACCUMULATED = [prefix + name for name, option in OPTIONS.items() if option.accumulates for prefix in ("", SECTION)]
 
 
 def covers(name: str, key: str) -> bool:
@@ -36,10 +36,16 @@ class Layer:
     def copy(self) -> Layer:
         return Layer().put_all(self)
 
-    def put(self, key: str, value: Any, origin: Origin) -> None:
+    def put(self, key: str, value: object, origin: Origin) -> None:
+        """Give a flat key a value that is already parsed."""
         self.values[key], self.origins[key] = value, origin
 
+    def extend(self, key: str, items: tuple[str, ...], origin: Origin) -> None:
+        """Add to a list such as `unset`."""
+        self.put(key, (*self.values.get(key, ()), *items), origin)
+
     def remove(self, keys: Iterable[str]) -> None:
+        """Take out those of these flat keys that are here."""
         for key in keys:
             if key in self.values:
                 del self.values[key], self.origins[key]
@@ -93,6 +99,7 @@ class Layer:
                 self.remove(SECTION + name for name in option_of(key).replaces)
 
     def unset(self, names: Collection[str]) -> None:
+        """Take out keys, whole maps, and the application's keys of these names."""
         if names:
             prefixes = tuple(name + "." for name in names)
             self.remove([key for key in self.values if (key + ".").startswith(prefixes)])

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import json
 import re
 
 from ipuopts.diagnostics import ConfigError, Origin
 
 MOST_BYTES = 16 * 2**20
-_MARKS = ((b"\xff\xfe\0\0", "utf-32"), (b"\0\0\xfe\xff", "utf-32"), (b"\xff\xfe", "utf-16"), (b"\xfe\xff", "utf-16"))
+_UNDECODED = "\ufffd"
 _WIDE_SPACES = "\u00a0\u2007\u2009\u202f\u3000"
+_UP_TO_A_COMMENT = r"""(?:[^"'#]|"[^"]*"|'[^']*')*?(?<!\S)#"""
 
 
 def read_text(path: str) -> str:
+    """Return a file's text with plain line ends and spaces. Raises `ConfigError` if it cannot be had."""
     origin = Origin("file", path)
     try:
         with open(path, "rb") as file:
@@ -21,28 +24,22 @@ def read_text(path: str) -> str:
         raise ConfigError.at(origin, "source-not-found", f"cannot read the file: {reason}") from None
     if len(data) > MOST_BYTES:
         raise ConfigError.at(origin, "input-too-large", f"the file is larger than the limit of {MOST_BYTES >> 20} MiB")
-    text = _decode(data, path)
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    encoding = json.detect_encoding(data)
+    text = data.decode(encoding, "replace")
+    has_bad_bytes = _UNDECODED in text and text != data.decode(encoding, "ignore")  # U+FFFD itself can be written
+    text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    if has_bad_bytes:
+        _refuse_bad_bytes(text, encoding.replace("-sig", "").upper(), origin)
     return text if text.isascii() else _with_plain_spaces(text)
 
 
-def _decode(data: bytes, path: str) -> str:
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        return data.decode(encoding).lstrip("\ufeff")
-    except UnicodeDecodeError as error:
-        if encoding == "utf-8":
-            # Bytes of another encoding cannot change the result while they stay in comments.
-            lenient = data.decode("utf-8", "replace").lstrip("\ufeff")
-            lines = (line.partition("\ufffd")[0] for line in lenient.split("\n") if "\ufffd" in line)
-            if len(data) < 2**20 and all(re.match(r"""(?:[^"'#]|"[^"]*"|'[^']*')*?(?<!\S)#""", s) for s in lines):
-                return lenient
-        origin = Origin("file", path, data.count(b"\n", 0, error.start) + 1)
-        message = f"byte 0x{data[error.start]:02x} is not valid {encoding.upper()}"
-        raise ConfigError.at(origin, "invalid-syntax", message, fix="save the file as UTF-8") from None
+def _refuse_bad_bytes(text: str, encoding: str, origin: Origin) -> None:
+    """Bytes of another encoding cannot change the result while they stay in comments."""
+    for line in re.finditer(f"^[^\n{_UNDECODED}]*(?={_UNDECODED})", text, re.MULTILINE):
+        if not re.match(_UP_TO_A_COMMENT, line[0][: 2**20]):
+            place = origin.replace(line=text.count("\n", 0, line.start()) + 1)
+            message = f"this line holds a byte that is not valid {encoding}"
+            raise ConfigError.at(place, "invalid-syntax", message, fix="save the file as UTF-8")
 
 
 def _with_plain_spaces(text: str) -> str:

@@ -1,11 +1,21 @@
-"""What to say about a key that is no option: nothing, unless it is a typo or an ambiguous spelling."""
+"""What to say about a key that is no option: nothing, unless it is a typo, ambiguous, or hides options."""
 
 from __future__ import annotations
 
-from ipuopts.options import SPELLINGS
-from ipuopts.wording import edits
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Collection, NamedTuple
 
-AMBIGUOUS = {
+from ipuopts.diagnostics import ERROR, WARNING, Diagnostic, Origin, Severity
+from ipuopts.fixes import advice
+from ipuopts.options import SPELLINGS
+from ipuopts.options.names import is_ipu_option, near_miss, spelled
+from ipuopts.options.schema.nodes import to_python
+from ipuopts.options.schema.option import META
+from ipuopts.wording import listed, shown
+
+MOST_KEYS_JUDGED = 2000
+_AMBIGUOUS = {
     "pipeline": "layers_per_ipu, pipeline_splits or stage_ipus",
     "pipelined_layers": "layers_per_ipu or stage_ipus",
     "amp": "available_memory_proportion or precision",
@@ -14,32 +24,66 @@ AMBIGUOUS = {
     "half": "precision, half_partial and enable_stochastic_rounding",
     "ipus": "ipus_per_replica or system",
 }
-_SHORTEST_NAME = 8
-# Words in their own right that happen to lie two edits from an option.
-_NOT_TYPOS = ("reference", "executor", "moment", "decision", "replicate", "pattern", "application_key")
-_NAMES = [
-    (name.lower(), name, option.name)
-    for name, (option, alias) in SPELLINGS.items()
-    if len(name) >= _SHORTEST_NAME and not (alias and alias.weak)
-]
-_near_by_key: dict[str, tuple[str, str] | None] = {}
-cleared: set[str] = set()  # names seen to be neither an option nor anything like one
 
 
-def near_miss(key: str) -> tuple[str, str] | None:
-    """Return the spelling that `key` is at most two edits from, and its option's name."""
-    if key not in _near_by_key:
-        if len(_near_by_key) > 10_000:
-            _near_by_key.clear()
-            cleared.clear()
-        word = key.lower()
-        letters = set(word)
-        found = sorted(
-            (edits(word, lower, 2), name, option)
-            for lower, name, option in _NAMES
-            if abs(len(lower) - len(word)) <= 2 and len(letters.difference(lower)) <= 2 and word not in _NOT_TYPOS
-        )
-        _near_by_key[key] = found[0][1:] if found and found[0][0] <= 2 else None
-        if _near_by_key[key] is None and key.isidentifier() and key not in SPELLINGS and key not in AMBIGUOUS:
-            cleared.add(key)
-    return _near_by_key[key]
+class Surroundings(NamedTuple):
+    """The map in which an unknown key stands."""
+
+    origin: Origin
+    prefix: str
+    """`inference.` inside that section, or else empty."""
+    spelling_of: Mapping[str, str]
+    """For each option that the map gives, the key that gives it."""
+    merged: Collection[str]
+    """The keys that came from a YAML merge."""
+
+
+@lru_cache(maxsize=4096, typed=True)
+def is_unremarkable(key: object) -> bool:
+    """Say whether a key is like no option at all, as most of a Namespace is."""
+    return isinstance(key, str) and key.isidentifier() and key not in _AMBIGUOUS and near_miss(key) is None
+
+
+def judge_unknown(key: object, raw: object, around: Surroundings) -> Diagnostic | None:
+    """Return what is wrong with a key that is no option, if anything is."""
+    name, origin = spelled(key), around.origin.at(key)
+    if name in _AMBIGUOUS and to_python(raw) is not False:
+        message = f"{key}: {shown(raw)} went unread, since applications mean different things by it"
+        return Diagnostic.at(origin, "ambiguous-key", WARNING, message, around.prefix + name, f"use {_AMBIGUOUS[name]}")
+    meant = near_miss(name)
+    if meant is not None:
+        return _typo(key, meant, around)
+    return None if around.prefix else _lost_options(key, raw, origin)
+
+
+def _typo(key: object, meant: str, around: Surroundings) -> Diagnostic | None:
+    # Beside the real name it is some other key. One that a YAML merge supplies may be the very key meant.
+    beside = around.spelling_of.get(SPELLINGS[meant][0].name)
+    if beside is not None and (beside not in around.merged or key in around.merged):
+        return None
+    name = spelled(key)
+    severity: Severity = WARNING if around.origin.label == "arguments" or beside or name.isupper() else ERROR
+    message = f"{shown(key)} is not an option; did you mean {meant}?"
+    found = Diagnostic.at(around.origin.at(key), "unknown-key-typo", severity, message, around.prefix + name)
+    return found.replace(fixes=(advice(f"rename it to {meant}, or move it under application_keys"),))
+
+
+def _lost_options(key: object, raw: object, origin: Origin) -> Diagnostic | None:
+    """Report options that a slip of the syntax has hidden inside an unknown key."""
+    name = spelled(key)
+    head = name.replace("=", ":").replace(" ", ":").partition(":")[0]
+    if head != name and head in SPELLINGS and origin.file:
+        fix = f"write {head}: VALUE, with a space after the colon"
+        return Diagnostic.at(origin, "invalid-syntax", ERROR, f"{shown(key)} is read as one key", head, fix)
+    if isinstance(raw, Mapping) or type(raw).__name__.endswith("Namespace"):
+        inner_keys = [inner for inner in (raw if isinstance(raw, Mapping) else vars(raw)) if isinstance(inner, str)]
+        nested = [inner for inner in inner_keys[:MOST_KEYS_JUDGED] if _is_setting(inner) or _is_setting(inner.lower())]
+        if nested:
+            message = f"{listed(nested)} under {shown(key)} went unread"
+            fix = "move them to the top level, or make every top-level key a named entry"
+            return Diagnostic.at(origin, "nested-options", WARNING, message, name, fix)
+    return None
+
+
+def _is_setting(key: str) -> bool:
+    return key in SPELLINGS and is_ipu_option(key) and SPELLINGS[key][0].role != META

@@ -6,12 +6,13 @@ PyYAML's own composer loses an alias's line and recurses without limit, and its 
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import Any, Iterable, Iterator
 
 import yaml
 
 from ipuopts.diagnostics import ERROR, WARNING, ConfigError, Diagnostic, Origin, Severity
 from ipuopts.options.schema.nodes import Plain, Scalar, Sequence, Table, is_null, to_python
+from ipuopts.sources.tree import Tree
 from ipuopts.sources.yaml_limits import MOST_DEPTH, TOO_DEEP, enforce_limits, may_pass_a_limit
 from ipuopts.wording import shown
 
@@ -21,33 +22,40 @@ _PARSER: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NO_KEYS: frozenset[str] = frozenset()
 
 
-class Tree:
-    """`root` is None for an empty document. `reused` holds the ids of the maps that others merge or alias."""
+def parse_yaml(text: str, origin: Origin) -> Tree:
+    """Return the values of a YAML or JSON text. Raises `ConfigError` for a fault of syntax or a passed limit."""
+    if text[:4096].lstrip().startswith(("{", "//")):
+        text = _json_as_yaml(text)
+    try:
+        if may_pass_a_limit(text):
+            enforce_limits(_events(text), origin)
+        return _Builder(origin).build(_events(text))
+    except (yaml.YAMLError, UnicodeError) as error:
+        raise _syntax_error(error, text, origin) from None
 
-    def __init__(self, text: str, origin: Origin) -> None:
+
+def _events(text: str) -> Iterator[Any]:
+    return iter(_PARSER(text).get_event, None)
+
+
+class _Builder:
+    """Turns the events of one text into nodes."""
+
+    def __init__(self, origin: Origin) -> None:
         self.origin = origin
-        self.root: Any = None
         self.problems: list[Diagnostic] = []
         self.reused: set[int] = set()
         self._anchors: dict[str, Any] = {}
-        if text[:4096].lstrip()[:1] == "{" or text[:4096].lstrip()[:2] == "//":
-            text = _json_as_yaml(text)
-        try:
-            if may_pass_a_limit(text):
-                enforce_limits(iter(_PARSER(text).get_event, None), origin)
-            self._build(_PARSER(text))
-        except (yaml.YAMLError, UnicodeError) as error:
-            raise _syntax_error(error, text, origin) from None
 
     def _refuse(self, node: object, rule: str, message: str, fix: str = "") -> ConfigError:
         return ConfigError.at(self.origin.at(node), rule, message, fix=fix)
 
-    def _build(self, parser: Any) -> None:
+    def build(self, events: Iterable[Any]) -> Tree:
         stack: list[tuple[Any, list[Any]]] = []  # each open collection, and its children so far
         documents: list[Any] = []
         children = documents
         node: Any
-        for event in iter(parser.get_event, None):
+        for event in events:
             kind = type(event)
             if kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
                 self._fill(*stack.pop())
@@ -85,7 +93,7 @@ class Tree:
         if len(documents) > 1:
             fix = "make them named entries, or separate files"
             raise self._refuse(documents[1], "invalid-syntax", "the file holds more than one YAML document", fix)
-        self.root = documents[0] if documents else None
+        return Tree(documents[0] if documents else None, self.problems, self.reused)
 
     def _alias(self, name: Scalar, siblings: list[Any]) -> Any:
         if name not in self._anchors:
@@ -100,7 +108,7 @@ class Tree:
             twin.merged = node.merged
         return twin
 
-    def _fill(self, node: Any, items: list[Any]) -> None:
+    def _fill(self, node: Sequence | Table, items: list[Any]) -> None:
         if isinstance(node, Sequence):
             node.extend(items)
             return
@@ -124,7 +132,7 @@ class Tree:
         node.merged = frozenset(node) if parents else _NO_KEYS
         node.update(own)
 
-    def _report_duplicate(self, first: Scalar, before: Any, key: Scalar, value: Any) -> None:
+    def _report_duplicate(self, first: Scalar, before: object, key: Scalar, value: object) -> None:
         severity: Severity
         if to_python(before) == to_python(value) or before == value:
             severity, message = WARNING, f"{shown(key)} is given twice, here and on line {first.line}"
@@ -139,7 +147,7 @@ def parse_value(text: str, origin: Origin) -> Any:
     """Read a value typed on a command line: text as it is, unless it opens with a bracket or a quote."""
     if text.lstrip()[:1] not in ("[", "{", '"', "'"):
         return Plain(text)
-    tree = Tree(text, origin)
+    tree = parse_yaml(text, origin)
     if any(problem.severity == ERROR for problem in tree.problems):
         raise ConfigError(tree.problems)
     return tree.root
@@ -159,17 +167,16 @@ def _json_as_yaml(text: str) -> str:
     return (re.sub(pair, joined, text, count=100_000) if "\\u" in text else text).lstrip("\t")
 
 
-def _syntax_error(error: Any, text: str, origin: Origin) -> ConfigError:
-    mark = getattr(error, "problem_mark", None)
-    if mark is None:
+def _syntax_error(error: Exception, text: str, origin: Origin) -> ConfigError:
+    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
         found = re.search("[^\t\n\r\x20-\x7e\x85\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]", text)
         start = found.start() if found else 0
         line, column = text.count("\n", 0, start), start - text.rfind("\n", 0, start) - 1
         problem = f"the character U+{ord(text[start]):04X} is not allowed"
     else:
-        line, column = mark.line, mark.column
-        opened = getattr(error, "context_mark", None)
-        problem = error.problem + (f" ({error.context} from line {opened.line + 1})" if opened else "")
+        line, column = error.problem_mark.line, error.problem_mark.column
+        opened = error.context_mark
+        problem = str(error.problem) + (f" ({error.context} from line {opened.line + 1})" if opened else "")
     where = Origin(origin.label, origin.file, line + 1, column + 1) if origin.file else origin
     if "nesting depth" in problem:  # a recent libyaml looks far enough ahead to reach its own limit first
         return ConfigError.at(where, "input-too-large", TOO_DEEP)

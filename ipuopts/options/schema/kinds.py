@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Iterable
 
+from ipuopts.fixes import Fix
 from ipuopts.options.schema.nodes import BOOLEANS, Plain
 from ipuopts.wording import listed, shown, suggestion
 
@@ -17,32 +18,42 @@ _INFINITY = float("inf")
 class Unreadable(Exception):
     """A value that its kind does not take. `problem` completes a sentence that starts with the key."""
 
-    def __init__(self, problem: str, node: object = None, rule: str | None = None) -> None:
-        self.problem = problem
-        self.node = node
+    def __init__(self, problem: str, node: object = None, rule: str | None = None, fix: Fix | str = "") -> None:
+        self.problem, self.node, self.fix = problem, node, fix
         self.rule = rule or "invalid-value"
+
+    def message(self, key: str) -> str:
+        """Return the whole sentence."""
+        return f"{key} {self.problem}"
 
 
 class Kind:
+    """A type of value: how it is read, how editors validate it, and how the SDK holds it."""
+
     expected = ""  # completes "must be ..."
     annotation = "Any"
     rule: str | None = None  # the SDK rule that a value out of range breaks
     reads_none = False  # a bare `None` is one of its values, and does not mean "not given"
     is_list = False
 
-    def parse(self, raw: Any) -> Any:
+    def parse(self, raw: object) -> Any:
+        """Return the value that a node or a Python object means. Raises `Unreadable`."""
         raise NotImplementedError
 
     def schema(self) -> dict[str, Any]:
+        """Return the JSON Schema of what `parse` takes."""
         raise NotImplementedError
 
     def to_sdk(self, value: Any) -> Any:
+        """Return a parsed value as `toDict()` holds it."""
         return value
 
     def from_sdk(self, value: Any) -> Any:
+        """The reverse of `to_sdk`."""
         return value
 
     def refuse(self, raw: object, hint: str = "", rule: str | None = None) -> Unreadable:
+        """Return the error for a value that is not of this kind."""
         return Unreadable(f"must be {self.expected}, not {shown(raw)}{hint}", raw, rule)
 
 
@@ -55,7 +66,7 @@ def unboxed(raw: Any) -> Any:
     return raw
 
 
-def _number(raw: Any) -> int | float | None:
+def _number(raw: object) -> int | float | None:
     if isinstance(raw, str):
         if len(raw) <= _LONGEST_NUMBER:
             for read in (int, float, lambda text: int(text, 0)):
@@ -69,10 +80,12 @@ def _number(raw: Any) -> int | float | None:
 
 
 class Bool(Kind):
+    """true or false, also as yes, no, on, off, 1 or 0."""
+
     expected = "true or false"
     annotation = "bool"
 
-    def parse(self, raw: Any) -> bool:
+    def parse(self, raw: object) -> bool:
         if raw is True or raw is False:
             return bool(raw)
         if isinstance(raw, str) and raw.strip().lower() in BOOLEANS:
@@ -87,13 +100,15 @@ class Bool(Kind):
 
 
 class Int(Kind):
+    """A whole number in a range. Nothing is rounded."""
+
     annotation = "int"
 
     def __init__(self, min: int = 0, max: int = 2**31 - 1, rule: str | None = None) -> None:
         self.min, self.max, self.rule = min, max, rule
         self.expected = f"a whole number from {min}" + (f" to {max}" if max < 2**31 - 1 else " up")
 
-    def parse(self, raw: Any) -> int:
+    def parse(self, raw: object) -> int:
         number = raw if type(raw) is int else _number(raw)
         if number is None or (isinstance(number, float) and not (abs(number) < 2**53 and number.is_integer())):
             raise self.refuse(raw)
@@ -108,13 +123,15 @@ class Int(Kind):
 
 
 class Float(Kind):
+    """A number. NaN is never one, and infinity only without `finite`."""
+
     annotation = "float"
 
     def __init__(self, min: float | None = None, finite: bool = True) -> None:
         self.min, self.finite = min, finite
         self.expected = "a number" if min is None else f"a number from {min} up"
 
-    def parse(self, raw: Any) -> float:
+    def parse(self, raw: object) -> float:
         number = _number(raw.lower().replace(".inf", "inf") if isinstance(raw, str) and len(raw) < 6 else raw)
         if number is None or not (abs(number) < 1e308 or (abs(number) == _INFINITY and not self.finite)):
             raise self.refuse(raw, rule=self.rule)
@@ -127,17 +144,23 @@ class Float(Kind):
 
 
 class Proportion(Float):
+    """A share of the whole."""
+
     rule = "memory-proportion-range"
 
     def __init__(self) -> None:
         super().__init__()
         self.expected = "a proportion above 0 and at most 1"
 
-    def parse(self, raw: Any) -> float:
+    def parse(self, raw: object) -> float:
         share = super().parse(raw)
         if not 0 < share <= 1:
-            hint = f"; for {share:g}% write {share / 100:g}" if 1 < share <= 100 else ""
-            raise self.refuse(raw, hint or ("; decimals take a point, as in 0.2" if share == 0 else ""), self.rule)
+            hint = ""
+            if share == 0:
+                hint = "; decimals take a point, as in 0.2"
+            elif 1 < share <= 100:
+                hint = f"; for {share:g}% write {share / 100:g}"
+            raise self.refuse(raw, hint, self.rule)
         return share
 
     def schema(self) -> dict[str, Any]:
@@ -145,12 +168,14 @@ class Proportion(Float):
 
 
 class Text(Kind):
+    """Text as it was typed. `expected` says what it names."""
+
     annotation = "str"
 
     def __init__(self, expected: str = "text") -> None:
         self.expected = expected
 
-    def parse(self, raw: Any) -> str:
+    def parse(self, raw: object) -> str:
         text = os.fspath(raw) if isinstance(raw, os.PathLike) else raw
         if not isinstance(text, str) or "\0" in text or _is_bare_boolean(raw):
             raise self.refuse(raw)
@@ -162,7 +187,7 @@ class Text(Kind):
         return {"type": "string"}
 
 
-def _is_bare_boolean(raw: str) -> bool:
+def _is_bare_boolean(raw: object) -> bool:
     return type(raw) is Plain and raw.lower() in ("true", "false")
 
 
@@ -180,16 +205,10 @@ class Choice(Kind):
         self.expected = listed(names, "or")
         self.reads_none = "none" in names or "None" in names
 
-    def parse(self, raw: Any) -> str:
+    def parse(self, raw: object) -> str:
         if type(raw) is str and raw in self.names:
             return raw
-        text = raw
-        if not isinstance(raw, str):
-            is_named = isinstance(getattr(raw, "name", None), str) and hasattr(raw, "value")
-            if is_named and self.enum and type(raw).__name__ != self.enum:
-                raise self.refuse(f"{type(raw).__name__}.{raw.name}")
-            is_short = isinstance(raw, float) or type(raw).__name__ == "dtype"
-            text = raw.name if is_named else str(raw) if is_short else shown(unboxed(raw))
+        text = raw if isinstance(raw, str) else self._name_of(raw)
         for prefix in ("poptorch.", "popart.", "torch.", self.enum + "."):
             text = text[len(prefix) :] if prefix != "." and text.startswith(prefix) else text
         spellings = {_folded(name): name for name in self.names}
@@ -199,6 +218,15 @@ class Choice(Kind):
         if _folded(text) not in spellings or text.startswith("-"):
             raise self.refuse(raw, suggestion(text, self.names), self.rule)
         return spellings[_folded(text)]
+
+    def _name_of(self, raw: object) -> str:
+        """Return the text that stands for an enum's member, a dtype or a number."""
+        name = getattr(raw, "name", None)
+        if isinstance(name, str) and hasattr(raw, "value"):
+            if self.enum and type(raw).__name__ != self.enum:
+                raise self.refuse(f"{type(raw).__name__}.{name}")
+            return name
+        return str(raw) if isinstance(raw, float) or type(raw).__name__ == "dtype" else shown(unboxed(raw))
 
     def to_sdk(self, value: str) -> Any:
         return self.names.index(value) if self.enum else value
@@ -221,9 +249,9 @@ class Or(Kind):
         self.expected = f"{kind.expected}, or {shown(word)}"
         self.annotation = f"{kind.annotation} | {type(word).__name__}"
 
-    def parse(self, raw: Any) -> Any:
+    def parse(self, raw: object) -> Any:
         is_typed = isinstance(raw, str) and (isinstance(self.word, str) or _is_bare_boolean(raw))
-        if raw is self.word or (is_typed and raw.lower() == shown(self.word)):
+        if raw is self.word or (is_typed and str(raw).lower() == shown(self.word)):
             return self.word
         try:
             return self.kind.parse(raw)
@@ -244,7 +272,7 @@ class List(Kind):
         self.expected = f"a list{f' of {length}' if length else ''}, each {item.expected}"
         self.annotation = f"tuple[{item.annotation}, ...]"
 
-    def parse(self, raw: Any) -> tuple[Any, ...]:
+    def parse(self, raw: object) -> tuple[Any, ...]:
         items = self._items(unboxed(raw))
         if len(items) > MOST_ITEMS:
             raise Unreadable(f"has {len(items)} items, and at most {MOST_ITEMS} are read", raw, "input-too-large")
@@ -252,7 +280,7 @@ class List(Kind):
             raise self.refuse(raw)
         return tuple([self.item.parse(item) for item in items])
 
-    def _items(self, raw: Any) -> Sequence[Any]:
+    def _items(self, raw: object) -> Sequence[Any]:
         if isinstance(raw, str):
             if not self.split:
                 return [raw] if raw else []

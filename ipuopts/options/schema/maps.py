@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Iterable
+from functools import lru_cache
+from typing import Any, Iterable, Mapping
 
 from ipuopts.options.schema.kinds import BOOL, Choice, Float, Int, Kind, List, Text, Unreadable, unboxed
 from ipuopts.options.schema.nodes import BOOLEANS, Plain
@@ -17,16 +18,31 @@ class Map(Kind):
 
     expected = "a map of keys to values"
     annotation = "Mapping[str, Any]"
+    mistyped_rule = "invalid-value"  # what a value of the wrong type breaks
+    moved: Mapping[str, str] = {}  # inner maps that are stored under an option of their own
 
     def __init__(self, values: Kind, known: Iterable[str] = (), special: dict[str, Kind] | None = None) -> None:
         self.values, self.known, self.special = values, known, special or {}
 
     def kind_of(self, key: str) -> Kind:
+        """Return the kind of one entry. Raises `Unreadable` if there can be no such key."""
         return self.special.get(key, self.values)
+
+    def skips(self, key: str, raw: object) -> bool:
+        """Say whether an entry is left out without a look at its key."""
+        return False
 
     def schema(self) -> dict[str, Any]:
         properties = {key: self.kind_of(key).schema() for key in self.known}
         return {"type": "object", "properties": properties, "additionalProperties": self.values.schema()}
+
+
+class Section(Map):
+    """A map whose keys are options themselves."""
+
+
+class PassedThrough(Map):
+    """A map whose entries go to the application, unread."""
 
 
 class Fields(Map):
@@ -51,7 +67,7 @@ class Spelled(Kind):
 
     expected = "text, a number, or true or false"
 
-    def parse(self, raw: Any) -> str:
+    def parse(self, raw: object) -> str:
         value = unboxed(raw)
         if type(value) is Plain:
             value = BOOLEANS.get(value.lower(), value)
@@ -80,23 +96,30 @@ class PopartMap(Map):
     """PopART's keys, each with the one Python type under which C++ finds it."""
 
     expected = "a map of PopART keys to values"
+    mistyped_rule = "raw-value-type"
 
-    def __init__(self) -> None:
+    def __init__(self, moved: Mapping[str, str]) -> None:
         super().__init__(SPELLED, popart_keys.KEYS)
+        self.moved = moved
 
     def kind_of(self, key: str) -> Kind:
-        if key not in self.special:
-            head = key.partition(".")[0]
-            if head != key and popart_keys.KEYS.get(head, ("",))[0] == "map":
-                return SPELLED
-            self.special[key] = _popart_kind(key)
-        return self.special[key]
+        head, dot, _ = key.partition(".")
+        return SPELLED if dot and _popart_type(head) == "map" else _popart_kind(key)
+
+    def skips(self, key: str, raw: object) -> bool:
+        """As in PopTorch, where a list with no item means no look-up."""
+        return isinstance(raw, (list, tuple)) and not raw and _popart_type(key) != "list"
 
     def schema(self) -> dict[str, Any]:
         return {**super().schema(), "additionalProperties": {"type": "object"}}
 
 
+def _popart_type(key: str) -> str | None:
+    return popart_keys.KEYS[key].type if key in popart_keys.KEYS else None
+
+
 def unknown_popart_key(key: str) -> Unreadable:
+    """Return why PopTorch would refuse a raw key."""
     if popart_keys.is_not_bound(key):
         return Unreadable("is a PopART option that PopTorch cannot set", rule="raw-key-not-bound")
     if key in TYPES:
@@ -105,6 +128,7 @@ def unknown_popart_key(key: str) -> Unreadable:
     return Unreadable(f"is not a PopART key that PopTorch accepts{hint}", rule="raw-key-unknown")
 
 
+@lru_cache(maxsize=None)  # an unknown key raises, so only PopART's own are kept
 def _popart_kind(key: str) -> Kind:
     if key not in popart_keys.KEYS:
         raise unknown_popart_key(key)

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any
-
-AnyList = list[Any]
-AnyDict = dict[Any, Any]
+from typing import Any, Dict, List
 
 NULLS = frozenset(("", "~", "null", "Null", "NULL", "None"))
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -26,13 +23,15 @@ class Plain(Scalar):
     __slots__ = ()
 
 
-class Sequence(AnyList):
+class Sequence(List[Any]):
+    """A list of nodes."""
+
     __slots__ = ("line", "column")
     line: int
     column: int
 
 
-class Table(AnyDict):
+class Table(Dict[Any, Any]):
     """A mapping with `Scalar` keys. `merged` holds those that came from `<<`."""
 
     __slots__ = ("line", "column", "merged")
@@ -41,10 +40,12 @@ class Table(AnyDict):
     merged: frozenset[str]
 
 
+NODES = (Scalar, Sequence, Table)
 _CONTAINERS = frozenset((Sequence, Table, list, dict, tuple, set))
 
 
 def is_null(raw: object) -> bool:
+    """Say whether a value means "not given"."""
     return raw is None or (type(raw) is Plain and raw in NULLS)
 
 
@@ -70,7 +71,7 @@ def to_python(raw: Any, copies: dict[int, Any] | None = None, depth: int = 0) ->
     return twin
 
 
-def plain_value(text: str) -> Any:
+def plain_value(text: str) -> bool | int | float | str | None:
     """Return what an unquoted scalar means when no option says."""
     if text in NULLS:
         return None

@@ -23,7 +23,7 @@ class Proportions(List):
         self.expected = "a proportion, a list with one for each IPU, or a map such as {IPU2: 0.3}"
         self.annotation = "tuple[float, ...] | Mapping[str, float]"
 
-    def parse(self, raw: Any) -> Any:
+    def parse(self, raw: object) -> Any:
         if not isinstance(raw, Mapping):
             return super().parse(raw)
         shares = {}
@@ -48,7 +48,7 @@ class Structure(Kind):
         self.expected, self.fields = expected, fields
         self.main = next(iter(fields))
 
-    def parse(self, raw: Any) -> FrozenMap:
+    def parse(self, raw: object) -> FrozenMap:
         given = raw if isinstance(raw, Mapping) else {self.main: raw}
         if not set(given) <= set(self.fields) or is_null(given.get(self.main)):
             raise self.refuse(raw)
@@ -80,6 +80,6 @@ class Phase(List):
         super().__init__(STAGE, split=False)
         self.expected = "a stage or a list of stages"
 
-    def parse(self, raw: Any) -> tuple[Any, ...]:
+    def parse(self, raw: object) -> tuple[Any, ...]:
         names_blocks = isinstance(raw, Sequence) and len(raw) > 0 and all(isinstance(item, str) for item in raw)
         return super().parse([raw] if names_blocks else raw)

@@ -1,0 +1,80 @@
+"""From a key as someone wrote it to the option that it names, or nearly names."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from ipuopts.options import SPELLINGS
+from ipuopts.options.schema.maps import Map, Section
+from ipuopts.options.schema.option import FACT, Alias, Option
+from ipuopts.wording import edits, shown
+
+_SHORTEST_NAME = 8  # a shorter name has too many neighbours for a typo to be told from another word
+# Words in their own right that happen to lie two edits from an option.
+_NOT_TYPOS = ("reference", "executor", "moment", "decision", "replicate", "pattern", "application_key")
+_MISSPELLABLE = [
+    name for name, (_, alias) in SPELLINGS.items() if len(name) >= _SHORTEST_NAME and not (alias and alias.weak)
+]
+
+
+class Named(NamedTuple):
+    """What a key such as `replication-factor` or `popart.outlineThreshold` names."""
+
+    option: Option
+    alias: Alias | None
+    entry: str
+    """What follows the first dot, in a map option."""
+
+
+def spelled(key: object) -> str:
+    """Return a key as the options spell it: `--device-iterations` and `device_iterations` are one name."""
+    head, dot, rest = (key if isinstance(key, str) else shown(key)).partition(".")
+    return head.strip().lstrip("-").replace("-", "_") + dot + rest
+
+
+@lru_cache(maxsize=4096, typed=True)
+def named_by(key: object) -> Named | None:
+    """Return the option that a key names, if any."""
+    head, _, entry = spelled(key).partition(".")
+    if head not in SPELLINGS:
+        return None
+    option, alias = SPELLINGS[head]
+    return None if entry and not isinstance(option.kind, Map) else Named(option, alias, entry)
+
+
+def canonical_key(name: str) -> str:
+    """Return the flat key under which a config stores what `name` stands for."""
+    head, dot, rest = spelled(name).partition(".")
+    if head not in SPELLINGS:
+        return head + dot + rest
+    option = SPELLINGS[head][0]
+    if isinstance(option.kind, Section) and rest and not rest.startswith(head + "."):
+        return f"{head}.{canonical_key(rest)}"
+    inner, inner_dot, entry = rest.partition(".")
+    if isinstance(option.kind, Map) and inner in option.kind.moved:
+        return option.kind.moved[inner] + inner_dot + entry
+    return option.name + dot + rest
+
+
+def is_ipu_option(key: object) -> bool:
+    """Say whether a key marks its file as an IPU config, which `lr` or `batch_size` alone does not."""
+    option, alias = SPELLINGS.get(spelled(key).partition(".")[0], (None, None))
+    if option is None or (alias and alias.weak):
+        return False
+    return option.name not in ("version", "data", "mode", "ignore", "run_dir", "seed") and option.role != FACT
+
+
+@lru_cache(maxsize=4096)
+def near_miss(key: str) -> str | None:
+    """Return the spelling of an option that `key` is at most two edits from."""
+    word = key.lower()
+    if word in _NOT_TYPOS:
+        return None
+    letters = set(word)
+    distances = [
+        (edits(word, name.lower(), 2), name)
+        for name in _MISSPELLABLE
+        if abs(len(name) - len(word)) <= 2 and len(letters.difference(name.lower())) <= 2
+    ]
+    return min(distances)[1] if distances and min(distances)[0] <= 2 else None

@@ -1,0 +1,18 @@
+"""What a syntax makes of a file's text."""
+
+from __future__ import annotations
+
+from typing import Collection, NamedTuple, Sequence
+
+from ipuopts.diagnostics import Diagnostic
+
+
+class Tree(NamedTuple):
+    """A file's values, as nodes that know their line and column."""
+
+    root: object
+    """None for an empty file."""
+    problems: Sequence[Diagnostic] = ()
+    """Faults that did not stop the parse, such as a key given twice."""
+    reused: Collection[int] = ()
+    """The ids of the maps that others merge or alias."""
