@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Collection, NamedTuple
 
 from ipuopts.diagnostics import ERROR, WARNING, Diagnostic, Origin, Severity
-from ipuopts.fixes import advice
+from ipuopts.fixes import advice, rename_key
 from ipuopts.options import SPELLINGS
 from ipuopts.options.names import is_ipu_option, near_miss, spelled
 from ipuopts.options.schema.nodes import to_python
@@ -65,7 +65,7 @@ def _typo(key: object, meant: str, around: Surroundings) -> Diagnostic | None:
     severity: Severity = WARNING if around.origin.label == "arguments" or beside or name.isupper() else ERROR
     message = f"{shown(key)} is not an option; did you mean {meant}?"
     found = Diagnostic.at(around.origin.at(key), "unknown-key-typo", severity, message, around.prefix + name)
-    return found.replace(fixes=(advice(f"rename it to {meant}, or move it under application_keys"),))
+    return found.replace(fixes=(rename_key(str(key), meant), advice("move it under application_keys")))
 
 
 def _lost_options(key: object, raw: object, origin: Origin) -> Diagnostic | None:
