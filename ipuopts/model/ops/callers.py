@@ -1,0 +1,41 @@
+"""Find the line of the user's code that led to a call."""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import FrameType
+
+import ipuopts
+from ipuopts.diagnostics import Origin
+
+CODE = "code"
+_OURS = os.path.dirname(ipuopts.__file__) + os.sep
+_STANDARD_LIBRARY = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
+_INSTALLED = f"-packages{os.sep}"
+_TORCH = f"{_INSTALLED}torch{os.sep}"
+
+
+def user_place(below: FrameType | None = None, default: Origin | None = None) -> Origin:
+    """Return the nearest caller in the user's own files, among those that the frame `below` has called.
+
+    If there is none, return `default`, or else the nearest caller in an installed package other than torch.
+    """
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame is not below:
+        file = frame.f_code.co_filename
+        if not file.startswith(_OURS):
+            if _INSTALLED not in file and not file.startswith(_STANDARD_LIBRARY):
+                return Origin(CODE, file, frame.f_lineno)
+            if default is None and _INSTALLED in file and _TORCH not in file:
+                default = Origin(CODE, file, frame.f_lineno)
+        frame = frame.f_back
+    return default or Origin(CODE)
+
+
+def definition_of(function: object, default: Origin) -> Origin:
+    """Return the line that defines a function, if that is in the user's own files."""
+    code = getattr(function, "__code__", None)
+    if code is None or _INSTALLED in code.co_filename or code.co_filename.startswith((_OURS, *_STANDARD_LIBRARY)):
+        return default
+    return Origin(CODE, code.co_filename, code.co_firstlineno)

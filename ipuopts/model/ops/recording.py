@@ -1,0 +1,64 @@
+"""How an op finds the trace that is running, if one is."""
+
+from __future__ import annotations
+
+import contextlib
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Callable, Iterator, TypeVar
+
+import torch
+
+from ipuopts.diagnostics import Origin
+from ipuopts.model.ops.callers import user_place
+
+if TYPE_CHECKING:
+    from ipuopts.model.trace.recorder import Recorder
+
+T = TypeVar("T")
+
+_RECORDER: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
+
+
+def active_recorder() -> Recorder | None:
+    """Return the recorder of the trace that is running."""
+    return _RECORDER.get()
+
+
+@contextlib.contextmanager
+def recording_to(recorder: Recorder | None) -> Iterator[None]:
+    """Send the ops inside to a recorder, or with None run them on the host."""
+    token = _RECORDER.set(recorder)
+    try:
+        yield
+    finally:
+        _RECORDER.reset(token)
+
+
+def isRunningOnIpu() -> bool:
+    """Say whether the model is being traced, which is when PopTorch says that it runs on an IPU."""
+    return active_recorder() is not None
+
+
+def current_place() -> Origin:
+    """Return the user's line that is running."""
+    recorder = active_recorder()
+    return user_place() if recorder is None else recorder.place()
+
+
+def run_op(name: str, compute: Callable[[], T], **arguments: object) -> T:
+    """Return what `compute` does. A trace holds it as one op of PopTorch's, which reads the tensors in `arguments`."""
+    recorder = active_recorder()
+    return compute() if recorder is None else recorder.run_whole(f"poptorch.{name}", compute, arguments)
+
+
+def mark(name: str, **arguments: object) -> None:
+    """Record an op that has no result, such as the start of a loop."""
+    run_op(name, lambda: None, **arguments)
+
+
+def annotate(name: str, tensor: torch.Tensor, **arguments: object) -> torch.Tensor:
+    """Return a copy of a tensor. A trace holds it as an op that takes no memory of its own."""
+    recorder = active_recorder()
+    if recorder is None:
+        return tensor.clone()
+    return recorder.run_whole(f"poptorch.{name}", tensor.clone, {"self": tensor, **arguments}, is_view=True)

@@ -1,0 +1,150 @@
+"""The graph that PopTorch would capture from one micro batch, as plain data.
+
+For `torch.nn.Linear(4, 2)` in a block on IPU 1, a `Trace` has the ops `t` and `addmm`. Both have `ipu == 1`, `addmm`
+has the parameters `bias` and `weight`, and its output is a `Value` of shape `(micro batch, 2)`.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal, Mapping, NamedTuple
+
+from ipuopts.diagnostics import Diagnostic, Origin
+from ipuopts.sdk.aten import LOSSES
+
+Kind = Literal["input", "parameter", "buffer", "constant", "activation"]
+
+CHECKPOINT = "poptorch.recomputation_checkpoint"
+OVERLAP_INPUT = "poptorch.set_overlap_for_input"
+OVERLAP_OUTPUT = "poptorch.set_overlap_for_output"
+
+# The types that an IPU takes. PopTorch narrows the two of 64 bits.
+BYTES_ON_IPU = {
+    "bool": 1,
+    "uint8": 1,
+    "int8": 1,
+    "int16": 2,
+    "int32": 4,
+    "int64": 4,
+    "float16": 2,
+    "float32": 4,
+    "float64": 4,
+}
+
+
+class Value(NamedTuple):
+    """A tensor at one moment. An op that writes in place gives a new value with the same storage."""
+
+    id: int
+    shape: tuple[int, ...]
+    dtype: str  # torch's name without the prefix, such as "float16"
+    kind: Kind  # a constant depends on no input and no floating-point weight
+    name: str | None  # of a parameter, buffer or input
+    requires_grad: bool
+    storage: int  # the id of the value whose memory this one shares; its own, unless it is a view
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def bytes(self) -> int:
+        """The size on an IPU. A type that an IPU lacks counts as one byte, so that a sum stays a lower bound."""
+        return self.elements * BYTES_ON_IPU.get(self.dtype, 1)
+
+    @property
+    def is_variable(self) -> bool:
+        """Whether PopART holds it as a weight. Parameters and buffers of other than floats become constants."""
+        return self.kind in ("parameter", "buffer") and "float" in self.dtype
+
+
+class Block(NamedTuple):
+    """One opening of a block, with what the execution strategy makes of it."""
+
+    position: int  # in the order of opening; 0 is for the ops before the model's first block
+    name: str | None  # the user's id, or PopTorch's automatic one; None at position 0
+    stage: int  # PopTorch's stage id, or -1 under a phased strategy
+    phase: int  # -1 unless the strategy is phased
+    ipu: int
+    place: Origin  # the line that made the block
+
+
+class Op(NamedTuple):
+    """One operation of the forward pass."""
+
+    name: str  # ATen's without the overload, such as "addmm", or PopTorch's, such as "poptorch.identity_loss"
+    function: str  # the torch call that it is part of, such as "linear"
+    module: str  # the path of the innermost module that was running; empty for the model itself
+    block: Block | None  # None after a `with Block` has closed
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    parameters: tuple[str, ...]  # the names of those that it reads, directly or through views
+    arguments: Mapping[str, Any]  # those that were given, by name, with a `Value` for each tensor
+    writes: bool  # whether it changes a tensor in place
+    is_supported: bool  # False if PopTorch seems to have nothing for it
+    place: Origin  # the line of the user's code that led to it
+
+    @property
+    def ipu(self) -> int | None:
+        return None if self.block is None else self.block.ipu
+
+
+class Stage(NamedTuple):
+    """A run of blocks on one IPU, which PopTorch counts as one stage of a pipeline."""
+
+    ipu: int
+    blocks: tuple[Block, ...]
+    ops: tuple[Op, ...]
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """The names of the parameters that the stage reads, in order of first use."""
+        return tuple(dict.fromkeys(name for op in self.ops for name in op.parameters))
+
+
+class Trace(NamedTuple):
+    """All that one forward pass showed."""
+
+    ops: tuple[Op, ...]  # in order of execution, without those whose results nothing uses
+    blocks: tuple[Block, ...]  # in order of opening; position 0 is there only if it holds an op, or is alone
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    weights: tuple[Value, ...]  # every parameter and buffer, read or not; tied ones once, under their first name
+    modules: tuple[str, ...]  # the paths of the modules that were called, in order of first call
+    faults: tuple[Diagnostic, ...]  # what PopTorch refuses while forward runs, and the trace could step over
+
+    @property
+    def stages(self) -> list[Stage]:
+        """The stages in order of execution. An op outside any block counts for the stage before it."""
+        runs: list[tuple[list[Block], list[Op]]] = []
+        ops_at: dict[int, list[Op]] = {}
+        for block in self.blocks:
+            if not runs or runs[-1][0][0].ipu != block.ipu:
+                runs.append(([], []))
+            runs[-1][0].append(block)
+            ops_at[block.position] = runs[-1][1]
+        current = runs[0][1]
+        for op in self.ops:
+            if op.block is not None:
+                current = ops_at.get(op.block.position, current)
+            current.append(op)
+        return [Stage(blocks[0].ipu, tuple(blocks), tuple(ops)) for blocks, ops in runs]
+
+    @property
+    def stage_ipus(self) -> list[int]:
+        """The IPU of each stage, such as `[0, 1, 2, 3, 0]`."""
+        return [stage.ipu for stage in self.stages]
+
+    @property
+    def checkpoints(self) -> list[Value]:
+        """The results of `recomputationCheckpoint`."""
+        return [op.outputs[0] for op in self.named(CHECKPOINT)]
+
+    @property
+    def losses(self) -> list[Op]:
+        """The ops that PopTorch takes for losses."""
+        return [op for op in self.ops if op.name in LOSSES]
+
+    def named(self, *names: str) -> list[Op]:
+        """Return the ops that have one of these names."""
+        return [op for op in self.ops if op.name in names]
