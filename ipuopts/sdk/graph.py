@@ -88,6 +88,12 @@ class Op(NamedTuple):
     def ipu(self) -> int | None:
         return None if self.block is None else self.block.ipu
 
+    @property
+    def is_placed(self) -> bool:
+        """Whether it becomes an op on an IPU. PopTorch folds constants, and turns some marks into attributes."""
+        is_attribute = self.name.startswith("poptorch.set_") or self.name == "alias"
+        return not is_attribute and any(value.kind == "activation" for value in self.outputs)
+
 
 class Stage(NamedTuple):
     """A run of blocks on one IPU, which PopTorch counts as one stage of a pipeline."""

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import sys
 from types import FrameType
+from typing import Final
 
 import ipuopts
 from ipuopts.diagnostics import Origin
 
-CODE = "code"
+CODE: Final = "script"
 _OURS = os.path.dirname(ipuopts.__file__) + os.sep
 _STANDARD_LIBRARY = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
 _INSTALLED = f"-packages{os.sep}"

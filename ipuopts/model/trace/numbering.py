@@ -31,7 +31,7 @@ def strategy_of(settings: Settings | None) -> Strategy:
     """Read the strategy of some options. Without options it is AutoIncrement, which takes any blocks."""
     if settings is None:
         return Strategy({}, AutoStage.AutoIncrement)
-    held = settings.own
+    held = settings.poptorch
     slots = {}
     if held["execution_mode"] == PHASED:
         for phase, stages in enumerate(held["phases"]):

@@ -104,7 +104,7 @@ class Recorder:
         lasting = [*inputs, *(weight for weight in weights if weight.is_variable)]
         ops = _without_dead_code(self.ops, outputs, lasting)
         before_any, *blocks = self.blocks.opened
-        if not blocks or any(op.block is before_any and _computes(op) for op in ops):
+        if not blocks or any(op.block is before_any and op.is_placed for op in ops):
             blocks.insert(0, before_any)
         faults = tuple(dict.fromkeys(self.faults))
         return Trace(ops, tuple(blocks), inputs, outputs, weights, tuple(self.called_modules), faults)
@@ -125,11 +125,6 @@ class Recorder:
         value = Value(number, tuple(tensor.shape), dtype, kind, name, requires_grad, number if storage is None else storage)
         self._values[id(tensor)] = tensor, value
         return value
-
-
-def _computes(op: Op) -> bool:
-    """PopTorch folds constants, and turns the marks of overlap into attributes of the inputs."""
-    return any(value.kind == "activation" for value in op.outputs) and not op.name.startswith("poptorch.set_overlap")
 
 
 def _without_dead_code(ops: Sequence[Op], outputs: Sequence[Value], lasting: Sequence[Value]) -> tuple[Op, ...]:

@@ -1,0 +1,81 @@
+"""Rules about how a script or a config uses a model."""
+
+from __future__ import annotations
+
+from ipuopts.checker.rules.rule import SCRIPT
+from ipuopts.checker.rules.traced.rule import Topic, forward
+from ipuopts.diagnostics import ERROR, WARNING
+
+TOPIC = Topic("The model with its script or config")
+
+NOT_TRACED = "model-not-traced"
+LAYOUT_DIFFERS = "layout-differs-from-model"
+PRECISION_DIFFERS = "precision-differs-from-model"
+
+_TWO_STAGES = "options = {'layers_per_ipu': [1, 1], 'device_iterations': 2}"
+_OFFLINE = "options.useOfflineIpuTarget(); poptorch.inferenceModel(model, options)"
+_EXPORT = "poptorch.inferenceModel(model, options).compileAndExport('model.popef', inputs)"
+_LOADER = "options.deviceIterations(8); poptorch.DataLoader(options, torch.ones({}, 4), batch_size=16)"
+
+TOPIC.declare(
+    NOT_TRACED,
+    ERROR,
+    "`forward` raised for a reason that is not one of PopTorch's refusals: a fault of the model's own, or an op that "
+    "torch cannot run on its meta device. It says nothing about whether the model compiles, and the rules that need "
+    "the model have not run. A command then exits with status 3.",
+    bad=forward("return self.first(x.t())"),
+    good=forward("return self.first(x)"),
+)
+TOPIC.declare(
+    LAYOUT_DIFFERS,
+    ERROR,
+    "The config's layout keys describe the model, and every check of the pipeline believes them. They must give the "
+    "stages that the model opens, and name modules and blocks that it has.",
+    bad=_TWO_STAGES,
+    good=f"{_TWO_STAGES}; poptorch.BeginBlock(model.second, ipu_id=1)",
+)
+TOPIC.declare(
+    PRECISION_DIFFERS,
+    WARNING,
+    "`precision` says which types the model computes in and keeps its weights in. A type counts when most of the "
+    "weights, or most results of the matrix products and convolutions, have it, so islands of float32 are fine.",
+    bad="options = {'precision': '16.16'}",
+    good="options = {'precision': '16.16'}; model.half(); inputs = inputs.half()",
+)
+TOPIC.declare(
+    "dataset-shorter-than-step",
+    ERROR,
+    "A `poptorch.DataLoader` drops an incomplete step. If the data set does not fill one, it gives no batch at all, "
+    "and the script trains or validates on nothing.",
+    source="poptorch:python/__init__.py:144",
+    form=SCRIPT,
+    bad=_LOADER.format(100),
+    good=_LOADER.format(128),
+)
+TOPIC.declare(
+    "model-wrapped-twice",
+    ERROR,
+    "A model belongs to one `trainingModel` at a time.",
+    source="poptorch:python/__init__.py:705",
+    form=SCRIPT,
+    bad="first = poptorch.trainingModel(model); second = poptorch.trainingModel(model)",
+    good="first = poptorch.trainingModel(model); first.destroy(); second = poptorch.trainingModel(model)",
+)
+TOPIC.declare(
+    "offline-cannot-run",
+    ERROR,
+    "A model for an offline target can be compiled, but not called.",
+    source="poptorch:python/_poplar_executor.py:1233",
+    form=SCRIPT,
+    bad=f"{_OFFLINE}(inputs)",
+    good=f"{_OFFLINE}.compile(inputs)",
+)
+TOPIC.declare(
+    "ipu-model-no-export",
+    ERROR,
+    "The IPU Model has no executable to save, and PopART says so only after the whole compile.",
+    source="popart:willow/src/session.cpp:404",
+    form=SCRIPT,
+    bad=f"options.useIpuModel(True); {_EXPORT}",
+    good=f"options.useOfflineIpuTarget(); {_EXPORT}",
+)

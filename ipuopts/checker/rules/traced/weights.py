@@ -1,0 +1,72 @@
+"""Rules about a model's parameters and buffers."""
+
+from __future__ import annotations
+
+from ipuopts.checker.effective import EffectiveSettings
+from ipuopts.checker.rules.traced.rule import Topic, TraceFinding, TraceFindings, at_op, forward
+from ipuopts.diagnostics import ERROR
+from ipuopts.fixes import set_key
+from ipuopts.sdk.graph import Trace
+from ipuopts.wording import suggestion
+
+TOPIC = Topic("The model's parameters and buffers")
+
+_IN_PLACE = ("self.total += x.sum(0)", "return x + self.total")
+_UPDATABLE = "updatableNamedBuffers"
+
+TOPIC.declare(
+    "buffer-removed-in-forward",
+    ERROR,
+    "Each parameter and buffer must still be there after `forward`.",
+    source="poptorch:python/_impl.py:439",
+    bad=forward("x = x + self.total", "del self.total", "return x"),
+    good=forward("return x + self.total"),
+)
+TOPIC.declare(
+    "buffer-reassigned-in-forward",
+    ERROR,
+    "`forward` may write into a parameter or buffer, but not put another tensor in its place. The buffers of batch "
+    "norms are exempt.",
+    source="poptorch:python/_impl.py:446",
+    bad=forward("self.total = self.total + x.sum(0)", "return x + self.total"),
+    good=forward(*_IN_PLACE),
+)
+
+
+@TOPIC.rule(
+    "buffers-need-broadcast-off",
+    ERROR,
+    source="poptorch:poptorch/source/InplaceOps.cpp:228",
+    bad=forward(*_IN_PLACE, before="options.replicationFactor(2)"),
+    good=forward(*_IN_PLACE, before="options.replicationFactor(2).broadcastBuffers(False)"),
+)
+def _broadcast(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
+    """PopTorch cannot keep replicas in step when `forward` changes a floating-point buffer or parameter in place. It
+    wants to be told that they may drift apart. A batch norm's statistics do not count."""
+    if not settings.poptorch["broadcast_buffers"] or settings.replicas <= settings.poptorch["input_group_size"]:
+        return
+    variables = {weight.storage: weight for weight in trace.weights if weight.is_variable}
+    for op in trace.ops:
+        changed = [variables[value.storage] for value in op.outputs if value.storage in variables]
+        if changed and op.writes and "batch_norm" not in op.name:
+            message = f"{changed[0].name} is changed in place on {settings.replicas} replicas, with broadcasting on"
+            key = settings.key("broadcast_buffers")
+            yield at_op(op, message, set_key(key, False), key)
+            return
+
+
+@TOPIC.rule(
+    "updatable-buffer-unknown",
+    ERROR,
+    source="popart:willow/src/popx/irlowering.cpp:3071",
+    bad=forward("return x + self.total", before="options.updatableNamedBuffers(['totals'])"),
+    good=forward("return x + self.total", before="options.updatableNamedBuffers(['total'])"),
+)
+def _updatable(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
+    """`updatableNamedBuffers` names floating-point buffers of the model."""
+    known = [weight.name for weight in trace.weights if weight.is_variable and weight.name]
+    for name in settings.popart.get(_UPDATABLE, ()):
+        # trainingModel may wrap the model, which gives its names this prefix.
+        if name not in known and not (settings.training and name in [f"model.{other}" for other in known]):
+            message = f"{_UPDATABLE} names {name!r}, which is no floating-point buffer{suggestion(name, known)}"
+            yield TraceFinding(message, key=settings.key(_UPDATABLE))
