@@ -35,7 +35,7 @@ TOPIC.declare(
     "input-requires-grad",
     ERROR,
     "An input may not have `requires_grad` set. Set it inside `forward` if you need the gradient.",
-    source="poptorch:python/_poplar_executor.py:842",
+    source="poptorch:python/_poplar_executor.py:841",
     bad="inputs = torch.ones(2, 4, requires_grad=True)",
     good="inputs = torch.ones(2, 4)",
 )

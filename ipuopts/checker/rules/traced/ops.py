@@ -233,7 +233,7 @@ TOPIC.declare(
     "op-argument-invalid",
     ERROR,
     "PopTorch's own ops test the types and values of their arguments as they are called.",
-    source="poptorch:python/ops.py:1051",
+    source="poptorch:python/ops.py:1047",
     bad=forward("return poptorch.identity_loss(x, 'average')"),
     good=forward("return poptorch.identity_loss(x, 'mean')"),
 )

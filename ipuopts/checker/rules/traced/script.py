@@ -15,6 +15,10 @@ PRECISION_DIFFERS = "precision-differs-from-model"
 _TWO_STAGES = "options = {'layers_per_ipu': [1, 1], 'device_iterations': 2}"
 _OFFLINE = "options.useOfflineIpuTarget(); poptorch.inferenceModel(model, options)"
 _EXPORT = "poptorch.inferenceModel(model, options).compileAndExport('model.popef', inputs)"
+_HALF_ADAM = (
+    "model.forward = lambda x: F.mse_loss(model.first(x), x); "
+    "adam = poptorch.optim.Adam(model.parameters(), accum_type=torch.half)"
+)
 _LOADER = "options.deviceIterations(8); poptorch.DataLoader(options, torch.ones({}, 4), batch_size=16)"
 
 TOPIC.declare(
@@ -78,4 +82,23 @@ TOPIC.declare(
     form=SCRIPT,
     bad=f"options.useIpuModel(True); {_EXPORT}",
     good=f"options.useOfflineIpuTarget(); {_EXPORT}",
+)
+TOPIC.declare(
+    "inputs-differ-from-compile",
+    ERROR,
+    "A model is compiled for the shapes and types of its first call, and every later call must have the same. The "
+    "usual cause is the short last batch of a loader that does not drop it.",
+    source="poptorch:python/_args_parser.py:65",
+    form=SCRIPT,
+    bad="run = poptorch.inferenceModel(model); run(inputs); run(inputs[:1])",
+    good="run = poptorch.inferenceModel(model); run(inputs); run(inputs + 1)",
+)
+TOPIC.declare(
+    "half-accumulator-after-compile",
+    ERROR,
+    "A float16 accumulator needs the running mean strategy, which PopTorch can choose only before the compile.",
+    source="poptorch:python/_optimizer_attributes.py",
+    form=SCRIPT,
+    bad=f"{_HALF_ADAM}; train = poptorch.trainingModel(model); train(inputs); train.setOptimizer(adam)",
+    good=f"{_HALF_ADAM}; train = poptorch.trainingModel(model, optimizer=adam); train(inputs); train.setOptimizer(adam)",
 )

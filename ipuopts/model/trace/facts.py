@@ -1,0 +1,102 @@
+"""What a trace and an optimizer say, under the config keys that the rules on options read."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from typing import Any, Iterable, NamedTuple
+
+import torch
+
+from ipuopts.diagnostics import Origin
+from ipuopts.options.optimizer import TAKES
+from ipuopts.sdk.graph import OVERLAP_INPUT, OVERLAP_OUTPUT, Trace, Value
+
+_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "convolution")
+_ATTRIBUTE_OF = {"optimizer_eps": "eps", "rmsprop_decay": "alpha"}
+
+
+class Fact(NamedTuple):
+    """A config value, and the line of the user's code that makes it so, if one line does."""
+
+    value: Any
+    place: Origin | None = None
+
+
+class Types(NamedTuple):
+    """The floating-point types that a model mostly has. Each is None if the model has nothing of that sort."""
+
+    compute: str | None
+    weights: str | None
+
+    @property
+    def precision(self) -> str | None:
+        """The value of the key `precision` that says so, if one does."""
+        bits = {"float16": "16", "float32": "32", "float64": "32"}
+        compute, weights = (bits.get(name or "") for name in (self.compute or self.weights, self.weights))
+        spelled = f"{compute}.{weights}"
+        return spelled if spelled in ("16.16", "16.32", "32.32") else None
+
+
+def types_of(trace: Trace) -> Types:
+    """Weigh the types of the parameters by their elements, and those of the products by their number."""
+    products = [op.outputs[0] for op in trace.named(*_PRODUCTS) if op.parameters]
+    products = products or [op.outputs[0] for op in trace.named(*_PRODUCTS)]
+    parameters = [weight for weight in trace.weights if weight.kind == "parameter"]
+    return Types(_commonest((value, 1) for value in products), _commonest((one, one.elements) for one in parameters))
+
+
+def _commonest(weighted: Iterable[tuple[Value, int]]) -> str | None:
+    totals: Counter[str] = Counter()
+    for value, weight in weighted:
+        if "float" in value.dtype:
+            totals[value.dtype] += weight
+    return max(totals, key=totals.__getitem__, default=None)
+
+
+def facts_of_trace(trace: Trace) -> dict[str, Fact]:
+    """Return the layout, the precision and the overlap."""
+    stages, marks = trace.stages, trace.named(OVERLAP_INPUT, OVERLAP_OUTPUT)
+    facts = {
+        "stage_ipus": Fact([stage.ipu for stage in stages], stages[-1].blocks[0].place),
+        "overlap_io": Fact(False),
+    }
+    for op in reversed(marks):
+        if op.arguments["mode"] != "no_overlap":
+            facts["overlap_io"] = Fact(True, op.place)
+    precision = types_of(trace).precision
+    if precision is not None:
+        facts["precision"] = Fact(precision)
+    return facts
+
+
+def facts_of_optimizer(optimizer: Any, place: Origin | None) -> dict[str, Fact]:
+    """Return the name and the values of one of torch's or PopTorch's optimizers. Of its groups, the first counts."""
+    name = optimizer_name(optimizer)
+    if name is None:
+        return {}
+    facts = {"optimizer": Fact(name, place)}
+    group = optimizer.param_groups[0] if optimizer.param_groups else optimizer.defaults
+    for key in TAKES[name]:
+        attribute = _ATTRIBUTE_OF.get(key, key)
+        value = group.get(attribute, getattr(optimizer, attribute, None))
+        if isinstance(value, torch.dtype):
+            facts[key] = Fact(str(value)[len("torch.") :], place)
+        elif isinstance(value, (tuple, list)):
+            facts[key] = Fact([float(item) for item in value], place)
+        elif isinstance(value, (bool, int, float)) and math.isfinite(value):
+            facts[key] = Fact(value, place)
+    return facts
+
+
+def optimizer_name(optimizer: Any) -> str | None:
+    """Return the value of the key `optimizer` for an optimizer, or None if PopTorch has no such optimizer."""
+    classes = (kind.__name__.lower() for kind in type(optimizer).__mro__)
+    name = next((name for name in classes if name in TAKES), None)
+    if name == "sgd" and getattr(optimizer, "use_combined_accum", False):
+        return "sgd_combined"
+    if name == "rmsprop" and getattr(optimizer, "use_tf_variant", False):
+        return "rmsprop_tf"
+    if name == "lamb" and not getattr(optimizer, "bias_correction", True):
+        return "lamb_no_bias_correction"
+    return name
