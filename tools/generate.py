@@ -65,7 +65,7 @@ def options_page() -> str:
 
 def rules_page() -> str:
     def topic(rule: Rule) -> str:
-        return str((sys.modules[rule.check.__module__] if rule.check else reading).__doc__)
+        return rule.topic or str((sys.modules[rule.check.__module__] if rule.check else reading).__doc__)
 
     topics: dict[str, list[Sequence[object]]] = {}
     for rule in every_rule().values():

@@ -11,7 +11,7 @@ import ipuopts
 from ipuopts import offline
 from ipuopts.builder.building import prepare_build
 from ipuopts.checker.rules import every_rule
-from ipuopts.checker.rules.rule import BY_HAND, CONFIG
+from ipuopts.checker.rules.rule import BY_HAND, CONFIG, MODEL, SCRIPT
 from ipuopts.checker.rules.unchecked import NEEDS, PREVENTED
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import fixes_of
@@ -19,6 +19,7 @@ from ipuopts.fixes import RenameKey, SetKey, UnsetKeys
 from ipuopts.report.reference import example_environment, example_lines
 
 RULES = every_rule()
+STATIC = {name: rule for name, rule in RULES.items() if rule.form not in (MODEL, SCRIPT)}  # the others need torch
 
 
 def findings(rule, passing, write, monkeypatch, **overrides):
@@ -32,7 +33,7 @@ def findings(rule, passing, write, monkeypatch, **overrides):
     return prepare_build(Loader.with_overrides(overrides).load(file), "train", backend="offline").diagnostics
 
 
-@pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
+@pytest.mark.parametrize("rule", STATIC.values(), ids=STATIC)
 def test_failing_example(rule, write, monkeypatch):
     found = [one for one in findings(rule, False, write, monkeypatch) if one.rule == rule.id]
     assert found
@@ -40,7 +41,7 @@ def test_failing_example(rule, write, monkeypatch):
     assert {one.severity for one in found} & {rule.severity, "warning" if rule.severity == "note" else ""}
 
 
-@pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
+@pytest.mark.parametrize("rule", STATIC.values(), ids=STATIC)
 def test_passing_example(rule, write, monkeypatch):
     found = findings(rule, True, write, monkeypatch)
     assert [one for one in found if one.severity == "error"] == []

@@ -27,7 +27,7 @@ CHECKS: dict[Mode, list[tuple[Rule, Check]]] = {
 
 
 def every_rule() -> dict[str, Rule]:
-    """Return the rules by name, with those that the readers report, which a check has no need to import."""
-    from ipuopts.checker.rules import reading  # noqa: F401
+    """Return the rules by name, with those of the readers and of the trace, which a check has no need to import."""
+    from ipuopts.checker.rules import reading, traced  # noqa: F401
 
     return RULES

@@ -16,10 +16,12 @@ from ipuopts.diagnostics import Mode, Severity
 from ipuopts.fixes import Fix
 
 # How a rule's examples are written.
-ExampleForm = Literal["config", "file", "by hand"]
+ExampleForm = Literal["config", "file", "by hand", "model", "script"]
 CONFIG: Final = "config"  # the inside of a YAML flow map; `good` holds the keys that change, and null removes one
 FILE: Final = "file"  # a whole file, with "; " between lines
 BY_HAND: Final = "by hand"  # setter calls on an Options, with "; " between them
+MODEL: Final = "model"  # Python that prepares a model for `check_model`, with "; " between lines
+SCRIPT: Final = "script"  # Python that `ipuopts trace` runs, with "; " between lines
 
 
 class Finding:
@@ -65,6 +67,8 @@ class Rule(NamedTuple):
     """The variables under which the failing example fails."""
     check: Check | None = None
     """None for a rule that something else reports, such as a reader."""
+    topic: str = ""
+    """The title that the docs list it under, where that is not the docstring of the module of `check`."""
 
 
 RULES: dict[str, Rule] = {}  # filled once, as the topics are imported

@@ -8,7 +8,7 @@ from typing import Any, Callable, TypeVar
 from torch import nn
 
 from ipuopts.diagnostics import Origin
-from ipuopts.model.ops.callers import user_place
+from ipuopts.model.callers import user_place
 from ipuopts.model.ops.errors import refusal, require_type
 from ipuopts.model.ops.recording import active_recorder
 

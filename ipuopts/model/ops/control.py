@@ -70,7 +70,7 @@ class CPU:
                 zeros = [torch.zeros(tensor.shape, dtype=tensor.dtype) for tensor in inputs]
                 return map_tensors(self._layer_to_call(*zeros), lambda tensor: torch.empty_like(tensor, device="meta"))
 
-        return run_op("call_cpu_op", shapes_from_zeros, inputs=inputs, name=self._ID)
+        return run_op("call_cpu_op", shapes_from_zeros, inputs=inputs, id=self._ID)
 
 
 def _as_list(results: Any) -> list[torch.Tensor]:

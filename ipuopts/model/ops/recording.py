@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Callable, Iterator, TypeVar
 import torch
 
 from ipuopts.diagnostics import Origin
-from ipuopts.model.ops.callers import user_place
+from ipuopts.model.callers import user_place
 
 if TYPE_CHECKING:
     from ipuopts.model.trace.recorder import Recorder
@@ -45,7 +45,7 @@ def current_place() -> Origin:
     return user_place() if recorder is None else recorder.place()
 
 
-def run_op(name: str, compute: Callable[[], T], **arguments: object) -> T:
+def run_op(name: str, compute: Callable[[], T], /, **arguments: object) -> T:
     """Return what `compute` does. A trace holds it as one op of PopTorch's, which reads the tensors in `arguments`."""
     recorder = active_recorder()
     return compute() if recorder is None else recorder.run_whole(f"poptorch.{name}", compute, arguments)

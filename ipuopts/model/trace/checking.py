@@ -13,7 +13,7 @@ from ipuopts.config import Config
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import TRAIN, ConfigError, Diagnostic, Mode, Origin, mode_named
 from ipuopts.model.function import ModelFunction, make_model
-from ipuopts.model.ops.callers import definition_of, user_place
+from ipuopts.model.callers import definition_of, user_place
 from ipuopts.model.trace.judging import Compile
 from ipuopts.model.trace.verdict import check_micro_batch
 from ipuopts.sdk.settings import Settings, is_options

@@ -6,7 +6,7 @@ from typing import Iterator
 
 from torch import nn
 
-from ipuopts.checker.rules.traced.script import LAYOUT_DIFFERS, PRECISION_DIFFERS
+from ipuopts.checker.rules.traced.agreement import LAYOUT_DIFFERS, PRECISION_DIFFERS
 from ipuopts.config import Config
 from ipuopts.diagnostics import ERROR, WARNING, Diagnostic, Origin
 from ipuopts.model.trace.facts import types_of

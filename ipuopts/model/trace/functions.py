@@ -33,7 +33,7 @@ class FunctionTracer(TorchFunctionMode):
     """`host_tensors` holds the id() of each CPU tensor that the running call was given."""
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.host_tensors: set[int] = set()
 
     def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:

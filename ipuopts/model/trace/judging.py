@@ -91,7 +91,11 @@ def _of_trace(trace: Trace, examination: Examination, job: Compile) -> Iterator[
 def _placed(found: Diagnostic, job: Compile, facts: Mapping[str, Fact]) -> Diagnostic:
     """Point at the line that made the setting, and say which lines made the other facts."""
     fact = facts.get(found.key or "")
-    place = (fact and fact.place) or _place_of_key(found.key, job) or job.place
+    place = _place_of_key(found.key, job)
+    is_as_stated = job.config is not None and fact is not None and job.config.given.get(found.key or "") == fact.value
+    if fact is not None and not (place and is_as_stated):
+        place = fact.place
+    place = place or job.place
     details = []
     for detail in found.details:
         source = facts.get(detail.partition(":")[0])
@@ -106,9 +110,11 @@ def _placed(found: Diagnostic, job: Compile, facts: Mapping[str, Fact]) -> Diagn
 def _place_of_key(key: str | None, job: Compile) -> Origin | None:
     if key is None:
         return None
-    if job.config is not None and job.config.for_mode(job.mode).origin(key).file:
-        return job.config.for_mode(job.mode).origin(key)
-    return next((job.origins[name] for name in _settings_of(key, job) if name in job.origins), None)
+    for name in _settings_of(key, job) if job.origins else ():
+        if name in job.origins:
+            return job.origins[name]
+    stated = None if job.config is None else job.config.for_mode(job.mode).origin(key)
+    return stated if stated and stated.file else None
 
 
 def _settings_of(key: str, job: Compile) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any, Callable, Iterable, Mapping, Sequence, TypeVar
 import torch
 
 from ipuopts.diagnostics import ERROR, Diagnostic, Origin
-from ipuopts.model.ops.callers import user_place
+from ipuopts.model.callers import user_place
 from ipuopts.model.ops.structure import tensors_in
 from ipuopts.model.trace.numbering import Numbering
 from ipuopts.sdk.graph import Kind, Op, Trace, Value
@@ -122,7 +122,9 @@ class Recorder:
     ) -> Value:
         number = next(self._ids)
         dtype = str(tensor.dtype)[len("torch.") :]
-        value = Value(number, tuple(tensor.shape), dtype, kind, name, requires_grad, number if storage is None else storage)
+        value = Value(
+            number, tuple(tensor.shape), dtype, kind, name, requires_grad, number if storage is None else storage
+        )
         self._values[id(tensor)] = tensor, value
         return value
 

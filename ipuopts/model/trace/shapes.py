@@ -53,7 +53,9 @@ def _ctc_loss(log_probs: Tensor, reduction: str | int = "mean", **others: object
     return _like(log_probs, log_probs.shape[1:2] if is_per_sample else ())
 
 
-def _recurrent(input: Tensor, hx: Any, params: list[Tensor], bidirectional: bool, **others: object) -> tuple[Tensor, ...]:
+def _recurrent(
+    input: Tensor, hx: Any, params: list[Tensor], bidirectional: bool, **others: object
+) -> tuple[Tensor, ...]:
     states = list(hx) if isinstance(hx, (list, tuple)) else [hx]
     features = states[0].shape[-1] * (2 if bidirectional else 1)
     shapes = [(*input.shape[:-1], features), *(state.shape for state in states)]
@@ -66,6 +68,8 @@ _RECURRENT = WholeOp(
 WHOLE_OPS = {
     "one_hot": WholeOp(["tensor", "num_classes"], _one_hot),
     "bincount": WholeOp(["input", "weights", "minlength"], _bincount),
-    "ctc_loss": WholeOp("log_probs targets input_lengths target_lengths blank reduction zero_infinity".split(), _ctc_loss),
+    "ctc_loss": WholeOp(
+        "log_probs targets input_lengths target_lengths blank reduction zero_infinity".split(), _ctc_loss
+    ),
     **dict.fromkeys(RECURRENT, _RECURRENT),
 }

@@ -19,7 +19,7 @@ import torch
 from torch import nn
 
 from ipuopts.diagnostics import ERROR, Diagnostic, Origin
-from ipuopts.model.ops.callers import definition_of, user_place
+from ipuopts.model.callers import definition_of, user_place
 from ipuopts.model.ops.errors import Error
 from ipuopts.model.ops.recording import recording_to
 from ipuopts.model.ops.structure import map_tensors, tensors_in
@@ -164,4 +164,6 @@ def _note_replaced_weights(
         elif after[name][1] is not tensor:
             place = made_at.get(recorder.value_of(after[name][1]).id, forward)
             fix = f"write into it, with {name.rpartition('.')[2]}.copy_(...)"
-            recorder.fault("buffer-reassigned-in-forward", f"forward puts another tensor in the {kind} {name}", fix, place)
+            recorder.fault(
+                "buffer-reassigned-in-forward", f"forward puts another tensor in the {kind} {name}", fix, place
+            )

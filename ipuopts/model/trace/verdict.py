@@ -9,11 +9,11 @@ import torch
 
 from ipuopts.checker.problems import is_ignored
 from ipuopts.checker.rules.rule import RULES
-from ipuopts.checker.rules.traced.script import LAYOUT_DIFFERS, NOT_TRACED
+from ipuopts.checker.rules.traced.agreement import LAYOUT_DIFFERS, NOT_TRACED
 from ipuopts.config import Config
 from ipuopts.config.loading import from_settings
 from ipuopts.diagnostics import ERROR, TRAIN, ConfigError, Diagnostic, Mode, Origin, errors_in
-from ipuopts.model.ops.callers import place_among, user_place
+from ipuopts.model.callers import place_among, user_place
 from ipuopts.model.ops.errors import Error
 from ipuopts.model.ops.structure import map_tensors, tensors_in
 from ipuopts.model.trace.differences import differences
@@ -71,7 +71,7 @@ def check_compile(
     if uneven is not None:
         found = judge(job, None, {})
         return Verdict(_finished([uneven, *found], job), None, None, _traced_config(job, {}), None, None)
-    return check_micro_batch(model, *micro_batch, job, optimizer)
+    return check_micro_batch(model, micro_batch[0], micro_batch[1], job, optimizer)
 
 
 def check_micro_batch(
@@ -126,7 +126,9 @@ def _first_micro_batch(step: Any, job: Compile) -> tuple[Any, Diagnostic | None]
         rows = len(tensor) if tensor.dim() else 1
         if rows % count:
             product = " x ".join(f"{factor} ({name})" for name, factor in factors.items() if factor > 1)
-            message = f"an input has the shape {list(tensor.shape)}, and its first dimension is no multiple of {product}"
+            message = (
+                f"an input has the shape {list(tensor.shape)}, and its first dimension is no multiple of {product}"
+            )
             fix = f"pass {count} micro batches in each call, as poptorch.DataLoader does with these options"
             return None, Diagnostic.at(job.place, "batch-not-divisible", ERROR, message, fix=fix)
     return map_tensors(step, lambda tensor: tensor[: len(tensor) // count] if tensor.dim() else tensor), None
@@ -137,7 +139,7 @@ def _as_from_an_ipu(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _not_traced(stop: NotTraced, default: Origin) -> Diagnostic:
-    frames = list(traceback.walk_tb(stop.__cause__ and stop.__cause__.__traceback__))
+    frames = list(traceback.walk_tb((stop.__cause__ or stop).__traceback__))
     place = place_among(((frame.f_code.co_filename, line) for frame, line in reversed(frames)), default)
     reason = str(stop).strip().partition("\n")[0].partition(" This could be because")[0]
     return Diagnostic.at(place, NOT_TRACED, ERROR, f"the model could not be checked: forward raised {reason}")
@@ -151,7 +153,11 @@ def _finished(found: list[Diagnostic], job: Compile) -> list[Diagnostic]:
         found = [
             one.replace(config=config.name)
             for one in found
-            if one.rule == NOT_TRACED or one.config or one in own or RULES[one.rule].firm or not is_ignored(one.rule, config)
+            if one.rule == NOT_TRACED
+            or one.config
+            or one in own
+            or RULES[one.rule].firm
+            or not is_ignored(one.rule, config)
         ]
     return list(dict.fromkeys(one.replace(mode=one.mode or job.mode) for one in found))
 

@@ -115,11 +115,15 @@ def _weight_on_two(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
 def _parity(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
     """The static rule covers the IPUs that the strategy names. These are the ones that blocks name."""
     if settings.phased and not settings.poptorch.get("serial_phases_execution"):
-        placed = {name for phase in settings.poptorch["phases"] for names, ipu in phase for name in names if ipu is not None}
+        placed = {
+            name for phase in settings.poptorch["phases"] for names, ipu in phase for name in names if ipu is not None
+        }
         for block in trace.blocks:
             if block.name is not None and block.name not in placed and block.ipu % 2 != block.phase % 2:
                 needed = "odd" if block.phase % 2 else "even"
-                message = f"block {block.name!r} is in phase {block.phase}, which needs an {needed} IPU, not {block.ipu}"
+                message = (
+                    f"block {block.name!r} is in phase {block.phase}, which needs an {needed} IPU, not {block.ipu}"
+                )
                 yield TraceFinding(message, block.place)
 
 

@@ -26,7 +26,7 @@ TOPIC.declare(
 TOPIC.declare(
     "argument-missing",
     ERROR,
-    "The inputs must suit the signature of `forward`: each parameter without a default needs one, and none is left over.",
+    "The inputs must suit the signature of `forward`: each parameter without a default needs one, with none over.",
     source="poptorch:python/_args_parser.py:281",
     bad="def forward(self, x, mask):;     return x * mask",
     good="def forward(self, x, mask=1.0):;     return x * mask",

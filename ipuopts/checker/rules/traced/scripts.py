@@ -1,18 +1,13 @@
-"""Rules about how a script or a config uses a model."""
+"""Rules about how a script uses its executors and loaders. The stand-in for PopTorch reports them."""
 
 from __future__ import annotations
 
 from ipuopts.checker.rules.rule import SCRIPT
-from ipuopts.checker.rules.traced.rule import Topic, forward
-from ipuopts.diagnostics import ERROR, WARNING
+from ipuopts.checker.rules.traced.rule import Topic
+from ipuopts.diagnostics import ERROR
 
-TOPIC = Topic("The model with its script or config")
+TOPIC = Topic("The script")
 
-NOT_TRACED = "model-not-traced"
-LAYOUT_DIFFERS = "layout-differs-from-model"
-PRECISION_DIFFERS = "precision-differs-from-model"
-
-_TWO_STAGES = "options = {'layers_per_ipu': [1, 1], 'device_iterations': 2}"
 _OFFLINE = "options.useOfflineIpuTarget(); poptorch.inferenceModel(model, options)"
 _EXPORT = "poptorch.inferenceModel(model, options).compileAndExport('model.popef', inputs)"
 _HALF_ADAM = (
@@ -21,31 +16,6 @@ _HALF_ADAM = (
 )
 _LOADER = "options.deviceIterations(8); poptorch.DataLoader(options, torch.ones({}, 4), batch_size=16)"
 
-TOPIC.declare(
-    NOT_TRACED,
-    ERROR,
-    "`forward` raised for a reason that is not one of PopTorch's refusals: a fault of the model's own, or an op that "
-    "torch cannot run on its meta device. It says nothing about whether the model compiles, and the rules that need "
-    "the model have not run. A command then exits with status 3.",
-    bad=forward("return self.first(x.t())"),
-    good=forward("return self.first(x)"),
-)
-TOPIC.declare(
-    LAYOUT_DIFFERS,
-    ERROR,
-    "The config's layout keys describe the model, and every check of the pipeline believes them. They must give the "
-    "stages that the model opens, and name modules and blocks that it has.",
-    bad=_TWO_STAGES,
-    good=f"{_TWO_STAGES}; poptorch.BeginBlock(model.second, ipu_id=1)",
-)
-TOPIC.declare(
-    PRECISION_DIFFERS,
-    WARNING,
-    "`precision` says which types the model computes in and keeps its weights in. A type counts when most of the "
-    "weights, or most results of the matrix products and convolutions, have it, so islands of float32 are fine.",
-    bad="options = {'precision': '16.16'}",
-    good="options = {'precision': '16.16'}; model.half(); inputs = inputs.half()",
-)
 TOPIC.declare(
     "dataset-shorter-than-step",
     ERROR,
@@ -63,7 +33,7 @@ TOPIC.declare(
     source="poptorch:python/__init__.py:705",
     form=SCRIPT,
     bad="first = poptorch.trainingModel(model); second = poptorch.trainingModel(model)",
-    good="first = poptorch.trainingModel(model); first.destroy(); second = poptorch.trainingModel(model)",
+    good="first = poptorch.trainingModel(model); second = poptorch.inferenceModel(model)",
 )
 TOPIC.declare(
     "offline-cannot-run",
@@ -88,7 +58,7 @@ TOPIC.declare(
     ERROR,
     "A model is compiled for the shapes and types of its first call, and every later call must have the same. The "
     "usual cause is the short last batch of a loader that does not drop it.",
-    source="poptorch:python/_args_parser.py:65",
+    source="poptorch:python/_args_parser.py:118",
     form=SCRIPT,
     bad="run = poptorch.inferenceModel(model); run(inputs); run(inputs[:1])",
     good="run = poptorch.inferenceModel(model); run(inputs); run(inputs + 1)",
@@ -97,8 +67,8 @@ TOPIC.declare(
     "half-accumulator-after-compile",
     ERROR,
     "A float16 accumulator needs the running mean strategy, which PopTorch can choose only before the compile.",
-    source="poptorch:python/_optimizer_attributes.py",
+    source="poptorch:python/_optimizer_attributes.py:146",
     form=SCRIPT,
     bad=f"{_HALF_ADAM}; train = poptorch.trainingModel(model); train(inputs); train.setOptimizer(adam)",
-    good=f"{_HALF_ADAM}; train = poptorch.trainingModel(model, optimizer=adam); train(inputs); train.setOptimizer(adam)",
+    good=f"{_HALF_ADAM}; train = poptorch.trainingModel(model, optimizer=adam); train(inputs)",
 )
