@@ -11,11 +11,11 @@ from ipuopts.checker.examine import examine
 from ipuopts.checker.problems import unknown_keys
 from ipuopts.config import Config
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import TRAIN, ConfigError, Diagnostic, Mode, Origin, mode_named
+from ipuopts.diagnostics import TRAIN, ConfigError, Diagnostic, Mode, Origin, errors_in, mode_named
 from ipuopts.model.function import ModelFunction, make_model
 from ipuopts.model.callers import definition_of, user_place
 from ipuopts.model.trace.judging import Compile
-from ipuopts.model.trace.verdict import check_micro_batch
+from ipuopts.model.trace.verdict import check_micro_batch, not_traced
 from ipuopts.sdk.settings import Settings, is_options
 
 
@@ -41,19 +41,21 @@ def check_model(
 
 
 def check_model_function(function: ModelFunction, config: Config, mode: Mode) -> list[Diagnostic]:
-    """Return the findings on one mode of a config, and on the model that a `--model` function makes for it.
-
-    A refusal while the model is built is a finding. Whatever else the function raises passes through.
-    """
+    """Return the findings on one mode of a config, and on the model that a `--model` function makes for it."""
+    static = examine(config, mode).diagnostics
+    if errors_in(config.diagnostics) or config.mode not in (None, mode):
+        return static  # the function would get a config with values missing
     place = definition_of(function, Origin("script"))
     try:
         model, inputs = make_model(function, config.for_mode(mode))
-    except Exception as error:
-        refused = getattr(error, "diagnostics", None)
-        if not refused:
-            raise
-        return [*examine(config, mode).diagnostics, *(found.replace(config=config.name) for found in refused)]
-    return _with_config(model.train(mode == TRAIN), inputs, config, mode, place)
+    except (Exception, SystemExit) as error:
+        found = getattr(error, "diagnostics", None) or [not_traced(error, "the model function", place)]
+        return [*static, *(one.replace(config=config.name, mode=mode) for one in found)]
+    if mode != TRAIN:
+        model.eval()
+    elif not model.training:  # otherwise, layers that the function froze stay frozen
+        model.train()
+    return _with_config(model, inputs, config, mode, place)
 
 
 def _with_config(

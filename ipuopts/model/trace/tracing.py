@@ -100,9 +100,6 @@ def _inputs_on_meta(
             twin = torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
             label = name if count == 1 else f"{name}[{len(inputs) - first}]"
             inputs.append(recorder.declare(twin, "input", label))
-            if tensor.requires_grad:
-                message = f"input {label} has requires_grad set, which no input of an IPU model may"
-                recorder.fault("input-requires-grad", message, "detach it", start)
             return twin
 
         return map_tensors(argument, twin_of)

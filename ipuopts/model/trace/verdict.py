@@ -94,7 +94,7 @@ def check_micro_batch(
         found += stop.diagnostics
         if not stop.is_refusal:
             failure = stop.__cause__
-            found.append(_not_traced(stop, job.place))
+            found.append(not_traced(failure or stop, "forward", job.place))
     else:
         output = map_tensors(result, _as_from_an_ipu)
         facts.update(facts_of_trace(trace))
@@ -110,6 +110,16 @@ def check_micro_batch(
 def finding_here(rule: str, message: str, fix: str = "") -> Diagnostic:
     """Return a finding of a declared rule at the user's line that is running."""
     return Diagnostic.at(user_place(), rule, RULES[rule].severity, message, fix=fix)
+
+
+def not_traced(error: BaseException, culprit: str, default: Origin) -> Diagnostic:
+    """Return the finding for an exception that is no refusal, at the last of the user's lines that it passed."""
+    frames = list(traceback.walk_tb(error.__traceback__))
+    place = place_among(((frame.f_code.co_filename, line) for frame, line in reversed(frames)), default)
+    # Torch follows a missing kernel with a page of advice.
+    reason = str(error).strip().partition("\n")[0].partition(" This could be because")[0]
+    message = f"the model could not be checked: {culprit} raised {type(error).__name__}: {reason}"
+    return Diagnostic.at(place, NOT_TRACED, ERROR, message.rstrip(": "))
 
 
 def _first_micro_batch(step: Any, job: Compile) -> tuple[Any, Diagnostic | None]:
@@ -136,13 +146,6 @@ def _first_micro_batch(step: Any, job: Compile) -> tuple[Any, Diagnostic | None]
 
 def _as_from_an_ipu(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty(tensor.shape, dtype=_NARROWED.get(tensor.dtype, tensor.dtype), device="meta")
-
-
-def _not_traced(stop: NotTraced, default: Origin) -> Diagnostic:
-    frames = list(traceback.walk_tb((stop.__cause__ or stop).__traceback__))
-    place = place_among(((frame.f_code.co_filename, line) for frame, line in reversed(frames)), default)
-    reason = str(stop).strip().partition("\n")[0].partition(" This could be because")[0]
-    return Diagnostic.at(place, NOT_TRACED, ERROR, f"the model could not be checked: forward raised {reason}")
 
 
 def _finished(found: list[Diagnostic], job: Compile) -> list[Diagnostic]:

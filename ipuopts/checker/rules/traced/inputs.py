@@ -31,14 +31,6 @@ TOPIC.declare(
     bad="def forward(self, x, mask):;     return x * mask",
     good="def forward(self, x, mask=1.0):;     return x * mask",
 )
-TOPIC.declare(
-    "input-requires-grad",
-    ERROR,
-    "An input may not have `requires_grad` set. Set it inside `forward` if you need the gradient.",
-    source="poptorch:python/_poplar_executor.py:841",
-    bad="inputs = torch.ones(2, 4, requires_grad=True)",
-    good="inputs = torch.ones(2, 4)",
-)
 
 
 @TOPIC.rule(

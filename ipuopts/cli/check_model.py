@@ -1,0 +1,70 @@
+"""`ipuopts check --model`: the static check, and then a trace of the function's model in each mode of each config."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from typing import Callable, Sequence
+
+from ipuopts.checker.checking import Checker
+from ipuopts.checker.rules.traced.agreement import NOT_TRACED
+from ipuopts.cli import FINE, NOT_CHECKED, WRONG_USAGE
+from ipuopts.cli.common import status_of, tell
+from ipuopts.cli.user_code import poptorch_importable, stdout_to_stderr, user_frames
+from ipuopts.config import Config
+from ipuopts.config.internal import is_base_entry
+from ipuopts.config.loading import Loader
+from ipuopts.diagnostics import Diagnostic, Mode
+from ipuopts.model.function import ModelError, load_function
+
+Check = Callable[[Config, Mode], Sequence[Diagnostic]]
+
+
+class ModelChecker(Checker):
+    """A checker whose findings on each config come from `check_with_model`."""
+
+    def __init__(self, loader: Loader, mode: Mode | None, check_with_model: Check) -> None:
+        super().__init__(loader, mode)
+        self._check_with_model = check_with_model
+
+    def findings_of(self, config: Config, mode: Mode) -> list[Diagnostic]:
+        found = list(self._check_with_model(config, mode))
+        if is_base_entry(config) and any(one.rule == NOT_TRACED for one in found):
+            # It may lack keys that the function needs, and that the entries which build on it give.
+            self.skipped.append(f"the model of {config.name} for {mode} (a base entry)")
+            return super().findings_of(config, mode)
+        return [one.replace(file=_as_the_user_names_it(one.file)) for one in found]
+
+
+def check_sources(args: argparse.Namespace, loader: Loader) -> Checker | int:
+    """Return the checker once it has checked the sources, or an exit status if there is no model function."""
+    try:
+        from ipuopts.model.trace.checking import check_model_function
+    except (ImportError, OSError) as error:
+        tell(f"error: --model needs torch 2, which cannot be imported ({error}); pip install 'ipuopts[torch]'")
+        return NOT_CHECKED
+    with stdout_to_stderr(), poptorch_importable():
+        try:
+            function = load_function(args.model)
+        except ModelError as error:
+            tell(*user_frames(error.__cause__), *f"error: {error}".split("\n"))
+            return NOT_CHECKED if error.__cause__ else WRONG_USAGE
+        checker = ModelChecker(loader, args.mode, lambda config, mode: check_model_function(function, config, mode))
+        for source in args.sources:
+            checker.check(source)
+    return checker
+
+
+def status_with_model(diagnostics: Sequence[Diagnostic], strict: bool) -> int:
+    """A model that could not be traced is no finding, and no pass either."""
+    findings = [found for found in diagnostics if found.rule != NOT_TRACED]
+    status = status_of(findings, strict)
+    if status == FINE and len(findings) < len(diagnostics):
+        return NOT_CHECKED
+    return status
+
+
+def _as_the_user_names_it(file: str | None) -> str | None:
+    """Python knows a module by its absolute path, and annotations in CI need one within the checkout."""
+    inside = os.path.join(os.getcwd(), "")
+    return file[len(inside) :] if file and file.startswith(inside) else file

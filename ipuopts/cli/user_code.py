@@ -1,0 +1,54 @@
+"""What a command needs when it runs the user's code in its own process."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import traceback
+from typing import Iterator
+
+
+def user_frames(error: BaseException | None) -> list[str]:
+    """Return the lines of a traceback, less the frames of this package and of Python's import machinery."""
+    hidden = (os.path.join(os.path.dirname(os.path.dirname(__file__)), ""), "<frozen ")
+    frames = traceback.extract_tb(error.__traceback__) if error else []
+    kept = [frame for frame in frames if not frame.filename.startswith(hidden)]
+    return "".join(traceback.format_list(kept)).splitlines()
+
+
+@contextlib.contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """Keep what the model prints out of the results, be it from Python, from C or from a child process."""
+    _flush_stdout()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        _flush_stdout()
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def _flush_stdout() -> None:
+    sys.stdout.flush()
+    with contextlib.suppress(ImportError, OSError, TypeError):  # where there is no C library to reach
+        import ctypes
+
+        ctypes.CDLL(None).fflush(None)
+
+
+@contextlib.contextmanager
+def poptorch_importable() -> Iterator[None]:
+    """Let the model's code import `poptorch`: the real one where it is installed, and otherwise the stand-in."""
+    from ipuopts.standin.importing import PACKAGES, is_stand_in
+
+    sys.path.append(PACKAGES)
+    try:
+        yield
+    finally:
+        sys.path.remove(PACKAGES)
+        for name in [name for name in sys.modules if is_stand_in(name)]:
+            del sys.modules[name]
