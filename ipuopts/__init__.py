@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     )
     from ipuopts.config import Config
     from ipuopts.diagnostics import ConfigError, ConfigWarning, Diagnostic, Origin
+    from ipuopts.model.trace.checking import check_model
     from ipuopts.training.arguments import parse_args
     from ipuopts.training.optimizers import build_optimizer
     from ipuopts.training.run import setup
@@ -35,6 +36,7 @@ __all__ = [
     "build_optimizer",
     "build_train_options",
     "check",
+    "check_model",
     "dump",
     "from_options",
     "inference_settings",
@@ -51,6 +53,7 @@ _MODULES = {
     "Config": "config",
     **dict.fromkeys(("ConfigError", "ConfigWarning", "Diagnostic", "Origin"), "diagnostics"),
     "build_optimizer": "training.optimizers",
+    "check_model": "model.trace.checking",
     "parse_args": "training.arguments",
     "set_seed": "training.seeding",
     "setup": "training.run",

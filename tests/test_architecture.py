@@ -10,7 +10,8 @@ PACKAGE = Path(ipuopts.__file__).parent
 LAYERS = [
     "files values wording",
     "fixes",
-    "diagnostics sdk",
+    "diagnostics",
+    "sdk",
     "options offline",
     "sources",
     "config",

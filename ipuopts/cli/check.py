@@ -4,7 +4,8 @@ Every entry of a file is checked, in each mode that it serves. A folder is searc
 .config files that hold IPU options.
 
   ipuopts check configs/ bert-large --strict
-  ipuopts check train.yml:pod64 --set replicas=32 --format github"""
+  ipuopts check train.yml:pod64 --set replicas=32 --format github
+  ipuopts check train.yml --model train.py:build"""
 
 from __future__ import annotations
 
@@ -23,14 +24,29 @@ from ipuopts.report import text
 def arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sources", nargs="+", metavar="SOURCE", help=f"a folder, {SOURCE_HELP}")
     add_source_flags(parser, ("text", "json", "github", "sarif", "junit"), "each that a config serves")
+    parser.add_argument(
+        "--model",
+        metavar="MODULE:FUNCTION",
+        help="also trace the model of this function, which takes the Config and returns (model, example_inputs)",
+    )
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
     parser.add_argument("-q", "--quiet", action="store_true", help="leave out the notes")
 
 
 def run(args: argparse.Namespace) -> int:
-    checker = Checker(Loader.with_overrides(overrides_of(args), args.mode), args.mode)
+    loader = Loader.with_overrides(overrides_of(args), args.mode)
+    if args.model is not None:
+        from ipuopts.cli import check_model
+
+        return check_model.run(args, loader, report)
+    checker = Checker(loader, args.mode)
     for source in args.sources:
         checker.check(source)
+    return report(args, checker)
+
+
+def report(args: argparse.Namespace, checker: Checker) -> int:
+    """Write out what a checker has found, and return the exit status."""
     diagnostics = [found for found in checker.diagnostics if not (args.quiet and found.severity == NOTE)]
     if args.format == "text":
         sys.stdout.write(text.render(diagnostics, text.wants_colour(sys.stdout)) + text.summary(checker))
