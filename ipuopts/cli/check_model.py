@@ -8,7 +8,7 @@ from typing import Callable, Sequence
 
 from ipuopts.checker.checking import Checker
 from ipuopts.checker.rules.traced.agreement import NOT_TRACED
-from ipuopts.cli import FINE, NOT_CHECKED, WRONG_USAGE
+from ipuopts.cli import NOT_CHECKED, WRONG_USAGE
 from ipuopts.cli.common import status_of, tell
 from ipuopts.cli.user_code import poptorch_importable, stdout_to_stderr, user_frames
 from ipuopts.config import Config
@@ -36,8 +36,8 @@ class ModelChecker(Checker):
         return [one.replace(file=_as_the_user_names_it(one.file)) for one in found]
 
 
-def check_sources(args: argparse.Namespace, loader: Loader) -> Checker | int:
-    """Return the checker once it has checked the sources, or an exit status if there is no model function."""
+def run(args: argparse.Namespace, loader: Loader, report: Callable[[argparse.Namespace, Checker], int]) -> int:
+    """Check the sources, have `report` write out the findings, and return the exit status."""
     try:
         from ipuopts.model.trace.checking import check_model_function
     except (ImportError, OSError) as error:
@@ -52,15 +52,10 @@ def check_sources(args: argparse.Namespace, loader: Loader) -> Checker | int:
         checker = ModelChecker(loader, args.mode, lambda config, mode: check_model_function(function, config, mode))
         for source in args.sources:
             checker.check(source)
-    return checker
-
-
-def status_with_model(diagnostics: Sequence[Diagnostic], strict: bool) -> int:
-    """A model that could not be traced is no finding, and no pass either."""
-    findings = [found for found in diagnostics if found.rule != NOT_TRACED]
-    status = status_of(findings, strict)
-    if status == FINE and len(findings) < len(diagnostics):
-        return NOT_CHECKED
+    status = report(args, checker)
+    findings = [found for found in checker.diagnostics if found.rule != NOT_TRACED]
+    if len(findings) < len(checker.diagnostics):  # a model that could not be traced is no finding, and no pass either
+        return status_of(findings, args.strict) or NOT_CHECKED
     return status
 
 
