@@ -103,7 +103,7 @@ def test_the_rules_see_the_precision_the_optimizer_and_the_overlap():
     assert rules(ipuopts.check_model(Model().half(), X.half(), scaled)) == []
     for optimizer, rule in [
         (torch.optim.Adagrad(model.parameters()), "optimizer-unsupported"),
-        (torch.optim.Adam(model.parameters(), eps=0.0), "optimizer-constant-zero"),
+        (torch.optim.Adam(model.parameters(), eps=0.0), "optimizer-value-invalid"),
     ]:
         assert rules(ipuopts.check_model(model, X, offline.Options(), optimizer=optimizer)) == [rule]
 

@@ -288,6 +288,18 @@ def test_a_model_on_meta_and_inputs_by_name():
     assert [value.name for value in trace.inputs] == ["input1", "input2"]
 
 
+def test_a_default_tensor_is_an_input():
+    trace = trace_model(lambda x, scale=X, label="text": x * scale, (X,))
+    assert ([value.name for value in trace.inputs], trace.faults) == (["x", "scale"], ())
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_the_callers_gradient_mode_does_not_matter(mode):
+    model = Model(lambda self, x: self.first(x)[torch.arange(2), :])
+    with mode():
+        assert trace_model(model, (X,)).outputs[0].requires_grad
+
+
 @pytest.mark.parametrize("name", ["BertForMaskedLM", "GPT2LMHeadModel"])
 def test_hugging_face_models(name):
     kind = getattr(pytest.importorskip("transformers"), name)

@@ -71,7 +71,8 @@ def run_forward(
     recorder = Recorder(Numbering(strategy_of(settings), start), sys._getframe(), start)
     module = model if isinstance(model, nn.Module) else nn.Module()
     try:
-        with restored_afterwards(module):
+        # Whatever the caller's mode, the trace shows which values have gradients.
+        with restored_afterwards(module), torch.inference_mode(False), torch.enable_grad():
             weights = move_to_meta(module, recorder)
             follow_modules(module, recorder)
             args, kwargs, inputs = _inputs_on_meta(model, args, kwargs, recorder, start)
@@ -104,24 +105,28 @@ def _inputs_on_meta(
 
         return map_tensors(argument, twin_of)
 
-    names = _positional_names(_forward(model), args, kwargs, start)
-    args = [moved(name, argument) for name, argument in zip(names, args)]
+    names, defaults = _read_signature(_forward(model), args, kwargs, start)
+    args, kwargs = [moved(name, argument) for name, argument in zip(names, args)], {**kwargs, **defaults}
     return args, {name: moved(name, argument) for name, argument in kwargs.items()}, inputs
 
 
-def _positional_names(forward: Model, args: Sequence[Any], kwargs: Mapping[str, Any], start: Origin) -> list[str]:
+def _read_signature(
+    forward: Model, args: Sequence[Any], kwargs: Mapping[str, Any], start: Origin
+) -> tuple[list[str], dict[str, Any]]:
+    """Return the names of the positional arguments, and the defaults that hold tensors, which are inputs too."""
     names = [f"argument {position}" for position in range(len(args))]
     try:
         signature = inspect.signature(forward)
     except ValueError:  # a built-in function
-        return names
+        return names, {}
     try:
-        signature.bind(*args, **kwargs)
+        given = signature.bind(*args, **kwargs).arguments
     except TypeError as error:
         message = f"the inputs do not suit forward({', '.join(signature.parameters)}): {error}"
         raise Error(message, [Diagnostic.at(start, "argument-missing", ERROR, message)]) from None
     named = [name for name, parameter in signature.parameters.items() if parameter.kind < parameter.VAR_POSITIONAL]
-    return named + names[len(named) :]
+    defaults = {name: parameter.default for name, parameter in signature.parameters.items() if name not in given}
+    return named + names[len(named) :], {name: value for name, value in defaults.items() if tensors_in(value)}
 
 
 @contextlib.contextmanager

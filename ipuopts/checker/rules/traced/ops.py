@@ -160,7 +160,10 @@ TOPIC.declare(
 )
 def _strided_write(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
     """PopTorch cannot write in place into a slice whose step is not 1."""
-    strided = {op.outputs[0].id for op in trace.named("slice") if op.arguments.get("step", 1) != 1}
+    strided = set()
+    for op in trace.named("slice"):
+        if op.arguments.get("step", 1) != 1 or op.inputs[0].id in strided:
+            strided.add(op.outputs[0].id)
     for op in once_a_line([op for op in trace.ops if op.writes and op.is_placed and op.inputs[0].id in strided]):
         yield at_op(op, "a slice with a step other than 1 is changed in place", "build the result with torch.stack")
 
