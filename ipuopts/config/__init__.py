@@ -90,6 +90,16 @@ class Config(ConfigFields):
         return layout_of(self._layer.values).ipus
 
     @property
+    def stages(self) -> int:
+        """The stages of one replica, as PopTorch counts them: neighbours on one IPU are one. 1 with no layout."""
+        return layout_of(self._layer.values).stages
+
+    @property
+    def total_ipus(self) -> int:
+        """The IPUs that all replicas use together, before PopTorch rounds up to a power of two."""
+        return self.replicas * self.ipus_per_replica
+
+    @property
     def synthetic_data(self) -> bool:
         """Whether the device makes up its inputs, by this key or by `data: synthetic`."""
         return is_synthetic(self._layer.values)

@@ -228,3 +228,22 @@ def test_a_mode_has_the_same_names_everywhere():
     for call in (config.for_mode, lambda mode: ipuopts.check(config, mode)):
         with pytest.raises(ValueError, match="train or inference, not 'test'"):
             call("test")
+
+
+@pytest.mark.parametrize(
+    "source, stages, total_ipus",
+    [
+        ({}, 1, 1),
+        ({"replicas": 4, "layers_per_ipu": [3, 7, 7, 7]}, 4, 16),
+        ({"replicas": 2, "stage_ipus": [0, 1, 2, 3, 0]}, 5, 8),
+        ({"stage_ipus": [0, 0, 1, 2]}, 3, 3),
+    ],
+)
+def test_stages_and_total_ipus(source, stages, total_ipus):
+    assert (load(source).stages, load(source).total_ipus) == (stages, total_ipus)
+
+
+def test_an_applications_stages_and_total_ipus_stay_its_own():
+    config = load({"replicas": 2, "stages": ["fit", "test"], "total_ipus": 64})
+    assert (config.extra, config.diagnostics) == ({"stages": ["fit", "test"], "total_ipus": 64}, ())
+    assert (config.stages, config.total_ipus) == (1, 2)
