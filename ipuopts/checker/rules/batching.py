@@ -13,9 +13,10 @@ from ipuopts.wording import counted, shown
 
 def _fewest_stages(settings: EffectiveSettings) -> int:
     """An IPU with no layers in the middle of a pipeline is a stage only if the model puts something else there."""
-    return settings.layout.stages - (
-        settings.given["layers_per_ipu"][1:-1].count(0) if settings.layout.key == "layers_per_ipu" else 0
-    )
+    if settings.layout.key != "layers_per_ipu":
+        return settings.layout.stages
+    empty_stages: int = settings.given["layers_per_ipu"][1:-1].count(0)
+    return settings.layout.stages - empty_stages
 
 
 def _no_pipeline(settings: EffectiveSettings) -> Fix:
@@ -110,8 +111,8 @@ def _inference_accumulation(settings: EffectiveSettings) -> Findings:
 def _counts(settings: EffectiveSettings) -> Findings:
     """The setters take any count of iterations, accumulation or replicas. One below 1 fails at the first input."""
     for setting, key in (
-        ("device_iterations",) * 2,
-        ("gradient_accumulation",) * 2,
+        ("device_iterations", "device_iterations"),
+        ("gradient_accumulation", "gradient_accumulation"),
         ("replication_factor", "replicas"),
     ):
         if settings.poptorch[setting] < 1:

@@ -7,9 +7,7 @@ from ipuopts.checker.rules.rule import BY_HAND, Finding, Findings, rule
 from ipuopts.diagnostics import ERROR, NOTE, WARNING, Severity
 from ipuopts.fixes import Fix, advice, set_key
 from ipuopts.sdk.hardware import MOST_IPUS_PER_PROCESS, SYSTEMS, TILES, fewest_processes, rounded_up
-from ipuopts.sdk.settings import (
-    DEFAULTS,
-)
+from ipuopts.sdk.settings import DEFAULTS
 from ipuopts.wording import counted, shown
 
 
@@ -351,7 +349,7 @@ def _model_exceptions(settings: EffectiveSettings) -> Findings:
 )
 def _model_selection(settings: EffectiveSettings) -> Findings:
     """A device id, a sync pattern and rounding choose among real devices. Many presets round, so that is a note."""
-    if not (settings.ipu_model):
+    if not settings.ipu_model:
         return
     for setting in ("ipu_id", "sync_pattern", "auto_round_num_ipus"):
         if settings.poptorch.get(setting) != DEFAULTS.get(setting):

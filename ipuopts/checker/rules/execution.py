@@ -7,11 +7,7 @@ from ipuopts.checker.rules.rule import Finding, Findings, rule
 from ipuopts.diagnostics import ERROR, WARNING, Severity
 from ipuopts.fixes import advice, set_key
 from ipuopts.sdk.popart_keys import ENUMS
-from ipuopts.sdk.settings import (
-    ALL,
-    EVERY_N,
-    SUM,
-)
+from ipuopts.sdk.settings import ALL, EVERY_N, SUM
 from ipuopts.wording import counted, listed, shown
 
 _BY_PHASES = ENUMS["VirtualGraphMode"].index("ExecutionPhases")
@@ -80,11 +76,9 @@ def _revisit(settings: EffectiveSettings) -> Findings:
 )
 def _unused(settings: EffectiveSettings) -> Findings:
     """Stages belong to the pipelined and sharded strategies, and phases to the phased ones."""
-    for key in (
-        ("execution_stages",)
-        if settings.phased
-        else ("execution_phases", "separate_backward_phase", "tensors_liveness")
-    ):
+    phased_keys = ("execution_phases", "separate_backward_phase", "tensors_liveness")
+    unused_keys = ("execution_stages",) if settings.phased else phased_keys
+    for key in unused_keys:
         if settings.given.get(key) not in (None, (), False, "always_live"):
             yield Finding(
                 f"{key} is ignored with execution: {settings.config.execution}",
@@ -206,7 +200,8 @@ def _parity(settings: EffectiveSettings) -> Findings:
     if settings.phased and not settings.poptorch.get("serial_phases_execution"):
         for number, phase in enumerate(settings.poptorch["phases"]):
             for ipu in [ipu for _, ipu in phase if ipu is not None and ipu % 2 != number % 2]:
-                message = f"phase {number} needs an {('even', 'odd')[number % 2]} IPU, not IPU {ipu}"
+                parity = "odd" if number % 2 else "even"
+                message = f"phase {number} needs an {parity} IPU, not IPU {ipu}"
                 yield Finding(message, "execution_phases", "execution", fix=set_key("execution", "serial_phased"))
 
 
@@ -310,9 +305,8 @@ def _overlap_tiles(settings: EffectiveSettings) -> Findings:
 def _overlap_output(settings: EffectiveSettings) -> Findings:
     """Overlapped IO returns all outputs or their sum. PopTorch's default for training, final, fails."""
     if settings.overlap and settings.output_mode not in (ALL, SUM):
-        message = (
-            f"overlapped IO needs output_mode all or sum, not {('final', 'every_n')[settings.output_mode == EVERY_N]}"
-        )
+        output_mode = "every_n" if settings.output_mode == EVERY_N else "final"
+        message = f"overlapped IO needs output_mode all or sum, not {output_mode}"
         yield Finding(
             message, "output_mode", "overlap_io", fix=[set_key("output_mode", "sum"), set_key("output_mode", "all")]
         )
@@ -327,8 +321,8 @@ def _overlap_output(settings: EffectiveSettings) -> Findings:
 )
 def _overlap_flags(settings: EffectiveSettings) -> Findings:
     """Overlapped IO needs host copy ops, explicit main loops and virtual graphs, which PopTorch turns on itself."""
-    for flag in ("useHostCopyOps", "enableExplicitMainLoops", "virtualGraphMode") if settings.overlap else ():
-        if not settings.popart.get(flag, True):
+    for flag in ("useHostCopyOps", "enableExplicitMainLoops", "virtualGraphMode"):
+        if settings.overlap and not settings.popart.get(flag, True):
             yield Finding(
                 f"overlapped IO needs {flag}, which is forced off",
                 settings.key(flag),

@@ -36,7 +36,7 @@ def _entries(settings: EffectiveSettings, setting: str) -> Iterator[tuple[str, s
 def _map_value_bool(settings: EffectiveSettings) -> Findings:
     """A Python bool in a map becomes "1" or "0", and PopLibs takes only "true" and "false". Poplar's engine is
     closed source, so there it is a warning."""
-    if not (settings.has_untyped_values):
+    if not settings.has_untyped_values:
         return
     for setting in _STRING_MAPS:
         for key, entry, value in _entries(settings, setting):

@@ -11,10 +11,7 @@ from ipuopts.diagnostics import ERROR, NOTE, TRAIN, WARNING
 from ipuopts.fixes import advice, set_key
 from ipuopts.options.memory import LOCATION_FIELDS
 from ipuopts.sdk.hardware import TILES
-from ipuopts.sdk.settings import (
-    LOCATIONS,
-    is_io_tile_count,
-)
+from ipuopts.sdk.settings import LOCATIONS, is_io_tile_count
 from ipuopts.wording import counted, listed, shown
 
 _SHARES = "available_memory_proportion"
@@ -56,7 +53,7 @@ def _proportion_key(settings: EffectiveSettings) -> Findings:
 )
 def _proportion_range(settings: EffectiveSettings) -> Findings:
     """A proportion is above 0 and at most 1. The setter does not check; the first matmul on that IPU does."""
-    if not (settings.has_untyped_values):
+    if not settings.has_untyped_values:
         return
     for ipu, share in settings.poptorch[_SHARES].items():
         is_unused = settings.layout.key is not None and ipu not in settings.layout.path
@@ -252,7 +249,7 @@ def _combined_sgd(settings: EffectiveSettings) -> Findings:
 )
 def _phased_location(settings: EffectiveSettings) -> Findings:
     """Phased execution keeps tensors off chip by default. Any field of a location takes that default away."""
-    if not (settings.phased):
+    if not settings.phased:
         return
     for setting, name, location in _locations(settings):
         if location and "onChip" not in location:

@@ -10,10 +10,7 @@ from ipuopts.diagnostics import ERROR, WARNING
 from ipuopts.fixes import advice, set_key
 from ipuopts.options.schema.maps import unknown_popart_key
 from ipuopts.sdk.popart_keys import ENUMS, KEYS
-from ipuopts.sdk.settings import (
-    MEAN_STRATEGY,
-    TYPES,
-)
+from ipuopts.sdk.settings import MEAN_STRATEGY, TYPES
 from ipuopts.sdk.value_types import fits, is_in_range, is_known, wanted_type
 from ipuopts.wording import shown
 
@@ -26,7 +23,7 @@ _OVERWRITTEN = {
 
 def _foreign(settings: EffectiveSettings) -> Iterator[tuple[str, Any]]:
     """Yield the raw keys, if any may not have come through a config. An empty container is never looked up."""
-    if not (settings.has_untyped_values):
+    if not settings.has_untyped_values:
         return
     for key, value in settings.plan.settings.popart.items():
         if not isinstance(value, (list, tuple, set, dict)) or value:

@@ -341,9 +341,9 @@ def _merge_thresholds(settings: EffectiveSettings) -> Findings:
 )
 def _serialization_unused(settings: EffectiveSettings) -> Findings:
     """Batch serialization starts at a factor of 2."""
-    for setting in (
-        settings.changed_under(_SERIALIZATION) if settings.popart_or_default(_SERIALIZATION + "factor") < 2 else ()
-    ):
+    if settings.popart_or_default(_SERIALIZATION + "factor") >= 2:
+        return
+    for setting in settings.changed_under(_SERIALIZATION):
         if not setting.endswith("factor"):
             yield Finding(
                 f"{setting} is ignored while the factor is below 2",
@@ -366,7 +366,9 @@ def _serialization_loop(settings: EffectiveSettings) -> Findings:
     factor, method, context = (
         settings.popart_or_default(_SERIALIZATION + name) for name in ("factor", "method", "transformContext")
     )
-    if factor > 1 and method == 2 and context == 0:
+    is_by_loop = method == ENUMS["BatchSerializationMethod"].index("Loop")
+    is_forward = context == ENUMS["BatchSerializationTransformContext"].index("Fwd")
+    if factor > 1 and is_by_loop and is_forward:
         message = "training is likely to fail with batch serialization by Loop in the forward context"
         yield Finding(
             message,

@@ -6,9 +6,7 @@ from ipuopts.checker.effective import EffectiveSettings
 from ipuopts.checker.rules.rule import Finding, Findings, rule
 from ipuopts.diagnostics import ERROR, INFERENCE, NOTE, WARNING
 from ipuopts.fixes import set_key, unset_keys
-from ipuopts.sdk.settings import (
-    DEFAULTS,
-)
+from ipuopts.sdk.settings import DEFAULTS
 from ipuopts.wording import shown
 
 
@@ -160,8 +158,11 @@ def _replaced(settings: EffectiveSettings) -> Findings:
         if name != "engineOptions"
     ]
     held = base.popart.get("engineOptions")
-    for name, before in held.items() if isinstance(held, dict) else ():
-        changes.append((settings.key("engineOptions", name), before, settings.popart["engineOptions"].get(name)))
+    if isinstance(held, dict):
+        changes += [
+            (settings.key("engineOptions", name), before, settings.popart["engineOptions"].get(name))
+            for name, before in held.items()
+        ]
     for key, before, after in changes:
         if before is not None and before != after and settings.is_tuned(key):
             message = f"tuning sets {key}: {shown(settings.given[key])}, which replaces what the options already held"
