@@ -16,6 +16,7 @@ DEFAULT_MODE = "train, unless the config is for inference"
 COMMANDS = {
     "show": "print a config's values, batch arithmetic, IPUs and calls, or export it",
     "check": "find what the SDK would refuse or ignore, with no SDK",
+    "trace": "run a script with no SDK, and check the model that it would compile (needs torch)",
     "compile": "compile each config for an offline target (needs the SDK)",
     "fit": "give a lower bound on each IPU's memory (needs torch)",
     "scale": "move a config to another number of IPUs at the same global batch",
@@ -66,6 +67,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if not argv or argv[0] not in COMMANDS:
         _without_command(argv)
     parser = parser_of(argv[0])
+    if argv[0] == "trace":  # all that follows the script is its own
+        return parser.parse_args(argv[1:])
     args, rest = parser.parse_known_args(argv[1:])
     return parser.parse_intermixed_args(argv[1:]) if rest else args
 

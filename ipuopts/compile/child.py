@@ -2,63 +2,45 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
 import os
-import pickle
 import re
-import signal
-import subprocess
-import sys
-import tempfile
 import time
+from typing import Callable
 
-import ipuopts
 from ipuopts.compile import target
 from ipuopts.compile.results import CRASHED, NO_SDK, TIMEOUT, Job, Result
-from ipuopts.compile.worker import IMPORTING
+from ipuopts.compile.worker import IMPORTING, Worker
+from ipuopts.config import Config
+from ipuopts.processes.supervised import Supervised
 
-# The child gets this very ipuopts, and the working folder stays off its path until the model function is imported.
-_START = """\
-import sys
-sys.path[:] = [sys.argv[1], *filter(None, sys.path)]
-import ipuopts
-del sys.path[0]
-from ipuopts.compile.guard import main
-main(int(sys.argv[2]), int(sys.argv[3]))
-"""
-_PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.abspath(ipuopts.__file__)))
 _PROGRESS_BAR = re.compile(r"Graph compilation:[^\r\n]*\| *(\d+/\d+)")
 _SECONDS_TO_EXIT = 5.0
 _TAIL_BYTES, _TAIL_LINES = 16384, 30
 
 
+def _work(send: Callable[..., None], config: Config, model: str, may_be_incomplete: bool) -> None:
+    Worker(config, model, may_be_incomplete, send).run()
+
+
 class Child:
-    def __init__(self, job: Job, model: str, log: str, timeout: float) -> None:
-        self.job, self._log, self._timeout = job, log, timeout
+    """One job's compile, which turns its process's events, death or silence into a `Result`."""
+
+    def __init__(self, job: Job, process: Supervised, log: str, timeout: float) -> None:
+        self.job, self._process, self._log, self._timeout = job, process, log, timeout
         self._stage = "starting"
-        self._status: int | None = None
         self._result: Result | None = None
+        self._has_ended = False
         self._started = time.monotonic()
-        self._read = 0
+
+    @classmethod
+    def start(cls, job: Job, model: str, log: str, timeout: float) -> Child:
+        """Start to compile a job's config with the model function `model`. The compiler's output goes to `log`."""
         environment = dict(os.environ)
         target.clean(environment)
-        # Nameless files, unlike pipes, never block a writer, and they vanish however the command ends.
-        self._events = tempfile.TemporaryFile()  # noqa: SIM115
-        with tempfile.TemporaryFile() as task, open(log, "ab") as output:
+        with open(log, "ab") as output:
             output.truncate(0)
-            pickle.dump((job.config, model, job.may_be_incomplete), task)
-            task.seek(0)
-            descriptors = task.fileno(), self._events.fileno()
-            self._guard = subprocess.Popen(
-                [sys.executable, "-u", "-c", _START, _PACKAGE_PARENT, *map(str, descriptors)],
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                pass_fds=descriptors,
-                env=environment,
-                start_new_session=True,
-            )
+            process = Supervised.start(_work, (job.config, model, job.may_be_incomplete), output, environment)
+        return cls(job, process, log, timeout)
 
     @property
     def seconds(self) -> float:
@@ -76,14 +58,13 @@ class Child:
         result = self._result
         if result is None:
             return False
-        has_ended = self._guard.returncode is not None
-        return has_ended or result.outcome == TIMEOUT or self.seconds > result.seconds + _SECONDS_TO_EXIT
+        return self._has_ended or result.outcome == TIMEOUT or self.seconds > result.seconds + _SECONDS_TO_EXIT
 
     def poll(self) -> Result | None:
         """Return the result as soon as there is one."""
-        has_ended = self._guard.poll() is not None
+        self._has_ended = self._process.has_ended
         if self.reported() is None:
-            if has_ended:
+            if self._has_ended:
                 self._settle(self._death())
             elif self.seconds > self._timeout:
                 self._settle(Result(TIMEOUT, f"no result after {self._timeout:g} s (while {self.activity})"))
@@ -91,41 +72,29 @@ class Child:
 
     def reported(self) -> Result | None:
         """Take in the worker's events, without judging its silence."""
-        descriptor = self._events.fileno()
-        *lines, _ = os.pread(descriptor, os.fstat(descriptor).st_size - self._read, self._read).split(b"\n")
-        for line in lines:
-            self._read += len(line) + 1
-            event = json.loads(line)
-            self._stage, self._status = event.get("stage", self._stage), event.get("status", self._status)
+        for event in self._process.events():
+            self._stage = event.get("stage", self._stage)
             if "result" in event and self._result is None:
                 self._settle(Result(**event["result"]))
         return self._result
 
     def stop(self) -> None:
-        assert self._guard.stdin is not None
-        self._guard.stdin.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._guard.wait(_SECONDS_TO_EXIT * 6)
-        with contextlib.suppress(ProcessLookupError, PermissionError):  # in case the guard itself was killed
-            os.killpg(self._guard.pid, signal.SIGKILL)
-        self._guard.wait()
-        self._events.close()
+        self._process.stop()
 
     def _settle(self, result: Result) -> None:
         result.seconds = round(self.seconds, 3)
         self._result = result
 
     def _death(self) -> Result:
-        status = self._guard.returncode if self._status is None else self._status
-        name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
-        how = f"was killed by {name}" if status < 0 else f"exited with status {status} and no result"
+        status, name = self._process.status, self._process.signal_name
+        how = f"was killed by {name}" if name else f"exited with status {status} and no result"
         tail = "\n".join(self._tail().splitlines()[-_TAIL_LINES:])
-        if status == -signal.SIGKILL:
+        if name == "SIGKILL":
             advice = "the host may be out of memory, so try fewer --jobs or a larger machine"
             return Result(CRASHED, f"the process {how} (while {self._stage}); {advice}", tail, {"signal": name})
         if self._stage == IMPORTING:
             return Result(NO_SDK, f"PopTorch is installed but fails to import: the process {how}", tail)
-        facts = {"signal": name} if status < 0 else {"exit_status": status}
+        facts = {"signal": name} if name else {"exit_status": status}
         return Result(CRASHED, f"the process {how} (while {self._stage})", tail, facts)
 
     def _tail(self) -> str:

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import os
-import signal
-import threading
 import time
-from typing import Iterator, Sequence
+from typing import Sequence
 
 from ipuopts.compile import formats
 from ipuopts.compile.child import Child
 from ipuopts.compile.logs import LogFolder
 from ipuopts.compile.progress import Progress
 from ipuopts.compile.results import BAD_MODEL, CRASHED, NO_SDK, Job, Result
+from ipuopts.processes.supervised import POLL_SECONDS, noting_signals
 
-_POLL_SECONDS = 0.05
 _SECONDS_OF_DOUBT = 60.0
 
 
@@ -29,7 +27,7 @@ class Runner:
 
     def run(self, jobs: Sequence[Job], at_once: int) -> None:
         """Compile every job that has no result yet, `at_once` at a time."""
-        with self._catching_signals():
+        with noting_signals(self._note_signal):
             self._run([job for job in jobs if job.result is None], at_once)
             for job in _sharing_an_error_log(jobs) if at_once > 1 else ():
                 if not self._must_stop:
@@ -47,7 +45,7 @@ class Runner:
                 if waiting and len(running) < at_once:
                     running += self._start(waiting.pop(0))
                     continue
-                time.sleep(_POLL_SECONDS)
+                time.sleep(POLL_SECONDS)
                 for child in list(running):
                     self._finish(child.job, child.reported() if self._must_stop else child.poll())
                     if child.is_over:
@@ -69,7 +67,7 @@ class Runner:
         job.log = job.log or self._logs.new_log(job)
         self._progress.say(f"{job.label}: started")
         try:
-            return [Child(job, self._model, job.log, self._timeout)]
+            return [Child.start(job, self._model, job.log, self._timeout)]
         except OSError as error:
             job.log = None
             self._finish(job, Result(CRASHED, f"the process could not be started: {error}"))
@@ -88,20 +86,8 @@ class Runner:
             self._progress.say(f"the log folder cannot be written: {error.strerror}")
         self._progress.say(formats.headline(job))
 
-    @contextlib.contextmanager
-    def _catching_signals(self) -> Iterator[None]:
-        """Only note a signal, so that it never lands between starting a child and remembering it."""
-
-        def note(number: int, frame: object) -> None:
-            self.signal = number
-
-        numbers = [signal.SIGINT, signal.SIGTERM]
-        if os.name == "posix" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
-            numbers.append(signal.SIGHUP)
-        with contextlib.ExitStack() as stack:
-            for number in numbers if threading.current_thread() is threading.main_thread() else ():
-                stack.callback(signal.signal, number, signal.signal(number, note))
-            yield
+    def _note_signal(self, number: int) -> None:
+        self.signal = number
 
 
 def _sharing_an_error_log(jobs: Sequence[Job]) -> list[Job]:

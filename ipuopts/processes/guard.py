@@ -6,9 +6,9 @@ in the worker could not do this: the compiler may hold the GIL for hours.
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import faulthandler
-import json
 import os
 import pickle
 import select
@@ -16,7 +16,7 @@ import shutil
 import signal
 import sys
 import tempfile
-from typing import Any
+from typing import Callable
 
 _PR_SET_CHILD_SUBREAPER = 36
 _POLL_SECONDS = 0.05
@@ -25,8 +25,8 @@ _POLL_SECONDS = 0.05
 def main(task_descriptor: int, event_descriptor: int) -> None:
     """Run as the leader of a new session, with the pickled task in one file and events going to the other."""
 
-    def send(**event: Any) -> None:
-        os.write(event_descriptor, json.dumps(event).encode() + b"\n")
+    def send(**event: object) -> None:
+        os.write(event_descriptor, base64.b64encode(pickle.dumps(event)) + b"\n")
 
     stops: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: stops.append(number))
@@ -36,6 +36,7 @@ def main(task_descriptor: int, event_descriptor: int) -> None:
     if worker == 0:
         return _work(task_descriptor, scratch, send)
     try:
+        send(worker=worker)
         while not stops and not select.select([0], [], [], _POLL_SECONDS)[0]:
             ended, status = os.waitpid(-1, os.WNOHANG)
             if ended == worker:
@@ -50,17 +51,15 @@ def main(task_descriptor: int, event_descriptor: int) -> None:
             os.killpg(os.getpid(), signal.SIGKILL)
 
 
-def _work(task_descriptor: int, scratch: str, send: Any) -> None:
-    from ipuopts.compile.worker import Worker
-
+def _work(task_descriptor: int, scratch: str, send: Callable[..., None]) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.environ["TMPDIR"] = tempfile.tempdir = scratch
-    sys.argv[1:] = []  # the model's module may parse them
+    sys.argv[1:] = []  # the user's module may parse them
     faulthandler.enable()
     with open(task_descriptor, "rb") as file:
-        config, model, may_be_incomplete = pickle.load(file)
-    Worker(config, model, may_be_incomplete, send).run()
+        work, arguments = pickle.load(file)
+    work(send, *arguments)
 
 
 def _adopt_orphans() -> None:

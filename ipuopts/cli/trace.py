@@ -1,0 +1,184 @@
+"""Run an unchanged script with no SDK, and check each compile that it reaches. It needs torch.
+
+The script imports a stand-in for PopTorch, which traces the model where PopTorch would compile it.
+It stops at its first compile, and its own output goes to standard error. Flags after SCRIPT are its own.
+
+  ipuopts trace train.py --config pod16
+  ipuopts trace --compiles 2 --strict --format github -m my_project.train"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Sequence
+
+from ipuopts.builder.backends import is_installed
+from ipuopts.checker.rules import every_rule
+from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED, WRONG_USAGE
+from ipuopts.cli.common import status_of, tell
+from ipuopts.cli.parsers import positive
+from ipuopts.diagnostics import Diagnostic
+from ipuopts.report import machine, text
+from ipuopts.standin.records import Compile, Limits
+from ipuopts.standin.saving import save_configs
+from ipuopts.standin.script import Script
+from ipuopts.standin.watching import NOT_TRACED, ScriptTrace, trace_script
+from ipuopts.wording import counted, listed, printable, suggestion
+
+_UNCHECKED_RULES = (NOT_TRACED, "model-not-traced")
+_FILES_NAMED = 5
+
+
+def arguments(parser: argparse.ArgumentParser) -> None:
+    defaults = Limits()
+    parser.allow_abbrev = False  # or argparse would take the script's --s for --save or --strict
+    parser.usage = "%(prog)s [OPTIONS] SCRIPT [ARGS...]\n       %(prog)s [OPTIONS] -m MODULE [ARGS...]"
+    parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    parser.add_argument("-m", dest="is_module", action="store_true", help="run a module, as python -m does")
+    parser.add_argument(
+        "--compiles",
+        type=_count_or_all,
+        default=defaults.compiles,
+        metavar="N|all",
+        help="go on to this many compiles, with zeros as the model's results (default: 1)",
+    )
+    parser.add_argument("--save", type=Path, metavar="DIR", help="write each compile's config into this folder")
+    parser.add_argument("--format", choices=("text", "json", "github", "sarif", "junit"), default="text")
+    parser.add_argument("--strict", action="store_true", help="fail on warnings too")
+    parser.add_argument(
+        "--ignore", action="append", default=[], type=_rule, metavar="RULE", help="drop its warnings; repeatable"
+    )
+    for flag, kind, default, meaning in (
+        ("--timeout", _seconds, defaults.timeout, "seconds to reach the first compile, and for each trace"),
+        ("--budget-seconds", _seconds, defaults.budget_seconds, "seconds from one compile to the next"),
+        ("--budget-calls", _calls, defaults.budget_calls, "calls of executors from one compile to the next"),
+    ):
+        parser.add_argument(flag, type=kind, default=default, metavar="N", help=f"{meaning} (default: {default:g})")
+
+
+def _count_or_all(word: str) -> int | None:
+    if word == "all":
+        return None
+    try:
+        return positive(word)
+    except argparse.ArgumentTypeError:
+        raise argparse.ArgumentTypeError(f"expected a count from 1 up, or all, not {word!r}") from None
+
+
+def _rule(word: str) -> str:
+    if word not in every_rule():
+        raise argparse.ArgumentTypeError(f"{word!r} is no rule{suggestion(word, every_rule())}")
+    return word
+
+
+def _seconds(word: str) -> float:
+    if not re.fullmatch(r"\d{1,9}(\.\d*)?", word) or float(word) == 0:
+        raise argparse.ArgumentTypeError(f"expected a number of seconds above 0, not {word!r}")
+    return float(word)
+
+
+def _calls(word: str) -> int:
+    if not re.fullmatch(r"[1-9]\d{0,17}", word):
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, not {word!r}")
+    return int(word)
+
+
+def run(args: argparse.Namespace) -> int:
+    script = _script_of(args)
+    if os.name != "posix":
+        tell("ipuopts trace needs Linux or macOS. On Windows, run it in WSL.")
+        return NOT_CHECKED
+    if not is_installed("torch"):
+        tell(f"ipuopts trace needs torch, and {sys.executable} has none. Install it, with the script's other packages.")
+        return NOT_CHECKED
+    limits = Limits(args.compiles, args.timeout, args.budget_seconds, args.budget_calls)
+    trace = trace_script(script, limits, args.ignore)
+    summary = "".join(printable(line) + "\n" for line in _summary(trace))
+    if args.format == "text":
+        sys.stdout.write(text.render(trace.diagnostics, text.wants_colour(sys.stdout)) + summary)
+    else:
+        sys.stdout.write(_for_machines(args, script, trace))
+        sys.stderr.write(summary)
+    if args.save and not _save(trace, args.save):
+        return WRONG_USAGE
+    return _status(trace.diagnostics, args.strict) if trace.signal is None else 128 + trace.signal
+
+
+def _script_of(args: argparse.Namespace) -> Script:
+    words, is_module = list(args.command), args.is_module
+    if words[:1] == ["--"]:
+        del words[0]
+    if not is_module and words[:1] in (["python"], ["python3"]):  # the command that the user already has
+        is_module = words[1:2] == ["-m"]
+        del words[: 2 if is_module else 1]
+    if not words:
+        args.parser.error("name a script, or -m and a module")
+    if not is_module and not os.path.exists(words[0]):
+        args.parser.error(f"there is no script {words[0]!r}; for a module, write -m before its name")
+    return Script(words[0], tuple(words[1:]), is_module)
+
+
+def _status(diagnostics: Sequence[Diagnostic], strict: bool) -> int:
+    """An error stands, however little else could be checked."""
+    findings = [found for found in diagnostics if found.rule not in _UNCHECKED_RULES]
+    if status_of(findings) != FINE:
+        return FINDINGS
+    return NOT_CHECKED if len(findings) < len(diagnostics) else status_of(findings, strict)
+
+
+def _described(one: Compile) -> str:
+    facts = [one.mode if one.micro_batch_size is None else f"{one.mode}, micro batch {one.micro_batch_size}"]
+    if one.stage_ipus is None:
+        facts.append("the forward pass did not finish")
+    elif len(one.stage_ipus) == 1:
+        facts.append(f"all on IPU {one.stage_ipus[0]}")
+    else:
+        facts.append(f"{len(one.stage_ipus)} stages on IPUs {' '.join(map(str, one.stage_ipus))}")
+    return ", ".join(facts)
+
+
+def _summary(trace: ScriptTrace) -> list[str]:
+    lines = [f"Compile {number}, at {one.place}: {_described(one)}." for number, (one, _) in enumerate(trace.compiles, 1)]
+    count = counted(len(trace.compiles), "compile")
+    lines.append(f"Traced {count}: {text.tally(trace.diagnostics)}. Nothing was compiled.")
+    if trace.ending is not None and trace.ending.kind == "enough":
+        lines.append("The script was stopped there. --compiles all goes on, to a validation model for example.")
+    files = [path for path in dict.fromkeys(trace.new_files) if os.path.isfile(path)]
+    if files:
+        names = [machine.in_checkout(path) for path in files[:_FILES_NAMED]]
+        if len(files) > _FILES_NAMED:
+            names.append(f"{len(files) - _FILES_NAMED} more")
+        lines.append(f"After its first compile, with untrained weights, the script made {listed(names)}.")
+    return lines
+
+
+def _for_machines(args: argparse.Namespace, script: Script, trace: ScriptTrace) -> str:
+    if args.format == "json":
+        names = ("mode", "stage_ipus", "micro_batch_size", "options")
+        compiles = [{name: getattr(one, name) for name in names} for one, _ in trace.compiles]
+        return machine.as_json({"compiles": compiles, "diagnostics": [found.to_dict() for found in trace.diagnostics]})
+    if args.format != "junit":
+        return {"github": machine.github, "sarif": machine.sarif}[args.format](trace.diagnostics)
+    parts = [(f"compile {number}: {one.mode}", found) for number, (one, found) in enumerate(trace.compiles, 1)]
+    if trace.other_findings:
+        parts.append(("script", trace.other_findings))
+    return machine.junit("ipuopts trace", [_case(script, name, found, args.strict) for name, found in parts])
+
+
+def _case(script: Script, name: str, diagnostics: list[Diagnostic], strict: bool) -> machine.Case:
+    verdict = {FINDINGS: "failure", NOT_CHECKED: "error"}.get(_status(diagnostics, strict), "")
+    failing = [found.message for found in diagnostics if _status([found], strict) != FINE]
+    return machine.Case(script.target, name, verdict, "; ".join(failing), "\n".join(map(str, diagnostics)))
+
+
+def _save(trace: ScriptTrace, folder: Path) -> bool:
+    try:
+        for path in save_configs([one for one, _ in trace.compiles], folder):
+            tell(f"Saved {path}")
+    except OSError as error:
+        tell(f"ipuopts trace: cannot write {error.filename}: {error.strerror}")
+        return False
+    return True

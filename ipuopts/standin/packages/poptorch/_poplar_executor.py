@@ -1,0 +1,277 @@
+"""PopTorch's executor. Where that compiles the model, this traces it; where that runs it, this returns zeros."""
+
+from __future__ import annotations
+
+import datetime
+import inspect
+from collections import OrderedDict
+from typing import Any, Callable, NamedTuple
+
+import torch
+from torch.utils.hooks import RemovableHandle
+
+from ipuopts.diagnostics import ERROR, INFERENCE, TRAIN, Diagnostic, Mode
+from ipuopts.model.ops import Error
+from ipuopts.model.callers import user_place
+from ipuopts.model.ops.errors import refusal
+from ipuopts.model.ops.structure import map_tensors, tensors_in
+from ipuopts.model.trace.verdict import check_compile
+from ipuopts.offline import ConnectionType, MeanReductionStrategy, OutputMode
+from ipuopts.sdk.settings import MEAN_STRATEGY
+from ipuopts.standin import session
+from ipuopts.standin.lacking import NotInStandIn, module_getattr
+from ipuopts.standin.origins import Options
+from ipuopts.standin.records import record_of
+from ipuopts.standin.steps import step_output
+
+from . import optim
+from ._device import DeviceMethods
+
+_OPTIMIZERS = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW, torch.optim.RMSprop, optim.LAMB)
+_DEFAULT_RATE = 0.01
+
+
+class _Inputs(NamedTuple):
+    """A call's arguments. Those that `forward` names are in its order, however they were passed."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def described(self) -> list[str]:
+        tensors = tensors_in((self.args, sorted(self.kwargs.items(), key=lambda item: item[0])))
+        return [f"{str(tensor.dtype).rpartition('.')[2]} {list(tensor.shape)}" for tensor in tensors]
+
+
+class PoplarExecutor(DeviceMethods):
+    """What `trainingModel` and `inferenceModel` return. Any attribute that it lacks is the model's."""
+
+    _precompile_hooks: OrderedDict[int, Callable[[], object]] = OrderedDict()
+    _postcompile_hooks: OrderedDict[int, Callable[[], object]] = OrderedDict()
+
+    def __init__(self, model: Any, options: Options | None, mode: Mode, optimizer: Any = None) -> None:
+        if not callable(model):
+            raise TypeError(f"Expected a torch.nn.Module or a callable, not {type(model).__name__}")
+        if options is not None and not isinstance(options, Options):
+            raise Error(f"'options' is of type {type(options)}, and must be a poptorch.Options")
+        super().__init__()
+        self._user_model, self._mode = model, mode
+        self._executable_inputs: _Inputs | None = None
+        self._output: Any = None
+        # The rules judge the options as the script gave them. PopTorch goes on to change a copy.
+        given = options or Options()
+        given._freeze()
+        self._given, self._options = given.clone(), given.clone()
+        if self._options.defaultOutputMode():
+            self._options.outputMode(OutputMode.Final if mode == TRAIN else OutputMode.All)
+        self._optimizer: Any = None
+        if mode == TRAIN:
+            self.setOptimizer(optimizer or optim.SGD(model.parameters(), lr=_DEFAULT_RATE))
+        else:
+            _refuse_accumulation(given)
+        self._options._freeze()
+        self._number = session.current().expect_compile(user_place())
+
+    @property
+    def model(self) -> Any:
+        return self._user_model
+
+    @property
+    def options(self) -> Options:
+        return self._options  # type: ignore[return-value]
+
+    def setOptimizer(self, optimizer: Any) -> None:
+        """Take an optimizer, or new values of the one in use."""
+        if not isinstance(optimizer, _OPTIMIZERS) or any(group.get("amsgrad") for group in optimizer.param_groups):
+            name = "amsgrad" if isinstance(optimizer, _OPTIMIZERS) else type(optimizer).__name__
+            kind = ValueError if name == "amsgrad" else AssertionError
+            message = f"PopTorch has no {name}: it has SGD, Adam and AdamW without amsgrad, RMSprop and LAMB"
+            raise _reported(refusal("optimizer-unsupported", message, kind=kind))
+        if optimizer is not self._optimizer:
+            self._optimizer, self._optimizer_place = optimizer, getattr(optimizer, "_place", None) or user_place()
+        is_half = getattr(optimizer, "accum_type", None) == torch.float16
+        if is_half and not getattr(optimizer, "use_combined_accum", False):
+            self._use_running_mean()
+
+    def _use_running_mean(self) -> None:
+        training = self._options.Training
+        if self.isCompiled() and getattr(training, MEAN_STRATEGY) != MeanReductionStrategy.Running:
+            message = "a float16 accumulator needs the running mean strategy, and the model is compiled without it"
+            fix = "give this optimizer to trainingModel, before the compile"
+            raise _reported(refusal("half-accumulator-after-compile", message, fix, ValueError))
+        training._values[MEAN_STRATEGY] = MeanReductionStrategy.Running
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """Trace the model with one step's inputs. Raises `poptorch.Error` for what the SDK would refuse."""
+        if self.isCompiled():
+            return
+        trace = session.current()
+        trace.start_compile(self._number)
+        origins = dict(self._given._origins)
+        if self._mode == TRAIN:
+            origins["optimizer"] = self._optimizer_place
+        for hook in self._precompile_hooks.values():
+            hook()
+        verdict = check_compile(
+            self._user_model,
+            args,
+            kwargs,
+            self._given,
+            self._mode,
+            optimizer=self._optimizer,
+            origins=origins,
+            config=self._given._config,
+        )
+        for hook in self._postcompile_hooks.values():
+            hook()
+        error = verdict.error() if verdict.refused else verdict.failure
+        trace.end_compile(record_of(verdict, self._options, self._mode, user_place()), verdict.diagnostics, error)
+        if error is not None:
+            raise error
+        self._output = verdict.output
+        self._executable_inputs = map_tensors(self._inputs(args, kwargs), lambda tensor: tensor.to("meta"))
+        self._start(is_attached=not self._is_offline)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._is_offline:
+            message = "the model has an offline target (ConnectionType.Never), so it can be compiled but not called"
+            raise _reported(refusal("offline-cannot-run", message, "call its compile method", AssertionError))
+        self.compile(*args, **kwargs)
+        session.current().count_call()
+        self._refuse_other_inputs(self._inputs(args, kwargs))
+        self._start(is_attached=True)
+        return map_tensors(self._output, lambda result: step_output(result, self._options))
+
+    @property
+    def _is_offline(self) -> bool:
+        return bool(self._options.connection_type == ConnectionType.Never)
+
+    def _inputs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Inputs:
+        if not kwargs or not isinstance(self._user_model, torch.nn.Module):
+            return _Inputs(args, kwargs)
+        bound = inspect.signature(self._user_model.forward).bind(*args, **kwargs)
+        bound.apply_defaults()
+        return _Inputs(bound.args, bound.kwargs)
+
+    def _refuse_other_inputs(self, inputs: _Inputs) -> None:
+        assert self._executable_inputs is not None
+        compiled, given = self._executable_inputs.described(), inputs.described()
+        if given == compiled:
+            return
+        was, now = next(
+            ((was, now) for was, now in zip(compiled, given) if was != now),
+            (f"{len(compiled)} tensors", str(len(given))),
+        )
+        message = f"the model was compiled for an input of {was}, and this call passes {now}"
+        fix = "give every call the same shapes and types; a loader's last batch needs drop_last=True or padding"
+        raise _reported(refusal("inputs-differ-from-compile", message, fix))
+
+    def save(self, filename: str, export_model: bool = True, save_rng_state: bool = True) -> None:
+        """Write nothing, since there is no executable."""
+        self._require_compiled()
+        if self._options.exists("use_model") and self._options.use_model:
+            message = "an executable for the IPU Model cannot be saved"
+            raise _reported(refusal("ipu-model-no-export", message, "compile for an offline target instead"))
+
+    def compileAndExport(self, filename: str, *args: Any, export_model: bool = True, **kwargs: Any) -> None:
+        """Trace the model, and write nothing."""
+        self.compile(*args, **kwargs)
+        self.save(filename, export_model)
+
+    def destroy(self) -> None:
+        """Forget the compile, and free the model for another training executor."""
+        if self.isCompiled() and self._mode == TRAIN:
+            session.current().wrapped_models.pop(self._user_model, None)
+        self._stop()
+
+    def getTensorNames(self) -> list[str]:
+        """Return the weights' names. PopART's names for other tensors cannot be known without it."""
+        self._require_compiled()
+        return list(self._user_model.state_dict())
+
+    def getAnchoredTensor(self, short_name: str) -> torch.Tensor:
+        """Return zeros in the shape of the weight that the anchor's name ends with, or else one zero."""
+        name = self._options.anchored_tensors[short_name][0]
+        weights = (weight for key, weight in self._user_model.named_parameters() if name.endswith(key))
+        return step_output(next(weights, torch.zeros(1)), self._options)
+
+    def compilationTime(self) -> datetime.timedelta:
+        self._require_compiled()
+        return datetime.timedelta()
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("loadExecutable", "_debugGetPopartIR", "_user_model"):
+            raise NotInStandIn(f"PoplarExecutor.{name}")
+        attribute = getattr(self._user_model, name)
+        return _Groupable(attribute) if isinstance(attribute, torch.nn.Parameter) else attribute
+
+    def __repr__(self) -> str:
+        return repr(self._user_model)
+
+
+class _Groupable:
+    """A parameter, as an executor gives it."""
+
+    def __init__(self, parameter: torch.nn.Parameter) -> None:
+        self._parameter = parameter
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "replicaGrouping":
+            raise NotInStandIn("replicaGrouping")
+        return getattr(self._parameter, name)
+
+
+def _reported(error: Exception) -> Exception:
+    """A refusal counts even if the script catches it."""
+    session.current().report(*vars(error)["diagnostics"])
+    return error
+
+
+def _refuse_accumulation(options: Options) -> None:
+    accumulation = options.Training.gradient_accumulation
+    if accumulation != 1:
+        key = "gradient_accumulation"
+        place = options._origins.get(key) or (options._config and options._config.origin(key))
+        message = f"inference needs gradient_accumulation of 1, not {accumulation}"
+        fix = "give inferenceModel options of its own, with no accumulation"
+        place = place if place and place.file else user_place()
+        found = Diagnostic.at(place, "inference-with-accumulation", ERROR, message, key, fix)
+        details = (f"the options go to inferenceModel at {user_place()}",)
+        raise _reported(Error(message, [found.replace(mode=INFERENCE, details=details)]))
+
+
+def trainingModel(model: Any, options: Options | None = None, optimizer: Any = None) -> PoplarExecutor:
+    """Return an executor that trains the model."""
+    model = model.model if isinstance(model, PoplarExecutor) else model
+    wrapped = session.current().wrapped_models
+    if wrapped.get(model):
+        message = "Model has already been wrapped in 'poptorch.trainingModel'"
+        raise _reported(refusal("model-wrapped-twice", message, "call destroy() on the first executor", RuntimeError))
+    executor = PoplarExecutor(model, options, TRAIN, optimizer)
+    wrapped[model] = True
+    return executor
+
+
+def inferenceModel(model: Any, options: Options | None = None) -> PoplarExecutor:
+    """Return an executor that runs the model's forward pass."""
+    return PoplarExecutor(model.model if isinstance(model, PoplarExecutor) else model, options, INFERENCE)
+
+
+def registerPreCompileHook(hook: Callable[[], object]) -> RemovableHandle:
+    """Have a function called before each trace."""
+    return _register(PoplarExecutor._precompile_hooks, hook)
+
+
+def registerPostCompileHook(hook: Callable[[], object]) -> RemovableHandle:
+    """Have a function called after each trace."""
+    return _register(PoplarExecutor._postcompile_hooks, hook)
+
+
+def _register(hooks: OrderedDict[int, Callable[[], object]], hook: Callable[[], object]) -> RemovableHandle:
+    if not callable(hook):
+        raise RuntimeError("A compile hook must be callable")
+    handle = RemovableHandle(hooks)
+    hooks[handle.id] = hook
+    return handle
+
+
+__getattr__ = module_getattr("poptorch._poplar_executor")

@@ -1,0 +1,164 @@
+"""Run the user's script as `python` would, in the process that the command has started for it."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import os
+import runpy
+import signal
+import sys
+import tempfile
+import traceback
+from types import FrameType
+from typing import Callable, Iterable, NamedTuple, NoReturn
+
+import ipuopts
+from ipuopts.diagnostics import ERROR, Diagnostic, Origin
+from ipuopts.model.callers import place_among
+from ipuopts.standin import importing
+from ipuopts.standin.files import FileGuard, flush_open_files
+from ipuopts.standin.lacking import NotInStandIn
+from ipuopts.standin.libraries import defer_custom_ops
+from ipuopts.standin.records import Ending, Limits
+from ipuopts.standin.session import Session
+
+_OURS = os.path.dirname(os.path.abspath(ipuopts.__file__)) + os.sep
+_OTHER_SDK_PACKAGES = ("poptorch_geometric", "popxl", "poplar", "pva", "gcipuinfo")
+_ADVICE_ON_LACKS = "the stand-in follows SDK 3.4; if that has the name, only `ipuopts compile` can check this model"
+
+
+class Script(NamedTuple):
+    """What follows `python` in the user's command."""
+
+    target: str  # a path, or a module's name
+    arguments: tuple[str, ...] = ()
+    is_module: bool = False
+
+    def __str__(self) -> str:
+        return self.target
+
+
+def signals() -> tuple[int, int]:
+    """The first asks a script that is out of time where it is. The second gets that even from one stuck in C.
+
+    Scripts save a checkpoint on SIGTERM, SIGUSR1 or SIGUSR2, so those will not do.
+    """
+    return signal.SIGXCPU, signal.SIGVTALRM
+
+
+def run(send: Callable[..., None], script: Script, limits: Limits) -> None:
+    """Run the script against the stand-ins. If it ends well, so does this process, as Python ends."""
+
+    def stop(ending: Ending) -> NoReturn:
+        # No exception would do: the script could catch it, or save its untrained weights in a `finally`.
+        flush_open_files()
+        send(ending=ending)
+        os._exit(0)
+
+    def out_of_time(number: int, frame: FrameType | None) -> None:
+        stack = _from_the_script(traceback.extract_stack(frame))
+        _print(["Traceback (most recent call last):\n", *stack.format()])
+        place = _last_line_of_the_user(stack)
+        stop(Ending("cut short", file=place.file, line=place.line))
+
+    guard = FileGuard(tempfile.gettempdir(), lambda path: send(new_file=path))
+    session = Session(limits, send, stop, guard.start)
+    signal.signal(signals()[0], out_of_time)
+    faulthandler.register(signals()[1])
+    importing.install()
+    defer_custom_ops()
+    session.activate()
+    ending = run_to_its_end(script, session)
+    if ending is not None:
+        stop(ending)
+
+
+def run_to_its_end(script: Script, session: Session) -> Ending | None:
+    """Run the script in this process. Returns None if it ends well."""
+    try:
+        _run_as_main(script)
+    except BaseException as error:
+        is_success = isinstance(error, SystemExit) and error.code in (0, None)
+        if not (is_success and session.has_compiled):
+            return _ending_by(error, session)
+    return None
+
+
+def _run_as_main(script: Script) -> None:
+    sys.argv[:] = [script.target, *script.arguments]
+    if script.is_module:
+        sys.path.insert(0, os.getcwd())
+        runpy.run_module(script.target, run_name="__main__", alter_sys=True)
+    else:
+        sys.path.insert(0, os.path.dirname(os.path.realpath(script.target)))
+        runpy.run_path(os.path.abspath(script.target), run_name="__main__")
+
+
+def _ending_by(error: BaseException, session: Session) -> Ending:
+    """Print the script's traceback, unless a finding says it all, and say what the exception means."""
+    summary = traceback.TracebackException.from_exception(error)
+    summary.stack = _from_the_script(summary.stack)
+    place = _last_line_of_the_user(summary.stack)
+    if isinstance(error, SyntaxError) and error.filename:
+        place = Origin("script", error.filename, error.lineno)
+    findings = _findings_in(error, place)
+    if findings:
+        session.report(*findings)
+        return Ending("refused")
+    _print(summary.format())
+    lack = _lack_behind(error)
+    if lack:
+        return Ending("lacking", f"needs the SDK itself: {lack}", _ADVICE_ON_LACKS, place.file, place.line)
+    if error in session.failures:
+        return Ending("refused")
+    if isinstance(error, SystemExit):
+        return Ending("cut short", f"exited with {error.code or 0!r}", "", place.file, place.line)
+    headline = f"{type(error).__name__}: {str(error).strip().partition(os.linesep)[0][:300]}".rstrip(": ")
+    return Ending("cut short", f"raised {headline}", "", place.file, place.line)
+
+
+def _findings_in(error: BaseException, place: Origin) -> list[Diagnostic]:
+    """A builder's or an op's refusal carries its findings. An offline setter's carries only its rule."""
+    if not _is_ours(error):
+        return []
+    found = getattr(error, "diagnostics", [])
+    if not found and hasattr(error, "rule"):
+        found = [Diagnostic.at(getattr(error, "place", place), error.rule, ERROR, str(error))]
+    return [one if one.file else one.replace(file=place.file, line=place.line) for one in found]
+
+
+def _is_ours(error: BaseException) -> bool:
+    """The exceptions of other packages may have attributes of the same names."""
+    frames = traceback.extract_tb(error.__traceback__)
+    return frames[-1].filename.startswith(_OURS)
+
+
+def _lack_behind(error: BaseException | None) -> str:
+    while error is not None:
+        if isinstance(error, NotInStandIn):
+            return str(error)
+        if isinstance(error, ImportError) and error.name:
+            if importing.is_stand_in(error.name) or error.name in _OTHER_SDK_PACKAGES:
+                words = str(error).split("'")
+                name = f"{error.name}.{words[1]}" if words[0] == "cannot import name " else error.name
+                return str(NotInStandIn(name))
+        error = error.__cause__
+    return ""
+
+
+def _from_the_script(stack: traceback.StackSummary) -> traceback.StackSummary:
+    """Leave out the frames that started the script."""
+    starters = [index for index, frame in enumerate(stack) if frame.name == _run_as_main.__name__]
+    frames = stack[starters[0] + 1 :] if starters else stack
+    return traceback.StackSummary.from_list([frame for frame in frames if "runpy" not in os.path.basename(frame[0])])
+
+
+def _last_line_of_the_user(stack: traceback.StackSummary) -> Origin:
+    return place_among((frame.filename, frame.lineno or 0) for frame in reversed(stack))
+
+
+def _print(lines: Iterable[str]) -> None:
+    """The script may have replaced or closed `sys.stderr`."""
+    with contextlib.suppress(OSError), open(2, "w", errors="backslashreplace", closefd=False) as stream:
+        stream.writelines(lines)

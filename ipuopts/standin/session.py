@@ -1,0 +1,100 @@
+"""The state of a traced script, inside its own process: it reports each compile, and decides when to stop."""
+
+from __future__ import annotations
+
+import os
+import time
+import weakref
+from typing import Any, Callable, Iterable, NoReturn
+
+from ipuopts.diagnostics import Diagnostic, Origin
+from ipuopts.standin.records import Compile, Ending, Limits
+
+# Epochs are whole at first, since scripts count their steps. Once this share of a budget is spent, each is one step.
+_SHARE_FOR_WHOLE_EPOCHS = 0.1
+
+
+class Session:
+    """`send` takes an event to the command, `stop` ends the script, and `guard` is called before the first compile."""
+
+    def __init__(
+        self, limits: Limits, send: Callable[..., None], stop: Callable[[Ending], NoReturn], guard: Callable[[], None]
+    ) -> None:
+        self._limits, self._send, self._stop, self._guard = limits, send, stop, guard
+        self.wrapped_models: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+        self.failures: list[BaseException] = []  # what the traces raised, which findings already explain
+        self._executors = self._compiles = self._calls = 0
+        self._compiled_at: float | None = None
+
+    @property
+    def has_compiled(self) -> bool:
+        return self._compiles > 0
+
+    def activate(self) -> None:
+        """Make this the session that the stand-ins tell."""
+        global _current
+        _current = self
+
+    def report(self, *diagnostics: Diagnostic) -> None:
+        """Report findings that belong to no compile."""
+        self._send(diagnostics=_anchored(diagnostics))
+
+    def expect_compile(self, place: Origin) -> int:
+        """Note a new executor, so that one which is never reached does not pass as checked. Returns its number."""
+        self._executors += 1
+        self._send(executor=(self._executors, place))
+        return self._executors
+
+    def start_compile(self, executor: int) -> None:
+        self._stop_if_enough()
+        self._send(compiling=executor)
+        if not self.has_compiled:
+            self._guard()
+
+    def end_compile(self, record: Compile, diagnostics: Iterable[Diagnostic], error: BaseException | None) -> None:
+        """Report a compile. Even the last one goes on to raise its `error` in the script, as it would with the SDK."""
+        self._compiles, self._calls, self._compiled_at = self._compiles + 1, 0, time.monotonic()
+        self._send(compile=(record, _anchored(diagnostics)))
+        if error is None:
+            self._stop_if_enough()
+        else:
+            self.failures.append(error)
+
+    def count_call(self) -> None:
+        self._calls += 1
+        if self._calls > self._limits.budget_calls:
+            reason = f"made {self._limits.budget_calls:,} calls with no further compile"
+            self._stop(Ending("cut short", reason, "shorten its training, or raise --budget-calls"))
+
+    @property
+    def ends_epochs_early(self) -> bool:
+        if self._compiled_at is None:
+            return False
+        seconds, limits = time.monotonic() - self._compiled_at, self._limits
+        return max(self._calls / limits.budget_calls, seconds / limits.budget_seconds) > _SHARE_FOR_WHOLE_EPOCHS
+
+    def _stop_if_enough(self) -> None:
+        if self._compiles == self._limits.compiles:
+            self._stop(Ending("enough"))
+
+
+def _anchored(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+    """The script may have left the command's working folder."""
+    return [found.replace(file=found.file and os.path.abspath(found.file)) for found in diagnostics]
+
+
+def _outside_the_trace(*args: object) -> NoReturn:
+    raise RuntimeError(
+        "this is ipuopts' stand-in for PopTorch, which traces only in the process that `ipuopts trace` started; "
+        "trace this script itself, and not the one that launches it"
+    )
+
+
+# The stand-ins are modules, so they have no other way to their session. This one serves a process that the
+# script has started, such as a loader's worker: it can do all but compile.
+_current = Session(Limits(), lambda **event: None, _outside_the_trace, _outside_the_trace)
+
+
+def current() -> Session:
+    """Return the session that the stand-ins tell."""
+    return _current

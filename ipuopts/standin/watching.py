@@ -1,0 +1,174 @@
+"""The command's side of a trace: start the script, collect what it reports, and judge how far it got."""
+
+from __future__ import annotations
+
+import os
+import time
+from dataclasses import dataclass, field
+from typing import Any, Collection
+
+from ipuopts.diagnostics import ERROR, WARNING, Diagnostic, Origin, errors_in
+from ipuopts.processes.supervised import POLL_SECONDS, Supervised, noting_signals
+from ipuopts.report.machine import in_checkout
+from ipuopts.standin import script as scripts
+from ipuopts.standin.records import Compile, Ending, Limits
+from ipuopts.standin.script import Script
+from ipuopts.wording import counted
+
+NOT_TRACED = "script-not-traced"
+_STANDARD_ERROR = 2
+_SECONDS_TO_ANSWER = 1.0
+
+
+@dataclass
+class ScriptTrace:
+    """All that one run of a script showed."""
+
+    compiles: list[tuple[Compile, list[Diagnostic]]] = field(default_factory=list)  # each with its findings
+    other_findings: list[Diagnostic] = field(default_factory=list)  # of setters, loaders and calls, and of the ending
+    waiting: dict[int, Origin] = field(default_factory=dict)  # where each executor was made that has not compiled
+    new_files: list[str] = field(default_factory=list)  # made after the first compile
+    ending: Ending | None = None
+    signal: int | None = None  # the one that interrupted the command
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        """Every finding, once."""
+        of_compiles = [found for _, findings in self.compiles for found in findings]
+        return list(dict.fromkeys([*of_compiles, *self.other_findings]))
+
+
+def trace_script(script: Script, limits: Limits, ignored: Collection[str] = ()) -> ScriptTrace:
+    """Run a script against the stand-ins, with its output going to standard error.
+
+    The warnings and notes of the `ignored` rules are left out.
+    """
+    trace = ScriptTrace()
+    with noting_signals(lambda number: setattr(trace, "signal", number)):
+        process = Supervised.start(scripts.run, (script, limits), _STANDARD_ERROR)
+        try:
+            _Watch(process, trace, limits).until_it_ends()
+        finally:
+            process.stop()
+    of_compiles = {found for _, findings in trace.compiles for found in findings}
+    trace.other_findings = [found for found in dict.fromkeys(trace.other_findings) if found not in of_compiles]
+    trace.other_findings = _presented(trace.other_findings + _what_was_missed(trace, script, limits), ignored)
+    trace.compiles = [
+        (one._replace(place=one.place.replace(file=_short(one.place.file))), _presented(findings, ignored))
+        for one, findings in trace.compiles
+    ]
+    return trace
+
+
+def _presented(diagnostics: list[Diagnostic], ignored: Collection[str]) -> list[Diagnostic]:
+    """Name files as the user does. Python knows a script's modules by their whole paths, and so messages do."""
+    here = " " + os.path.join(os.getcwd(), "")
+    return [
+        found.replace(
+            file=_short(found.file),
+            message=found.message.replace(here, " "),
+            details=tuple(detail.replace(here, " ") for detail in found.details),
+        )
+        for found in diagnostics
+        if found.severity == ERROR or found.rule not in ignored
+    ]
+
+
+def _short(file: str | None) -> str | None:
+    return file and in_checkout(file)
+
+
+class _Watch:
+    def __init__(self, process: Supervised, trace: ScriptTrace, limits: Limits) -> None:
+        self._process, self._trace, self._limits = process, trace, limits
+        self._allow(limits.timeout, "--timeout")
+
+    def _allow(self, seconds: float, flag: str) -> None:
+        self._deadline = time.monotonic() + seconds
+        fix = f"if it needs longer, raise {flag}"
+        self._if_late = Ending("cut short", f"was still running after {seconds:g} s", fix)
+
+    def until_it_ends(self) -> None:
+        trace = self._trace
+        while trace.ending is None:
+            time.sleep(POLL_SECONDS)
+            has_ended = self._process.has_ended
+            self._take_events()
+            if trace.ending is not None:
+                return
+            if trace.signal is not None:
+                trace.ending = Ending("cut short", "was interrupted")
+            elif has_ended:
+                trace.ending = self._ending_by_exit()
+            elif time.monotonic() > self._deadline:
+                trace.ending = self._ending_by_time()
+
+    def _take_events(self) -> None:
+        for event in self._process.events():
+            for kind, content in event.items():
+                self._take(kind, content)
+
+    def _take(self, kind: str, content: Any) -> None:
+        trace = self._trace
+        if kind == "diagnostics":
+            trace.other_findings += content
+        elif kind == "executor":
+            number, place = content
+            trace.waiting[number] = place
+        elif kind == "compiling":
+            trace.waiting.pop(content, None)
+            self._allow(self._limits.timeout, "--timeout")
+        elif kind == "compile":
+            trace.compiles.append(content)
+            self._allow(self._limits.budget_seconds, "--budget-seconds")
+        elif kind == "new_file":
+            trace.new_files.append(content)
+        elif kind == "ending":
+            trace.ending = trace.ending or content
+
+    def _ending_by_exit(self) -> Ending:
+        process = self._process
+        if process.signal_name:
+            fix = "the machine may be out of memory" if process.signal_name == "SIGKILL" else ""
+            return Ending("cut short", f"was killed by {process.signal_name}", fix)
+        if process.status:
+            return Ending("cut short", f"exited with {process.status}")
+        return Ending("finished", "ended")
+
+    def _ending_by_time(self) -> Ending:
+        """Have the script print where it is."""
+        late = self._if_late
+        for number in scripts.signals():
+            self._process.send_signal(number)
+            deadline = time.monotonic() + _SECONDS_TO_ANSWER
+            while time.monotonic() < deadline:
+                time.sleep(POLL_SECONDS)
+                self._take_events()
+                answer = self._trace.ending
+                if answer is not None:
+                    return answer if answer.reason or answer.kind != late.kind else late._replace(**_place_of(answer))
+        return late
+
+
+def _place_of(ending: Ending) -> dict[str, Any]:
+    return {"file": ending.file, "line": ending.line}
+
+
+def _what_was_missed(trace: ScriptTrace, script: Script, limits: Limits) -> list[Diagnostic]:
+    """Say so if the script did not get as far as it was asked to."""
+    ending, count = trace.ending, len(trace.compiles)
+    assert ending is not None
+    is_explained = ending.kind == "refused" and bool(errors_in(trace.diagnostics))
+    if is_explained or count == limits.compiles or (count and ending.kind == "finished"):
+        return []
+    after = f"after {counted(count, 'compile')}" if count else "before any compile"
+    message = f"{after}, the script {ending.reason}"
+    details = [f"the executor made at {place} was not compiled" for place in trace.waiting.values()]
+    if count and ending.kind == "cut short":
+        details.append("its executors return zeros, so this need not happen on an IPU")
+    # With `all`, only an executor that is left waiting shows that there was more to check.
+    is_unchecked = not count or limits.compiles or trace.waiting or trace.signal or ending.kind == "lacking"
+    rule, severity = (NOT_TRACED, ERROR) if is_unchecked else ("script-ended-early", WARNING)
+    file = ending.file or (None if script.is_module else script.target)
+    found = Diagnostic.at(Origin("script", file, ending.line), rule, severity, message, fix=ending.fix)
+    return [found.replace(details=tuple(details))]

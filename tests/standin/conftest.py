@@ -1,0 +1,77 @@
+import sys
+import textwrap
+from typing import NamedTuple
+
+import pytest
+
+from ipuopts.standin import importing, session
+from ipuopts.standin.records import Ending, Limits
+from ipuopts.standin.script import Script, run_to_its_end
+
+STAND_INS = ("poptorch", "popart", "popdist", "libpvti", "horovod", "examples_utils")
+# One line, so that line N of a test's script is line N + 1 of its file.
+PRELUDE = (
+    "import poptorch, torch; import torch.nn.functional as F; "
+    "model = torch.nn.Sequential(); model.first, model.second = torch.nn.Linear(4, 4), torch.nn.Linear(4, 4); "
+    "options, inputs = poptorch.Options(), torch.ones(2, 4)\n"
+)
+
+
+class Stopped(BaseException):
+    pass
+
+
+class Traced(NamedTuple):
+    compiles: list
+    diagnostics: list
+    ending: Ending
+
+    @property
+    def findings(self):
+        """The rule, file and line of each error and warning."""
+        found = dict.fromkeys(one for one in self.diagnostics if one.severity != "note")
+        return [(one.rule, one.file.rpartition("/")[2], one.line) for one in found]
+
+
+def stand_in_modules():
+    return [name for name in sys.modules if name.partition(".")[0] in STAND_INS]
+
+
+@pytest.fixture
+def stand_ins(monkeypatch):
+    """Put the stand-ins on this process's path, in place of any real SDK."""
+    pytest.importorskip("torch")
+    for name in stand_in_modules():
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setattr(sys, "path", [importing.PACKAGES, importing.FALLBACKS, *sys.path])
+    yield
+    for name in stand_in_modules():
+        del sys.modules[name]
+
+
+@pytest.fixture
+def traced(stand_ins, write, monkeypatch):
+    """Run a script in this process, which is quicker than the command. It has no file guard, and must end well."""
+
+    def traced(source, may_fail=False, **limits):
+        compiles, diagnostics, endings = [], [], []
+
+        def send(**event):
+            diagnostics.extend(event.get("diagnostics", ()))
+            if "compile" in event:
+                compiles.append(event["compile"][0])
+                diagnostics.extend(event["compile"][1])
+
+        def stop(ending):
+            endings.append(ending)
+            raise Stopped
+
+        current = session.Session(Limits(**{"compiles": None, **limits}), send, stop, lambda: None)
+        monkeypatch.setattr(session, "_current", current)
+        monkeypatch.setattr(sys, "argv", [])
+        script = Script(write(PRELUDE + textwrap.dedent(source).lstrip("\n"), "script.py"))
+        endings.append(run_to_its_end(script, current) or Ending("finished"))
+        assert may_fail or endings[0].kind in ("finished", "refused", "enough"), endings[0]
+        return Traced(compiles, diagnostics, endings[0])
+
+    return traced

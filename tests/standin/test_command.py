@@ -1,0 +1,208 @@
+"""`ipuopts trace`, as a user runs it."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+import ipuopts
+
+pytest.importorskip("torch")
+
+ROOT = Path(ipuopts.__file__).parent.parent
+MODEL = """\
+import sys, poptorch, torch
+model = torch.nn.Sequential(torch.nn.Linear(4, 4), poptorch.BeginBlock(torch.nn.Linear(4, 4), ipu_id=1))
+class WithLoss(torch.nn.Sequential):
+    def forward(self, x):
+        return torch.nn.functional.mse_loss(super().forward(x), x)
+options = poptorch.Options()
+options.Training.gradientAccumulation(int(sys.argv[1]))
+training = poptorch.trainingModel(WithLoss(model), options, poptorch.optim.AdamW(model.parameters(), lr=0.5))
+step = torch.ones(24, 4)
+"""
+VALIDATION = "poptorch.inferenceModel(model, poptorch.Options().deviceIterations(2))(step)\n"
+
+
+@pytest.fixture
+def trace(write, capfd):
+    """Return the status, the standard output and the standard error, with what the script wrote to it."""
+    from ipuopts.cli import main
+
+    def trace(source, *argv):
+        write(source, "train.py")
+        try:
+            status = main(["trace", *argv])
+        except SystemExit as stop:
+            status = stop.code
+        return (status, *capfd.readouterr())
+
+    return trace
+
+
+def test_it_stops_at_the_first_compile_even_beside_an_sdk(trace, write, monkeypatch):
+    write("raise SystemExit('the SDK was imported')", "sdk/poptorch.py")
+    monkeypatch.setenv("PYTHONPATH", "sdk")
+    start = "import sys; sys.path.insert(0, 'sdk'); print('hello'); notes = open('notes', 'w'); notes.write('kept')\n"
+    end = "torch.ops.load_library('./absent.so')\ntry:\n    training(step)\nfinally:\n    torch.save(model, 'model.pt')\n"
+    status, out, err = trace(start + MODEL + end, "--format", "json", "train.py", "4", "--s", "--strict")
+    (one,) = json.loads(out)["compiles"]
+    assert (status, one["options"]["gradient_accumulation"]) == (0, 4)
+    assert {**one, "options": None} == {"mode": "train", "stage_ipus": [0, 1], "micro_batch_size": 6, "options": None}
+    assert err.startswith("hello\nCompile 1, at train.py:13: train, micro batch 6, 2 stages on IPUs 0 1.\n")
+    assert (Path("model.pt").exists(), Path("notes").read_text()) == (False, "kept")
+
+
+def test_a_refusal_is_annotated_at_its_setter_from_any_folder(trace):
+    status, out, err = trace(MODEL + "import os; os.chdir('/'); training(step)", "--format", "github", "train.py", "2")
+    assert status == 1 and "Traceback" not in err
+    assert out.startswith("::error file=train.py,line=7,title=pipeline-accumulation-too-small::")
+
+
+def test_all_compiles_are_reached_and_saved_and_checkpoints_survive(trace, write):
+    write("trained", "model.pt")
+    between = "torch.save(model.state_dict(), 'model.pt'); model.load_state_dict(torch.load('model.pt'))\n"
+    source = MODEL + "training(step)\n" + between + VALIDATION * 2 + "torch.save(step, 'new.pt')"
+    status, out, _ = trace(source, "--compiles", "all", "--save", "out", "python", "-m", "train", "3")
+    assert (status, Path("model.pt").read_text()) == (0, "trained")
+    assert out.endswith("After its first compile, with untrained weights, the script made new.pt.\n")
+    assert sorted(os.listdir("out")) == ["inference-2.yaml", "inference.yaml", "train.yaml"]
+    train = ipuopts.load("out/train.yaml")
+    assert (train.stage_ipus, train.micro_batch_size, train.optimizer, train.lr) == ((0, 1), 8, "adamw", 0.5)
+    assert ipuopts.build_train_options(train, backend="offline").Training.gradient_accumulation == 3
+    assert [found for found in ipuopts.check("out") if found.severity != "note"] == []
+
+
+def test_save_replaces_only_its_own_files(tmp_path):
+    from ipuopts.diagnostics import Origin
+    from ipuopts.standin.records import Compile
+    from ipuopts.standin.saving import save_configs
+
+    def save(text):
+        return list(save_configs([Compile("train", [0], 1, {}, Origin("script", "a.py", 1), text)], tmp_path))
+
+    assert save("replicas: 2\n") == save("replicas: 4\n") == [tmp_path / "train.yaml"]
+    assert ipuopts.load(tmp_path / "train.yaml").replicas == 4
+    (tmp_path / "train.yaml").write_text("replicas: 8\n")
+    with pytest.raises(FileExistsError):
+        save("replicas: 2\n")
+    assert (tmp_path / "train.yaml").read_text() == "replicas: 8\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "before", "status", "rule"),
+    [
+        (["--compiles", "all"], "", 0, "script-ended-early"),
+        (["--compiles", "all", "--strict"], "", 1, "script-ended-early"),
+        (["--compiles", "all"], "validation = poptorch.inferenceModel(model)\n", 3, "script-not-traced"),
+        (["--compiles", "2"], "", 3, "script-not-traced"),
+    ],
+)
+def test_a_run_that_breaks_off_after_a_compile(flags, before, status, rule, trace):
+    done = trace(MODEL + before + "assert training(step) > 0", *flags, "--format", "sarif", "train.py", "4")
+    assert (done[0], [one["ruleId"] for one in json.loads(done[1])["runs"][0]["results"]]) == (status, [rule])
+    assert "assert training(step) > 0\n" in done[2]
+
+
+def test_a_slow_loop_ends_with_its_budget_and_a_warning_can_be_ignored(trace):
+    source = MODEL + "import time\nwhile True:\n    training(step), time.sleep(0.1)"
+    flags = "--compiles", "all", "--budget-seconds", "0.5", "--strict", "--ignore", "script-ended-early"
+    status, out, err = trace(source, *flags, "train.py", "4")
+    assert (status, "0 warnings" in out, 'train.py", line 12' in err) == (0, True, True)
+
+
+def test_a_model_that_cannot_be_traced_is_an_error_in_junit(trace):
+    source = MODEL + "model.forward = lambda x: 1 / 0\ntraining(step)"
+    status, out, err = trace(source, "--format", "junit", "train.py", "4")
+    (case,) = ElementTree.fromstring(out).iter("testcase")
+    assert (status, case.get("name"), case[0].tag) == (3, "compile 1: train", "error")
+    assert "ZeroDivisionError" in err
+
+
+@pytest.mark.parametrize(
+    ("source", "said", "line", "in_traceback"),
+    [
+        ("x = 1\nraise KeyError('lr')", "raised KeyError: 'lr'", 2, "raise KeyError('lr')"),
+        ("import sys\nsys.exit(0)", "exited with 0", 2, "sys.exit(0)"),
+        ("\nraise SystemExit('no data')", "exited with 'no data'", 2, "SystemExit: no data"),
+        ("\nx = (1 2)", "raised SyntaxError", 2, "x = (1 2)"),
+        ("input()", "raised EOFError", 1, "input()"),
+        ("import popart\npopart.Builder()", "needs the SDK itself", 2, "popart.Builder()"),
+        ("import os; os.abort()", "was killed by SIGABRT", None, 'train.py", line 1'),
+        ("import os; os._exit(0)", "ended", None, ""),
+        ("", "ended", None, ""),
+    ],
+)
+def test_no_compile_is_never_a_pass(source, said, line, in_traceback, trace):
+    status, out, err = trace(source, "--format", "json", "train.py")
+    (found,) = json.loads(out)["diagnostics"]
+    assert (status, found["rule"], found["file"], found["line"]) == (3, "script-not-traced", "train.py", line)
+    assert found["message"].startswith(f"before any compile, the script {said}")
+    assert in_traceback in err and ("runpy" not in err or "abort" in source)
+
+
+@pytest.mark.parametrize("wait", ["time.sleep(600)", "ctypes.PyDLL(None).system(b'sleep 600')"], ids=["python", "C"])
+def test_a_script_that_hangs_shows_where(wait, trace):
+    status, out, err = trace(f"import ctypes, time\n\n{wait}", "--timeout", "4", "train.py")
+    assert status == 3 and "was still running after 4 s" in out and "raise --timeout" in out
+    assert 'train.py", line 3' in err
+
+
+def test_a_process_that_the_script_starts_gets_the_stand_in(trace):
+    source = "import subprocess, sys; subprocess.run([sys.executable, '-c', 'import libpvti; print(libpvti.__doc__)'])"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(ROOT))
+        assert "Stands in for" in trace(source, "train.py")[2]
+
+
+def test_an_installed_builder_of_custom_ops_builds_nothing(trace, write):
+    write("from .load_lib_utils.load_lib_utils import load_lib\nreal = True", "examples_utils/__init__.py")
+    write("def load_lib(path): raise OSError", "examples_utils/load_lib_utils/load_lib_utils.py")
+    source = "import examples_utils as utils; print(utils.load_lib('op.cpp'), utils.real)"
+    assert trace(source, "train.py")[2] == "None True\n"
+
+
+@pytest.mark.parametrize(
+    "argv",
+    [[], ["-m"], ["absent.py"], ["--compiles", "0", "train.py"], ["--timeout", "nan", "train.py"], ["--x", "train.py"]],
+    ids=" ".join,
+)
+def test_wrong_usage(argv, trace):
+    assert trace("", *argv)[:2] == (2, "")
+
+
+def test_without_torch_nothing_is_checked(trace, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    status, out, err = trace("", "train.py")
+    assert (status, out, "needs torch" in err) == (3, "", True)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="processes are looked up in /proc")
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])
+def test_a_signal_leaves_no_process_behind(number, status, write):
+    write(
+        "import os, signal, subprocess, time\n"
+        "signal.signal(signal.SIGINT, signal.SIG_IGN); signal.signal(signal.SIGTERM, signal.SIG_IGN)\n"
+        "daemon = subprocess.Popen(['sleep', '600'], start_new_session=True)\n"
+        "print(os.getpid(), daemon.pid, file=open('pids.new', 'w')); os.rename('pids.new', 'pids'); time.sleep(600)",
+        "train.py",
+    )
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    with subprocess.Popen([sys.executable, "-m", "ipuopts", "trace", "train.py"], env=environment) as command:
+        wait_until(Path("pids").exists)
+        command.send_signal(number)
+        assert command.wait(60) == status
+    wait_until(lambda: not any(os.path.exists(f"/proc/{pid}") for pid in Path("pids").read_text().split()))

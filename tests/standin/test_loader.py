@@ -1,0 +1,112 @@
+"""The stand-in's data loader, and the budgets that carry a script from training to validation."""
+
+import pytest
+
+COUNTING = """
+class Data(torch.utils.data.Dataset):
+    reads = 0
+    def __init__(self, size):
+        self.size = size
+    def __len__(self):
+        return self.size
+    def __getitem__(self, index):
+        Data.reads += 1
+        return {"x": torch.ones(4), "label": 3, "name": "a.jpg"}
+"""
+STREAM = """
+class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return iter(torch.ones({}, 4))
+"""
+
+
+def test_an_epoch_is_whole_and_reads_one_sample(traced):
+    done = traced(
+        COUNTING
+        + """
+options.deviceIterations(2).replicationFactor(2).Training.gradientAccumulation(3)
+loader = poptorch.DataLoader(options, Data(250), 2, True, num_workers=2, mode=poptorch.DataLoaderMode.Async)
+batches = list(loader)
+assert len(batches) == len(loader) == 10 and loader.combinedBatchSize == 24 and Data.reads == 1
+first = batches[0]
+assert (first["x"].shape, first["label"].tolist(), first["name"]) == ((24, 4), [3] * 24, ["a.jpg"] * 24)
+first.pop("x").unsqueeze_(0).div_(2)
+assert batches[1]["x"].shape == (24, 4)
+"""
+    )
+    assert done.findings == []
+
+
+def test_a_huge_step_is_writable_and_costs_no_memory(traced):
+    done = traced("""
+        import resource
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        options.deviceIterations(4096)
+        batch = next(iter(poptorch.DataLoader(options, torch.ones(1, 2**18).expand(4096, -1))))
+        batch.view(-1)[-1] += 1
+        assert batch.shape == (4096, 2**18) and batch[0].min() == 1
+        assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 1.5 * before
+    """)
+    assert done.findings == []
+
+
+def test_the_users_collation_gets_a_whole_step(traced):
+    line = "assert list(poptorch.DataLoader(options.deviceIterations(3), range(13), 2, collate_fn=len)) == [6, 6]"
+    assert traced(line).findings == []
+
+
+def test_a_batch_samplers_micro_batches_are_joined(traced):
+    done = traced("""
+        loader = poptorch.DataLoader(options.deviceIterations(2), torch.arange(9), batch_sampler=[[0, 1], [4, 5], [8, 7]])
+        assert [batch.tolist() for batch in loader] == [[0, 1, 4, 5]]
+    """)
+    assert done.findings == []
+
+
+def test_a_short_data_set_still_reaches_the_compile(traced):
+    done = traced("""
+        options.deviceIterations(8)
+        for batch in poptorch.DataLoader(options, torch.ones(20, 4), batch_size=4):
+            poptorch.inferenceModel(model, options)(batch)
+    """)
+    assert (done.findings, len(done.compiles)) == ([("dataset-shorter-than-step", "script.py", 3)], 1)
+    assert "has 20 samples, and one step takes 32" in done.diagnostics[0].message
+
+
+@pytest.mark.parametrize(("samples", "rules"), [(7, ["dataset-shorter-than-step"]), (8, [])])
+def test_a_stream_is_short_if_it_ends_before_a_step(samples, rules, traced):
+    done = traced(STREAM.format(samples) + "list(poptorch.DataLoader(options.deviceIterations(4), Stream(), 2))")
+    assert [rule for rule, *_ in done.findings] == rules
+
+
+def test_each_process_needs_a_step_and_a_seed(traced):
+    start = "options.Distributed.configureProcessId(1, 4)\n"
+    short = traced(start + "poptorch.DataLoader(options, range(31), 8)")
+    assert "7 samples for each of 4 processes" in short.diagnostics[0].message
+    assert traced(start + "assert len(poptorch.DataLoader(options, range(70), 8)) == 2").findings == []
+    unseeded = traced(start + "poptorch.DataLoader(options, range(64), 8, shuffle=True)")
+    assert unseeded.findings == [("distributed-shuffle-needs-seed", "script.py", 3)]
+
+
+EPOCHS = """
+run = poptorch.inferenceModel(model)
+for epoch in range({epochs}):
+    for batch in poptorch.DataLoader(options, torch.ones(1001, 4), 2, drop_last={drop_last}):
+        run(batch)
+poptorch.inferenceModel(model)(inputs)
+"""
+
+
+def test_epochs_end_early_so_that_the_next_model_is_reached(traced):
+    assert len(traced(EPOCHS.format(epochs=50, drop_last=True), budget_calls=100).compiles) == 2
+
+
+def test_the_budget_of_calls_ends_a_long_run(traced):
+    done = traced(EPOCHS.format(epochs=10**9, drop_last=True), may_fail=True, budget_calls=100)
+    assert (len(done.compiles), done.ending.reason) == (1, "made 100 calls with no further compile")
+
+
+def test_a_short_last_batch_is_found_in_an_epoch_that_ends_early(traced):
+    done = traced(EPOCHS.format(epochs=1, drop_last=False), budget_calls=100)
+    assert done.findings == [("inputs-differ-from-compile", "script.py", 5)]
+    assert "float32 [2, 4], and this call passes float32 [1, 4]" in done.diagnostics[-1].message
