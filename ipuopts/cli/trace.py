@@ -17,18 +17,22 @@ from typing import Sequence
 
 from ipuopts.builder.backends import is_installed
 from ipuopts.checker.rules import every_rule
+from ipuopts.checker.rules.traced.agreement import NOT_TRACED
+from ipuopts.checker.rules.traced.scripts import SCRIPT_NOT_TRACED
 from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED, WRONG_USAGE
 from ipuopts.cli.common import status_of, tell
 from ipuopts.cli.parsers import positive
 from ipuopts.diagnostics import Diagnostic
 from ipuopts.report import machine, text
+from ipuopts.report.junit import Case, junit
+from ipuopts.report.sarif import sarif
 from ipuopts.standin.records import Compile, Limits
 from ipuopts.standin.saving import save_configs
 from ipuopts.standin.script import Script
-from ipuopts.standin.watching import NOT_TRACED, ScriptTrace, trace_script
+from ipuopts.standin.watching import ScriptTrace, trace_script
 from ipuopts.wording import counted, listed, printable, suggestion
 
-_UNCHECKED_RULES = (NOT_TRACED, "model-not-traced")
+_UNCHECKED_RULES = (SCRIPT_NOT_TRACED, NOT_TRACED)
 _FILES_NAMED = 5
 
 
@@ -160,18 +164,20 @@ def _for_machines(args: argparse.Namespace, script: Script, trace: ScriptTrace) 
         names = ("mode", "stage_ipus", "micro_batch_size", "options")
         compiles = [{name: getattr(one, name) for name in names} for one, _ in trace.compiles]
         return machine.as_json({"compiles": compiles, "diagnostics": [found.to_dict() for found in trace.diagnostics]})
-    if args.format != "junit":
-        return {"github": machine.github, "sarif": machine.sarif}[args.format](trace.diagnostics)
+    if args.format == "github":
+        return machine.github(trace.diagnostics)
+    if args.format == "sarif":
+        return sarif(trace.diagnostics)
     parts = [(f"compile {number}: {one.mode}", found) for number, (one, found) in enumerate(trace.compiles, 1)]
     if trace.other_findings:
         parts.append(("script", trace.other_findings))
-    return machine.junit("ipuopts trace", [_case(script, name, found, args.strict) for name, found in parts])
+    return junit("ipuopts trace", [_case(script, name, found, args.strict) for name, found in parts])
 
 
-def _case(script: Script, name: str, diagnostics: list[Diagnostic], strict: bool) -> machine.Case:
+def _case(script: Script, name: str, diagnostics: list[Diagnostic], strict: bool) -> Case:
     verdict = {FINDINGS: "failure", NOT_CHECKED: "error"}.get(_status(diagnostics, strict), "")
     failing = [found.message for found in diagnostics if _status([found], strict) != FINE]
-    return machine.Case(script.target, name, verdict, "; ".join(failing), "\n".join(map(str, diagnostics)))
+    return Case(script.target, name, verdict, "; ".join(failing), "\n".join(map(str, diagnostics)))
 
 
 def _save(trace: ScriptTrace, folder: Path) -> bool:

@@ -7,6 +7,7 @@ import errno
 from pathlib import Path
 from typing import Iterable, Iterator
 
+from ipuopts.files import write_atomically
 from ipuopts.standin.records import Compile
 from ipuopts.wording import printable
 
@@ -27,5 +28,5 @@ def save_configs(compiles: Iterable[Compile], folder: Path) -> Iterator[Path]:
             raise FileExistsError(errno.EEXIST, "it is not a file of ipuopts trace; choose another folder", str(path))
     for path, text in texts.items():
         folder.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
+        write_atomically(str(path), text.encode())
         yield path

@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, Collection
 
+from ipuopts.checker.rules.traced.scripts import ENDED_EARLY, SCRIPT_NOT_TRACED
 from ipuopts.diagnostics import ERROR, WARNING, Diagnostic, Origin, errors_in
 from ipuopts.processes.supervised import POLL_SECONDS, Supervised, noting_signals
 from ipuopts.report.machine import in_checkout
@@ -15,7 +16,6 @@ from ipuopts.standin.records import Compile, Ending, Limits
 from ipuopts.standin.script import Script
 from ipuopts.wording import counted
 
-NOT_TRACED = "script-not-traced"
 _STANDARD_ERROR = 2
 _SECONDS_TO_ANSWER = 1.0
 
@@ -168,7 +168,7 @@ def _what_was_missed(trace: ScriptTrace, script: Script, limits: Limits) -> list
         details.append("its executors return zeros, so this need not happen on an IPU")
     # With `all`, only an executor that is left waiting shows that there was more to check.
     is_unchecked = not count or limits.compiles or trace.waiting or trace.signal or ending.kind == "lacking"
-    rule, severity = (NOT_TRACED, ERROR) if is_unchecked else ("script-ended-early", WARNING)
+    rule, severity = (SCRIPT_NOT_TRACED, ERROR) if is_unchecked else (ENDED_EARLY, WARNING)
     file = ending.file or (None if script.is_module else script.target)
     found = Diagnostic.at(Origin("script", file, ending.line), rule, severity, message, fix=ending.fix)
     return [found.replace(details=tuple(details))]

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-PREVENTED = {
-    "popdist-owns-replication": "Under PopRun, the builders call nothing that PopDist's options refuse.",
-    "options-frozen": "Given frozen options, the builders add to a clone and return that.",
-}
+PREVENTED: dict[str, str] = {}
 
 NEEDS = {
     "ipu-id-size": "the machine, to know how many IPUs that device has.",

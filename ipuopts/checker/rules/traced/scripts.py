@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from ipuopts.checker.rules.rule import SCRIPT
 from ipuopts.checker.rules.traced.rule import Topic
-from ipuopts.diagnostics import ERROR
+from ipuopts.diagnostics import ERROR, WARNING
 
 TOPIC = Topic("The script")
+
+SCRIPT_NOT_TRACED = "script-not-traced"
+ENDED_EARLY = "script-ended-early"
 
 _OFFLINE = "options.useOfflineIpuTarget(); poptorch.inferenceModel(model, options)"
 _EXPORT = "poptorch.inferenceModel(model, options).compileAndExport('model.popef', inputs)"
@@ -71,4 +74,41 @@ TOPIC.declare(
     form=SCRIPT,
     bad=f"{_HALF_ADAM}; train = poptorch.trainingModel(model); train(inputs); train.setOptimizer(adam)",
     good=f"{_HALF_ADAM}; train = poptorch.trainingModel(model, optimizer=adam); train(inputs)",
+)
+TOPIC.declare(
+    "options-frozen",
+    ERROR,
+    "Options cannot be changed once a model or a loader has them. ipuopts' builders add to a clone of frozen options.",
+    source="poptorch:python/_options_impl.py:125",
+    form=SCRIPT,
+    bad="poptorch.inferenceModel(model, options); options.deviceIterations(2)",
+    good="poptorch.inferenceModel(model, options); options.clone().deviceIterations(2)",
+)
+TOPIC.declare(
+    "popdist-owns-replication",
+    ERROR,
+    "PopDist's options take their replicas, device and process from PopRun, and refuse the setters of those. "
+    "ipuopts' builders call none of them under PopRun.",
+    source="poptorch:tests/popdist_test.py:17",
+    form=SCRIPT,
+    bad="import popdist.poptorch; popdist.poptorch.Options().replicationFactor(2)",
+    good="import popdist.poptorch; popdist.poptorch.Options().deviceIterations(2)",
+)
+TOPIC.declare(
+    SCRIPT_NOT_TRACED,
+    ERROR,
+    "The script raised, exited, ran out of time or needed a name that the stand-in lacks, before a compile that "
+    "`ipuopts trace` was to check. It says nothing about whether the model compiles. The command exits with status 3.",
+    form=SCRIPT,
+    bad="inputs = torch.load('absent.pt'); poptorch.inferenceModel(model)(inputs)",
+    good="poptorch.inferenceModel(model)(inputs)",
+)
+TOPIC.declare(
+    ENDED_EARLY,
+    WARNING,
+    "Under `--compiles all`, the script raised or spent its budget after a compile, so any later one was not seen. "
+    "Its executors return zeros, so a test of their results is a common cause, and no fault of the script's.",
+    form=SCRIPT,
+    bad="assert poptorch.inferenceModel(model)(inputs).any()",
+    good="assert poptorch.inferenceModel(model)(inputs).shape == (2, 4)",
 )
