@@ -12,8 +12,20 @@ jobs:
       - run: pip install ./third_party/ipuopts  # your copy of it, or its git URL
       - run: ipuopts check configs --strict --format github
 
-  compile:
+  trace:
     needs: check
+    runs-on: ubuntu-latest  # it needs torch and the script's own packages, and no SDK
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install "./third_party/ipuopts[torch]" -r requirements.txt
+      # The training model, then the validation model. What follows train.py is the script's own.
+      - run: ipuopts trace --compiles 2 --strict --format github train.py --config configs/train.yaml
+
+  compile:
+    needs: trace
     runs-on: self-hosted  # with the Poplar SDK and PopTorch; it needs no IPU
     steps:
       - uses: actions/checkout@v4

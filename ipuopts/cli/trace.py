@@ -145,7 +145,9 @@ def _described(one: Compile) -> str:
 
 
 def _summary(trace: ScriptTrace) -> list[str]:
-    lines = [f"Compile {number}, at {one.place}: {_described(one)}." for number, (one, _) in enumerate(trace.compiles, 1)]
+    lines = [
+        f"Compile {number}, at {one.place}: {_described(one)}." for number, (one, _) in enumerate(trace.compiles, 1)
+    ]
     count = counted(len(trace.compiles), "compile")
     lines.append(f"Traced {count}: {text.tally(trace.diagnostics)}. Nothing was compiled.")
     if trace.ending is not None and trace.ending.kind == "enough":

@@ -133,7 +133,7 @@ class FileGuard:
         return self._to_write(file, keeps_content=False)
 
     def _audit(self, event: str, args: tuple[Any, ...]) -> None:
-        if event == "open" and args[2] & _WRITING or event in _CHANGING_EVENTS:
+        if (event == "open" and args[2] & _WRITING) or event in _CHANGING_EVENTS:
             path = _target(args[0])
             if os.path.isfile(path):
                 self._refuse_if_kept(path)

@@ -7,8 +7,9 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, Collection
 
+from ipuopts.checker.rules.rule import RULES
 from ipuopts.checker.rules.traced.scripts import ENDED_EARLY, SCRIPT_NOT_TRACED
-from ipuopts.diagnostics import ERROR, WARNING, Diagnostic, Origin, errors_in
+from ipuopts.diagnostics import ERROR, Diagnostic, Origin, errors_in
 from ipuopts.processes.supervised import POLL_SECONDS, Supervised, noting_signals
 from ipuopts.report.machine import in_checkout
 from ipuopts.standin import script as scripts
@@ -168,7 +169,7 @@ def _what_was_missed(trace: ScriptTrace, script: Script, limits: Limits) -> list
         details.append("its executors return zeros, so this need not happen on an IPU")
     # With `all`, only an executor that is left waiting shows that there was more to check.
     is_unchecked = not count or limits.compiles or trace.waiting or trace.signal or ending.kind == "lacking"
-    rule, severity = (SCRIPT_NOT_TRACED, ERROR) if is_unchecked else (ENDED_EARLY, WARNING)
+    rule = SCRIPT_NOT_TRACED if is_unchecked else ENDED_EARLY
     file = ending.file or (None if script.is_module else script.target)
-    found = Diagnostic.at(Origin("script", file, ending.line), rule, severity, message, fix=ending.fix)
+    found = Diagnostic.at(Origin("script", file, ending.line), rule, RULES[rule].severity, message, fix=ending.fix)
     return [found.replace(details=tuple(details))]

@@ -50,7 +50,9 @@ def test_it_stops_at_the_first_compile_even_beside_an_sdk(trace, write, monkeypa
     write("raise SystemExit('the SDK was imported')", "sdk/poptorch.py")
     monkeypatch.setenv("PYTHONPATH", "sdk")
     start = "import sys; sys.path.insert(0, 'sdk'); print('hello'); notes = open('notes', 'w'); notes.write('kept')\n"
-    end = "torch.ops.load_library('./absent.so')\ntry:\n    training(step)\nfinally:\n    torch.save(model, 'model.pt')\n"
+    end = (
+        "torch.ops.load_library('./absent.so')\ntry:\n    training(step)\nfinally:\n    torch.save(model, 'model.pt')\n"
+    )
     status, out, err = trace(start + MODEL + end, "--format", "json", "train.py", "4", "--s", "--strict")
     (one,) = json.loads(out)["compiles"]
     assert (status, one["options"]["gradient_accumulation"]) == (0, 4)

@@ -8,15 +8,17 @@ from ipuopts.report.reference import example_lines
 
 LOSS = "model.forward = lambda x: F.mse_loss(model.second(model.first(x)), x)\n"
 PIPELINE = LOSS + "poptorch.BeginBlock(model.second, ipu_id=1)\n"
-OF_THE_COMMAND = ("script-not-traced", "script-ended-early")
-RULES = {name: rule for name, rule in every_rule().items() if rule.form == SCRIPT and name not in OF_THE_COMMAND}
+RULES = {name: rule for name, rule in every_rule().items() if rule.form == SCRIPT}
 
 
 @pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
 def test_a_rules_examples(rule, traced):
-    failing, passing = (traced("\n".join(example_lines(rule, passes))) for passes in (False, True))
-    assert [(name, file) for name, file, _ in failing.findings] == [(rule.id, "script.py")]
-    assert passing.findings == []
+    failing, passing = (traced("\n".join(example_lines(rule, passes)), may_fail=True) for passes in (False, True))
+    assert (passing.findings, passing.ending.kind) == ([], "finished")
+    if rule.id in ("script-not-traced", "script-ended-early"):  # the command makes these from the ending
+        assert (failing.ending.kind, bool(failing.compiles)) == ("cut short", rule.id == "script-ended-early")
+    else:
+        assert [(name, file) for name, file, _ in failing.findings] == [(rule.id, "script.py")]
 
 
 @pytest.mark.parametrize(
@@ -107,9 +109,15 @@ def test_a_file_of_calls_is_placed_at_its_own_lines(traced, write):
         ("poptorch.inferenceModel(model, options); options.deviceIterations(2)", "options-frozen"),
         ("poptorch.BeginBlock(poptorch.BeginBlock(model.first, ipu_id=0), ipu_id=1)", "block-assigned-twice"),
         ("poptorch.trainingModel(model, None, torch.optim.Adagrad(model.parameters()))", "optimizer-unsupported"),
-        ("poptorch.trainingModel(model, None, torch.optim.Adam(model.parameters(), amsgrad=1))", "optimizer-unsupported"),
+        (
+            "poptorch.trainingModel(model, None, torch.optim.Adam(model.parameters(), amsgrad=1))",
+            "optimizer-unsupported",
+        ),
         ("poptorch.optim.Adam(model.parameters(), accum_type=torch.double)", "accumulator-dtype"),
-        ("options.Training.gradientAccumulation(2)\npoptorch.inferenceModel(model, options)", "inference-with-accumulation"),
+        (
+            "options.Training.gradientAccumulation(2)\npoptorch.inferenceModel(model, options)",
+            "inference-with-accumulation",
+        ),
     ],
 )
 def test_what_poptorchs_python_layer_refuses(line, rule, traced):

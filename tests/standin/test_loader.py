@@ -57,7 +57,7 @@ def test_the_users_collation_gets_a_whole_step(traced):
 
 def test_a_batch_samplers_micro_batches_are_joined(traced):
     done = traced("""
-        loader = poptorch.DataLoader(options.deviceIterations(2), torch.arange(9), batch_sampler=[[0, 1], [4, 5], [8, 7]])
+        loader = poptorch.DataLoader(options.deviceIterations(2), torch.arange(9), batch_sampler=[[0, 1], [4, 5], [8]])
         assert [batch.tolist() for batch in loader] == [[0, 1, 4, 5]]
     """)
     assert done.findings == []

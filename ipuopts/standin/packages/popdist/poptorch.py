@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
-import popdist
 import poptorch
 
+import popdist
 from ipuopts.offline.groups import DistributedOptions
 from ipuopts.offline.store import refusal
 from ipuopts.standin.lacking import module_getattr

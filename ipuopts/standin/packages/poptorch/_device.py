@@ -5,7 +5,6 @@ from __future__ import annotations
 from ipuopts.model.ops import Error
 
 
-
 class DeviceMethods:
     """They refuse a call in the wrong state as PopTorch does. Times and counts are zero."""
 

@@ -11,8 +11,8 @@ import torch
 from torch.utils.hooks import RemovableHandle
 
 from ipuopts.diagnostics import ERROR, INFERENCE, TRAIN, Diagnostic, Mode
-from ipuopts.model.ops import Error
 from ipuopts.model.callers import user_place
+from ipuopts.model.ops import Error
 from ipuopts.model.ops.errors import refusal
 from ipuopts.model.ops.structure import map_tensors, tensors_in
 from ipuopts.model.trace.verdict import check_compile
