@@ -21,6 +21,7 @@ LAYERS = [
     "model",
     "api",
     "training",
+    "processes",
     "compile fit standin hydra",
     "cli",
     "__init__ __main__",
