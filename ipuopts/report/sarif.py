@@ -1,30 +1,44 @@
-"""Diagnostics as SARIF, which code scanning services read."""
+"""Diagnostics as SARIF, with every property that GitHub's code scanning requires."""
 
 from __future__ import annotations
 
+import hashlib
 import os
+import re
+from collections import Counter
 from pathlib import Path
 from typing import Mapping, Sequence
 from urllib.parse import quote
 
 from ipuopts import __version__
 from ipuopts.checker.rules import every_rule
+from ipuopts.checker.rules.rule import Rule
 from ipuopts.diagnostics import Diagnostic
 from ipuopts.report.machine import as_json, full_message, in_checkout
+from ipuopts.report.reference import explain_rule
+from ipuopts.report.text import SourceLines
+
+_LONGEST_DESCRIPTION = 1024  # GitHub's limit
+_UP_TO_A_COMMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|(?!\s+#|\s*$).)*""")
 
 
 def sarif(diagnostics: Sequence[Diagnostic], fixes: Mapping[Diagnostic, Sequence[object]] | None = None) -> str:
     """Return a SARIF 2.1.0 log. `fixes` holds SARIF fix objects, for the findings that have any."""
-    rules = every_rule()
-    driver = {
-        "name": "ipuopts",
-        "version": __version__,
-        "rules": [
-            {"id": name, "fullDescription": {"text": " ".join(rules[name].doc.split())}}
-            for name in dict.fromkeys(found.rule for found in diagnostics)
-        ],
-    }
-    results = [_result(found, (fixes or {}).get(found, ())) for found in diagnostics]
+    rules = [_descriptor(every_rule()[name]) for name in dict.fromkeys(found.rule for found in diagnostics)]
+    lines = SourceLines()
+    occurrences: Counter[str] = Counter()
+    results = []
+    for found in diagnostics:
+        line = lines.line(found.file, found.line or 1) if found.file else ""
+        result = _result(found, line, (fixes or {}).get(found, ()))
+        # An alert keeps its identity while lines are added above it.
+        identity = repr((found.rule, found.key, found.file and uri_of(found.file), line.strip()))
+        occurrences[identity] += 1
+        digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
+        results.append(
+            {**result, "partialFingerprints": {"primaryLocationLineHash": f"{digest}:{occurrences[identity]}"}}
+        )
+    driver = {"name": "ipuopts", "version": __version__, "rules": rules}
     run = {"tool": {"driver": driver}, "columnKind": "unicodeCodePoints", "results": results}
     return as_json({"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]})
 
@@ -35,17 +49,38 @@ def uri_of(file: str) -> str:
     return path.as_uri() if path.is_absolute() else quote(os.fsencode(path.as_posix()))
 
 
-def _result(found: Diagnostic, fixes: Sequence[object]) -> dict[str, object]:
+def _descriptor(rule: Rule) -> dict[str, object]:
+    description = " ".join(rule.doc.split())[:_LONGEST_DESCRIPTION]
+    return {
+        "id": rule.id,
+        "shortDescription": {"text": re.split(r"(?<=\.) ", description)[0]},
+        "fullDescription": {"text": description},
+        "help": {"text": explain_rule(rule)},
+        "defaultConfiguration": {"level": rule.severity},
+    }
+
+
+def _result(found: Diagnostic, line: str, fixes: Sequence[object]) -> dict[str, object]:
     result: dict[str, object] = {
         "ruleId": found.rule,
         "level": found.severity,
         "message": {"text": full_message(found)},
     }
     if found.file:
-        region = {"startLine": found.line or 1, "startColumn": found.column or 1}
-        result["locations"] = [
-            {"physicalLocation": {"artifactLocation": {"uri": uri_of(found.file)}, "region": region}}
-        ]
+        place = {"artifactLocation": {"uri": uri_of(found.file)}, "region": _region(found, line)}
+        result["locations"] = [{"physicalLocation": place}]
     if fixes:
         result["fixes"] = fixes
     return result
+
+
+def _region(found: Diagnostic, line: str) -> dict[str, int]:
+    """Return the span from the finding's column to the end of its line, less any comment."""
+    number, column = found.line or 1, found.column or 1
+    span = _UP_TO_A_COMMENT.match(line[column - 1 :][:4096])
+    return {
+        "startLine": number,
+        "startColumn": column,
+        "endLine": number,
+        "endColumn": column + (span.end() if span else 0),
+    }

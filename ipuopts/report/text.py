@@ -26,16 +26,14 @@ def render(diagnostics: Iterable[Diagnostic], colour: bool = False) -> str:
     def paint(text: str, style: str) -> str:
         return f"\033[{_COLOURS[style]}m{text}\033[0m" if colour else text
 
-    texts: dict[str, _Lines] = {}
+    lines = SourceLines()
     out = []
     for found in diagnostics:
         place = paint(printable(found.place) + ":", "place") + " " if found.place else ""
         label, rule = paint(found.severity + ":", found.severity), paint(f"[{found.rule}]", "faint")
         out.append(f"{place}{label} {printable(found.message)} {rule}")
         if found.file and found.line and found.severity != NOTE:
-            if found.file not in texts:
-                texts[found.file] = _Lines(_text_of(found.file))
-            source, indent = _excerpt(texts[found.file].line(found.line), found.column or 1)
+            source, indent = _excerpt(lines.line(found.file, found.line), found.column or 1)
             if source.strip():
                 out.append(paint(f"   {found.line} | ", "faint") + source)
                 out.append(
@@ -43,6 +41,19 @@ def render(diagnostics: Iterable[Diagnostic], colour: bool = False) -> str:
                 )
         out += ["   " + printable(line) for line in found.help]
     return "".join(line + "\n" for line in out)
+
+
+class SourceLines:
+    """The lines of the files that findings point at. Each file is read once."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, _Lines] = {}
+
+    def line(self, path: str, number: int) -> str:
+        """Return a line, or nothing if it cannot be had."""
+        if path not in self._files:
+            self._files[path] = _Lines(_text_of(path))
+        return self._files[path].line(number)
 
 
 def _text_of(path: str) -> str:

@@ -97,7 +97,7 @@ def test_machine_formats(cli, write):
     run = json.loads(cli("check", file, "--format", "sarif", "-q").out)["runs"][0]
     assert run["results"][0]["locations"][0]["physicalLocation"] == {
         "artifactLocation": {"uri": "a%2Cb%20c.yml"},
-        "region": {"startLine": 2, "startColumn": 24},
+        "region": {"startLine": 2, "startColumn": 24, "endLine": 2, "endColumn": 25},
     }
     assert run["tool"]["driver"]["rules"][0]["id"] == run["results"][0]["ruleId"]
     suite = ElementTree.fromstring(cli("check", file, "--format", "junit").out)

@@ -1,0 +1,47 @@
+"""SARIF and annotations, held to what GitHub documents as required."""
+
+import json
+
+import pytest
+
+from ipuopts.checker.rules import every_rule
+from ipuopts.diagnostics import Diagnostic
+from ipuopts.report.sarif import sarif
+
+
+def results(cli, *sources):
+    return json.loads(cli("check", *sources, "--format", "sarif", "-q").out)["runs"][0]["results"]
+
+
+def test_every_rule_has_the_required_descriptions():
+    log = json.loads(sarif([Diagnostic(name, "error", "message") for name in every_rule()]))
+    for rule in log["runs"][0]["tool"]["driver"]["rules"]:
+        short, full = rule["shortDescription"]["text"], rule["fullDescription"]["text"]
+        assert full.startswith(short) and 0 < len(short) <= len(full) <= 1024
+        assert rule["help"]["text"].startswith(rule["id"])
+
+
+@pytest.mark.parametrize(
+    "line, marked",
+    [
+        ("replicas: 6", "6"),
+        ("replicas: 12   # a comment", "12"),
+        ("replicas: 'a # b' # c", "'a # b'"),
+        ("replicas: [1, 2]  \r", "[1, 2]"),
+    ],
+)
+def test_a_region_spans_the_value(line, marked, cli, write):
+    (result,) = results(cli, write(f"seed: 1\n{line}\n"))
+    region = result["locations"][0]["physicalLocation"]["region"]
+    assert (region["startLine"], region["endLine"]) == (2, 2)
+    assert line[region["startColumn"] - 1 : region["endColumn"] - 1] == marked
+
+
+def test_fingerprints_tell_findings_apart_and_survive_a_move(cli, write):
+    text = "a:\n  replicas: 6\nb:\n  replicas: 6\n"
+    before, after = (
+        [result["partialFingerprints"]["primaryLocationLineHash"] for result in results(cli, write(head + text))]
+        for head in ("", "# a new first line\n")
+    )
+    assert before == after
+    assert len(set(before)) == 2
