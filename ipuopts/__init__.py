@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ipuopts.diagnostics import ConfigError, ConfigWarning, Diagnostic, Origin
     from ipuopts.model.trace.checking import check_model
     from ipuopts.training.arguments import parse_args
+    from ipuopts.training.loaders import build_dataloader
     from ipuopts.training.optimizers import build_optimizer
     from ipuopts.training.run import setup
     from ipuopts.training.seeding import set_seed
@@ -32,6 +33,7 @@ __all__ = [
     "ConfigWarning",
     "Diagnostic",
     "Origin",
+    "build_dataloader",
     "build_inference_options",
     "build_optimizer",
     "build_train_options",
@@ -52,6 +54,7 @@ __all__ = [
 _MODULES = {
     "Config": "config",
     **dict.fromkeys(("ConfigError", "ConfigWarning", "Diagnostic", "Origin"), "diagnostics"),
+    "build_dataloader": "training.loaders",
     "build_optimizer": "training.optimizers",
     "check_model": "model.trace.checking",
     "parse_args": "training.arguments",
