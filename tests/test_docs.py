@@ -9,7 +9,7 @@ import pytest
 import yaml
 from conftest import ROOT
 
-from ipuopts.checker.rules.unchecked import NEEDS, PREVENTED
+from ipuopts.checker.rules.unchecked import NEEDS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+)")?\n((?s:.*?))^```\n(?:\n```text\n((?s:.*?))^```\n)?', re.MULTILINE)
@@ -59,8 +59,8 @@ def test_generated_files_are_current():
 
 
 def test_the_readmes_counts():
-    reported = 147 - len(NEEDS) - len(PREVENTED)
-    assert f"{reported} are reported, {len(PREVENTED)} cannot happen, and {len(NEEDS)} need" in PAGES[0].read_text()
+    reported = 147 - len(NEEDS)
+    assert f"{reported} are reported, and {len(NEEDS)} need" in PAGES[0].read_text()
 
 
 def test_the_hook_and_the_workflow_use_real_flags():

@@ -11,7 +11,7 @@ from hazards import HAZARDS
 
 from ipuopts.checker.rules import every_rule, reading
 from ipuopts.checker.rules.rule import Rule
-from ipuopts.checker.rules.unchecked import NEEDS, PREVENTED
+from ipuopts.checker.rules.unchecked import NEEDS
 from ipuopts.config import Config
 from ipuopts.config.catalogue import figures, presets
 from ipuopts.options import OPTIONS
@@ -71,11 +71,8 @@ def rules_page() -> str:
     for rule in every_rule().values():
         topics.setdefault(topic(rule), []).append([f"`{rule.id}`", rule.severity, rule.doc])
     pages = [section(title, ["Rule", "Severity", "Why"], rows) for title, rows in sorted(topics.items())]
-    for title, column, fates in (
-        ("Cannot happen through ipuopts", "Why not", PREVENTED),
-        ("Not found statically", "It needs", NEEDS),
-    ):
-        pages.append(section(title, ["Rule", column], [[f"`{name}`", fate] for name, fate in fates.items()]))
+    needs = [[f"`{name}`", need] for name, need in NEEDS.items()]
+    pages.append(section("Not found statically", ["Rule", "It needs"], needs))
     hazards = [
         [what, fate if isinstance(fate, str) else ", ".join(f"`{name}`" for name in fate)] for what, fate in HAZARDS
     ]

@@ -6,7 +6,7 @@ from typing import Iterator
 
 from ipuopts.checker.rules import every_rule
 from ipuopts.checker.rules.rule import RULES
-from ipuopts.checker.rules.unchecked import NEEDS, PREVENTED
+from ipuopts.checker.rules.unchecked import NEEDS
 from ipuopts.config import Config
 from ipuopts.config.internal import application_entries, start_of
 from ipuopts.diagnostics import ERROR, NOTE, WARNING, Diagnostic
@@ -27,7 +27,7 @@ def reading_problems(config: Config) -> Iterator[Diagnostic]:
         if is_unreadable or not is_ignored(problem.rule, config):
             yield problem.replace(config=config.name)
     for name in [name for name in config.ignore if name != "all" and name not in RULES][:_MOST_UNKNOWN_RULES]:
-        known = [*every_rule(), *NEEDS, *PREVENTED]
+        known = [*every_rule(), *NEEDS]
         if name not in known:
             message = f"ignore names {shown(name)}, which is no rule{suggestion(name, known)}"
             problem = Diagnostic.at(config.origin("ignore"), "unknown-rule", WARNING, message, "ignore")

@@ -11,7 +11,7 @@ import sys
 import textwrap
 
 from ipuopts.checker.rules import every_rule
-from ipuopts.checker.rules.unchecked import NEEDS, PREVENTED
+from ipuopts.checker.rules.unchecked import NEEDS
 from ipuopts.options import OPTIONS, SPELLINGS
 from ipuopts.options.maps import POPART
 from ipuopts.report.reference import explain_option, explain_rule
@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     name = (args.name or "").strip("[]")
     text = _explained(name) if name else _index()
     if text is None:
-        hint = suggestion(name, [*SPELLINGS, *every_rule(), *NEEDS, *PREVENTED, *KEYS])
+        hint = suggestion(name, [*SPELLINGS, *every_rule(), *NEEDS, *KEYS])
         args.parser.error(f"{shown(name)} is no option or rule{hint or '; `ipuopts explain` lists them'}")
     sys.stdout.write(str(text))
     return 0
@@ -40,8 +40,6 @@ def _explained(name: str) -> str | None:
         return explain_rule(every_rule()[name])
     if name in NEEDS:
         return f"{name}\n\nA static check cannot find this. It needs {NEEDS[name]}\n"
-    if name in PREVENTED:
-        return f"{name}\n\nThis cannot happen through ipuopts. {PREVENTED[name]}\n"
     if spelled(name) in SPELLINGS:
         option = SPELLINGS[spelled(name)][0]
         return explain_option(option) + (_group("Keys", list(KEYS)) if option.name == "popart" else "")

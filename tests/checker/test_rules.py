@@ -12,7 +12,7 @@ from ipuopts import offline
 from ipuopts.builder.building import prepare_build
 from ipuopts.checker.rules import every_rule
 from ipuopts.checker.rules.rule import BY_HAND, CONFIG, MODEL, SCRIPT
-from ipuopts.checker.rules.unchecked import NEEDS, PREVENTED
+from ipuopts.checker.rules.unchecked import NEEDS
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import fixes_of
 from ipuopts.fixes import RenameKey, SetKey, UnsetKeys
@@ -95,7 +95,7 @@ def test_each_fix_passes(rule, write, monkeypatch):
 def test_each_of_the_sdks_rules_has_one_fate():
     names = (FOLDER / "sdk-rules.txt").read_text().split()
     assert len(names) == 147
-    assert [name for name in names if (name in RULES) + (name in PREVENTED) + (name in NEEDS) != 1] == []
+    assert [name for name in names if (name in RULES) + (name in NEEDS) != 1] == []
     assert [name for name in names if name in RULES and not RULES[name].source] == []
 
 

@@ -1,8 +1,6 @@
-"""The SDK's refusals that are no rule here, each with what became of it."""
+"""The SDK's refusals that no rule can find, each with what it would take."""
 
 from __future__ import annotations
-
-PREVENTED: dict[str, str] = {}
 
 NEEDS = {
     "ipu-id-size": "the machine, to know how many IPUs that device has.",
