@@ -16,6 +16,7 @@ from typing import Any, Collection, Iterable, NamedTuple
 
 from ipuopts import offline
 from ipuopts.builder import backends, host_rng
+from ipuopts.builder.cache_folder import unwritable_cache
 from ipuopts.builder.reporting import log, report, warn
 from ipuopts.checker.context import CheckContext
 from ipuopts.checker.examine import Examination, examine
@@ -25,7 +26,7 @@ from ipuopts.config import Config, launch
 from ipuopts.config.internal import application_value
 from ipuopts.config.launch import Launch
 from ipuopts.config.planning import plan_config
-from ipuopts.diagnostics import TRAIN, WARNING, Diagnostic, Mode
+from ipuopts.diagnostics import NOTE, TRAIN, WARNING, Diagnostic, Mode
 from ipuopts.options import OPTIONS
 from ipuopts.options.schema.plan import Plan
 from ipuopts.sdk.calls import Call
@@ -58,9 +59,11 @@ class Build(NamedTuple):
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
-        """A base entry is not faulted for what it leaves unset, but whoever builds from it should know."""
+        """What the rules found, and what only the machine that builds can tell."""
+        # A base entry is not faulted for what it leaves unset, but whoever builds from it should know.
         excused = [found.replace(severity=WARNING) for found in self.examination.excused]
-        return self.examination.diagnostics + excused
+        found = [_for_options_alone(one, self.config) for one in self.examination.diagnostics]
+        return found + excused + unwritable_cache(self.config, self.plan)
 
     def calls(self) -> list[Call]:
         """Return the setter calls that `apply` makes."""
@@ -112,6 +115,16 @@ def preview_build(config: Config, mode: Mode) -> Build:
     options, context = _options_and_context(config, mode, offline, launched, None)
     examination = examine(config, mode, context._replace(assumes_poprun=True))
     return Build(options, offline, mode, launched, examination, examination.plan)
+
+
+def _for_options_alone(found: Diagnostic, config: Config) -> Diagnostic:
+    """Soften what holds only for `build_optimizer`, since a script that builds options may make its own optimizer."""
+    if found.rule == "optimizer-ignores-key" and config.origin(str(found.key)).label == "arguments":
+        return found.replace(severity=NOTE)  # a parser has defaults for every optimizer that the script offers
+    is_about_nesterov = found.rule == "optimizer-value-invalid" and found.key in ("nesterov", "momentum")
+    if is_about_nesterov and (config.optimizer is None or config.momentum is None):
+        return found.replace(severity=WARNING)
+    return found
 
 
 def _backend_of(options: object, asked: str) -> str:

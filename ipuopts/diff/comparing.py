@@ -7,9 +7,8 @@ from typing import Iterator, NamedTuple
 from ipuopts.checker.examine import Examination, examine
 from ipuopts.config import Config
 from ipuopts.diagnostics import TRAIN, Mode
+from ipuopts.diff.optimizers import optimizer_effects
 from ipuopts.options import OPTIONS, option_of
-from ipuopts.options.optimizer import KEYS as OPTIMIZER_KEYS
-from ipuopts.options.optimizer import TAKES
 from ipuopts.options.pipeline import PLACEMENT_KEYS
 from ipuopts.options.schema.option import META
 from ipuopts.sdk import cache_key
@@ -92,6 +91,7 @@ def _changes(old: Examination, new: Examination) -> Iterator[Change]:
         touched["gradient_accumulation"] = touched.pop("global_batch_size")
     mode = new.config.modes[0]
     writers = {key for _, key in (*before.values(), *after.values())}.difference(_SHAPE_GRAPH)
+    of_optimizer = optimizer_effects(old.settings, new.settings) if mode == TRAIN else {}
     for key in {**old.config.given, **new.config.given, **touched}:
         was, now = _value(old.config, key), _value(new.config, key)
         if key in touched:
@@ -99,21 +99,15 @@ def _changes(old: Examination, new: Examination) -> Iterator[Change]:
             stale = not recompiles and any(setting in cache_key.MISSED for setting in touched[key])
             yield Change(key, was, now, recompiles, stale, mode)
         elif was != now and key not in writers and option_of(key).role != META:
-            stale = key == "optimizer" and mode == TRAIN and {was, now} == cache_key.MISSED_OPTIMIZERS
-            yield Change(key, was, now, not stale and _fact_recompiles(key, was, now, new.config), stale, mode)
+            recompiles, stale = of_optimizer.get(key, (_fact_recompiles(key, was, now), False))
+            yield Change(key, was, now, recompiles, stale, mode)
     old_extra, new_extra = old.config.extra, new.config.extra
     for key in {**old_extra, **new_extra}:
         if old_extra.get(key) != new_extra.get(key) and key not in OPTIONS:
             yield Change(key, old_extra.get(key), new_extra.get(key), None, False, mode)
 
 
-def _fact_recompiles(key: str, was: object, now: object, config: Config) -> bool:
+def _fact_recompiles(key: str, was: object, now: object) -> bool:
     if key == "system":
         return len({SYSTEMS[str(system or "pod16")][1] for system in (was, now)}) > 1
-    if key not in OPTIMIZER_KEYS:
-        return key in _SHAPE_GRAPH and bool(was or now)
-    optimizer = config.optimizer or "sgd"
-    if config.mode != TRAIN or key not in ("optimizer", "decay_biases_and_norms", *TAKES[optimizer]):
-        return False
-    is_variable_in_both = None not in (was, now) or (key == "lr" and optimizer.startswith("sgd"))
-    return not (key in cache_key.OPTIMIZER_VARIABLES and is_variable_in_both)
+    return key in _SHAPE_GRAPH and bool(was or now)

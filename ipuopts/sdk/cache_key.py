@@ -14,12 +14,6 @@ _POPART_INSIDE = ("enablePrefetchDatastreams",)
 MISSED = """instrumentWithHardwareCycleCounter hardwareInstrumentations defaultBufferingDepth opxModifyChecking
 defaultPrefetchBufferingDepth rearrangeStreamsOnHost enableMergeExchange useHostCopyOps enableExplicitMainLoops
 updatableNamedBuffers customCodelets customCodeletCompileFlags transitiveClosureOptimizationThreshold""".split()
-MISSED_OPTIMIZERS = {"rmsprop", "rmsprop_tf"}
-
-# PopTorch makes each of these a variable on the device when it is passed, and only constants are hashed.
-OPTIMIZER_VARIABLES = (
-    "lr weight_decay momentum betas optimizer_eps velocity_scaling max_weight_norm rmsprop_decay".split()
-)
 
 
 def is_hashed(setting: str, training: bool) -> bool:

@@ -89,11 +89,6 @@ def _arguments(config: Config, name: str) -> dict[str, Any]:
         arguments.setdefault("lr", _DEFAULT_SGD_RATE)
     if "velocity_scaling" in TAKES[name] and "loss_scaling" in arguments:
         arguments.setdefault("velocity_scaling", arguments["loss_scaling"])
-    unused = [
-        key for key in KEYS if key in config.given and key not in (*TAKES[name], "optimizer", "decay_biases_and_norms")
-    ]
-    if unused:
-        log.info("%s does not take %s", name, listed(unused))
     return arguments
 
 

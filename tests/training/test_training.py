@@ -125,7 +125,8 @@ def test_the_torch_twin_says_what_it_left_out(model, no_sdk, caplog):
         ({"optimizer": "rmsprop", "max_grad_norm": 1}, "cannot clip"),
         ({"accum_type": "int8"}, "float16 or float32"),
         ({"lr": "fast"}, "must be a number"),
-        ({"nesterov": True}, "SGD refuses"),
+        ({"nesterov": True}, "nesterov needs momentum"),
+        ({"nesterov": True, "ignore": "all"}, "SGD refuses"),
     ],
 )
 def test_refusals(source, words, model, no_sdk):

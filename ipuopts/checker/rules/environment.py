@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ipuopts.checker.effective import EffectiveSettings
-from ipuopts.checker.rules.rule import Finding, Findings, rule
+from ipuopts.checker.rules.rule import Finding, Findings, Rule, declare, rule
 from ipuopts.config.launch import VARIABLES as LAUNCHERS
 from ipuopts.diagnostics import NOTE, WARNING
 from ipuopts.fixes import advice
@@ -16,6 +16,19 @@ _CACHES = ("POPTORCH_CACHE_DIR", "POPXL_CACHE_DIR", "POPART_CACHE_DIR")
 _NUMBERS = ("POPTORCH_IPU_MODEL", "POPTORCH_SMALL_IPU_MODEL", "POPTORCH_WAIT_FOR_IPU")
 _OTHERS = ("POPTORCH_DEFAULT_OPTIONS", "POPLAR_ENGINE_OPTIONS", "POPTORCH_IPU_MODEL_VERSION", "POPTORCH_LOG_LEVEL")
 VARIABLES = (*_CACHES, *_NUMBERS, *_OTHERS)
+
+declare(
+    Rule(
+        "cache-not-writable",
+        WARNING,
+        source="popart:willow/src/popx/devicex.cpp:1771",
+        environment={},
+        bad="model_cache_path: /dev/null/exe_cache",
+        good="model_cache_path: exe_cache",
+        doc="PopART writes to the executable cache only once it has compiled, so a folder that cannot be written costs "
+        "a whole compile. The builders and `show` look at the folder. `check` does not, as it may run elsewhere.",
+    )
+)
 
 
 def _engine_options(settings: EffectiveSettings) -> dict[str, Any] | None:
