@@ -23,7 +23,7 @@ from ipuopts.checker.examine import Examination, examine
 from ipuopts.checker.problems import unknown_keys
 from ipuopts.checker.rules.environment import VARIABLES
 from ipuopts.config import Config, launch
-from ipuopts.config.internal import application_value
+from ipuopts.config.internal import application_entries, application_value
 from ipuopts.config.launch import Launch
 from ipuopts.config.planning import plan_config
 from ipuopts.diagnostics import NOTE, TRAIN, WARNING, Diagnostic, Mode
@@ -153,6 +153,7 @@ def _options_and_context(
 def unused_overrides(config: Config, overrides: Iterable[str]) -> list[Diagnostic]:
     """For a function that returns no Config, a keyword that passes through reaches nobody."""
     reported = {found.key for found in config.diagnostics}
-    unused = [key for key in overrides if key not in reported and application_value(config, key) is not None]
+    unread = application_entries(config).keys() - reported
+    unused = [key for key in overrides if key in unread and application_value(config, key) is not None]
     messages = {key: f"{key} is no option, so it does nothing{suggestion(key, [*OPTIONS, 'opts'])}" for key in unused}
     return [Diagnostic("unknown-keys", WARNING, message, key) for key, message in messages.items()]

@@ -23,10 +23,13 @@ _SKIPPED_FOLDERS = ("node_modules", "__pycache__", "site-packages")
 
 
 class Checker:
-    """Collects the findings of every source that it is given. `mode` is the only one to check, if any."""
+    """Collects the findings of every source that it is given. `mode` is the only one to check, if any.
 
-    def __init__(self, loader: Loader, mode: Mode | None = None) -> None:
-        self._loader, self.mode = loader, mode
+    With `skips_unrelated`, a file that is named is treated like one found in a folder: another tool's is skipped.
+    """
+
+    def __init__(self, loader: Loader, mode: Mode | None = None, skips_unrelated: bool = False) -> None:
+        self._loader, self.mode, self._skips_unrelated = loader, mode, skips_unrelated
         self._found: dict[tuple[Any, ...], Diagnostic] = {}
         self.results: dict[tuple[str | None, Mode | None], list[Diagnostic]] = {}  # by config and mode
         self.missing_facts: dict[str, set[str | None]] = {}  # absent fact: the configs whose checks wanted it
@@ -64,10 +67,11 @@ class Checker:
         count = len(self.results)
         found = False
         for item in _files_in(os.fsdecode(source)) if is_folder else [source]:
+            may_be_unrelated = is_folder or (self._skips_unrelated and is_path and os.path.isfile(item))
             try:
-                configs = self._open(item, is_folder) if is_path else [self._loader.load(item)]
+                configs = self._open(item, may_be_unrelated) if is_path else [self._loader.load(item)]
             except ConfigError as error:
-                if is_folder and not _looks_like_a_config(item, error.diagnostics[0].rule):
+                if may_be_unrelated and not _looks_like_a_config(item, error.diagnostics[0].rule):
                     self.skipped.append(f"{item} (no IPU option)")
                 else:
                     self._record(os.fsdecode(item) if is_path else None, None, error.diagnostics)

@@ -157,11 +157,16 @@ class Config(ConfigFields):
         still = tuple(name for name in unset if any(covers(name, key) for key in tuning.TUNED_KEYS))
         return {**values, "unset": still} if still else values
 
+    def _also_read(self) -> set[str]:
+        """Return the keys of `extra` that gave options, and so are compared as those."""
+        return self._layer.also_read
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Config) or self._significant() != other._significant():
             return False
         mine, theirs = self.extra, other.extra
-        return mine.keys() == theirs.keys() and all(_is_same(mine[key], theirs[key]) for key in mine)
+        keys = {*mine, *theirs} - self._also_read() - other._also_read()
+        return all(key in mine and key in theirs and _is_same(mine[key], theirs[key]) for key in keys)
 
     def __hash__(self) -> int:
         return hash(frozenset(self._significant().items()))
@@ -175,6 +180,7 @@ class Config(ConfigFields):
                 (key, _picklable(to_python(raw)), origin.to_dict()) for key, (raw, origin) in layer.extra.items()
             ],
             "diagnostics": [problem.to_dict() for problem in layer.problems],
+            "also_read": sorted(layer.also_read),
             "stated_elsewhere": sorted(layer.stated_elsewhere),
             "source": (self.name, self._place.to_dict(), self._is_base),
         }
@@ -190,6 +196,7 @@ def _restore(state: dict[str, Any]) -> Config:
         layer.put(key, freeze(value), Origin(**origin))
     layer.extra = {key: (value, Origin(**origin)) for key, value, origin in state["extra"]}
     layer.report(*(Diagnostic(**problem) for problem in state["diagnostics"]))
+    layer.also_read = set(state.get("also_read", ()))  # the first release did not write it
     layer.stated_elsewhere = set(state["stated_elsewhere"])
     name, place, is_base = state["source"]
     return Config(layer, name, Origin(**place), is_base)

@@ -9,13 +9,12 @@ A config is never changed. To get a changed one, edit a copy of its layer:
 
 from __future__ import annotations
 
-from types import MappingProxyType
 from typing import Any, Mapping
 
 from ipuopts.config import Config
 from ipuopts.diagnostics import Origin
 from ipuopts.options.schema.nodes import to_python
-from ipuopts.sources.layer import Layer
+from ipuopts.sources.layer import Layer, covers
 
 
 def copy_layer(config: Config) -> Layer:
@@ -43,9 +42,24 @@ def is_stated_elsewhere(config: Config, key: str) -> bool:
     return key in config._layer.stated_elsewhere
 
 
+def is_in_own_dialect(config: Config) -> bool:
+    """Say whether the source itself is written in ipuopts' keys, whatever it extends."""
+    return config._layer.dialects[-1:] in ((), ("native",))
+
+
+def is_shadowing(config: Config, key: str) -> bool:
+    """Say whether a key's value hides an inherited one, which removing the key would uncover."""
+    return any(covers(key, name) for name in config._layer.shadowed)
+
+
+def extends_of(config: Config) -> Origin | None:
+    """Return the `extends` in a user's file through which the config inherits, if there is one."""
+    return config._layer.extended_at
+
+
 def application_entries(config: Config) -> Mapping[str, tuple[Any, Origin]]:
-    """Return the application's own keys, each with its value as it was written and its origin."""
-    return MappingProxyType(config._layer.extra)
+    """Return the keys that only the application reads, each with its value as it was written and its origin."""
+    return {key: entry for key, entry in config._layer.extra.items() if key not in config._layer.also_read}
 
 
 def application_value(config: Config, key: str) -> Any:

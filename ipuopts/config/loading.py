@@ -15,6 +15,7 @@ from ipuopts.sources.documents import Document
 from ipuopts.sources.inheritance import Resolver
 from ipuopts.sources.layer import SECTION, Layer
 from ipuopts.sources.native import ARGUMENTS, read_native
+from ipuopts.sources.text import ReadBytes
 
 OVERRIDE = Origin("override")
 _ASKED = Origin("source")
@@ -24,15 +25,21 @@ class Loader:
     """Loads sources under one set of overrides, and reads each file once. `Loader()` has no overrides."""
 
     def __init__(
-        self, overrides: Layer | None = None, dialect: str | None = None, hints: Mapping[str, Any] | None = None
+        self,
+        overrides: Layer | None = None,
+        dialect: str | None = None,
+        hints: Mapping[str, Any] | None = None,
+        read_bytes: ReadBytes | None = None,
     ) -> None:
-        self._resolver = Resolver()
+        self._resolver = Resolver(read_bytes)
         self._overrides = overrides or Layer()  # with all that they extend
         self._dialect = dialect
         self._hints = hints or {}  # the overrides that the meaning of another tool's file can depend on
 
     @classmethod
-    def with_overrides(cls, overrides: Mapping[str, Any] | Layer | None, mode: Mode | None = None) -> Loader:
+    def with_overrides(
+        cls, overrides: Mapping[str, Any] | Layer | None, mode: Mode | None = None, read_bytes: ReadBytes | None = None
+    ) -> Loader:
         """Read the overrides. `mode` is the one that the caller is after, if any."""
         layer = overrides if isinstance(overrides, Layer) else read_native(overrides or {}, OVERRIDE)
         dialect = layer.values.get("dialect")
@@ -42,7 +49,7 @@ class Loader:
             for key in [key for key in layer.values if option_of(key).scope == TRAINING_FIRST]:
                 if not key.startswith(SECTION) and SECTION + key not in layer.values:
                     layer.put(SECTION + key, layer.values[key], layer.origins[key])
-        return cls(Resolver().inherit(layer, {}), dialect, hints)
+        return cls(Resolver(read_bytes).inherit(layer, {}), dialect, hints, read_bytes)
 
     def load(self, source: Any) -> Config:
         """Return the one config that a source names. Raises `ConfigError` only if there is none to return."""

@@ -39,6 +39,7 @@ gradient_accumulation = Option(
         "gradientAccumulation",
         "accumulate_grad_batches",
         Alias("ga", weak=True),
+        Alias("grad_accum", also_extra=True),
     ),
     replaces=("global_batch_size",),
 )

@@ -100,8 +100,14 @@ inference = Option(
     top_level_only=True,
 )
 tuning = Option(
-    Choice("reference", "none", also={"default": "reference", "off": "none", "false": "none", "true": "reference"}),
-    "The reference builder's fixed choices. With none, only what the config says is set.",
+    Choice(
+        "reference",
+        "standard",
+        "none",
+        also={"default": "reference", "off": "none", "false": "none", "true": "reference"},
+    ),
+    "The reference builder's fixed choices. standard has the same, but checkpoints keep optimizer state and outputs "
+    "are not summed. With none, only what the config says is set.",
     default="reference",
     role=META,
     shared="in arguments",

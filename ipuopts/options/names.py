@@ -14,7 +14,9 @@ _SHORTEST_NAME = 8  # a shorter name has too many neighbours for a typo to be to
 # Words in their own right that happen to lie two edits from an option.
 _NOT_TYPOS = ("reference", "executor", "moment", "decision", "replicate", "pattern", "application_key")
 _MISSPELLABLE = [
-    name for name, (_, alias) in SPELLINGS.items() if len(name) >= _SHORTEST_NAME and not (alias and alias.weak)
+    name
+    for name, (option, alias) in SPELLINGS.items()
+    if len(name) >= _SHORTEST_NAME and not option.also_extra and not (alias and (alias.weak or alias.also_extra))
 ]
 
 
@@ -25,6 +27,11 @@ class Named(NamedTuple):
     alias: Alias | None
     entry: str
     """What follows the first dot, in a map option."""
+
+    @property
+    def also_extra(self) -> bool:
+        """Whether the key may be an application's, and so reaches `Config.extra` even when it is read."""
+        return self.option.also_extra or (self.alias is not None and self.alias.also_extra)
 
 
 def spelled(key: object) -> str:

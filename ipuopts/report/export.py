@@ -64,7 +64,8 @@ def complete(config: Config) -> dict[str, Any]:
     """Return all that a config holds, as data that loads to the same options with no other file at hand."""
     data = {"version": FORMAT_VERSION, **config.to_dict(), "tuning": config.tuning}
     # Kept apart, so that an option of a later release never takes one for itself, or for a typo.
-    own = {key: plain_data(value) for key, value in config.extra.items() if key != "data" or "data" not in data}
+    own = {key: plain_data(value) for key, value in config.extra.items()}
+    own = {key: value for key, value in own.items() if key not in data or (key != "data" and data[key] != value)}
     return {**data, "application_keys": own} if own else data
 
 

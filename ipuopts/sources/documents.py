@@ -14,7 +14,7 @@ from ipuopts.options.names import is_ipu_option, near_miss, spelled
 from ipuopts.sources import dialects
 from ipuopts.sources.presets import preset_files, preset_path
 from ipuopts.sources.syntaxes import syntax_of
-from ipuopts.sources.text import read_text
+from ipuopts.sources.text import ReadBytes, read_text
 from ipuopts.wording import listed, shown, suggestion
 
 _LONGEST_NAME = 4096
@@ -105,9 +105,11 @@ class Document(NamedTuple):
         raise ConfigError.at(asked_at, "source-not-found", f"{file} has no entry {shown(entry)}{hint}")
 
 
-def open_document(path: str, preset: str | None = None, dialect: str | None = None) -> Document:
+def open_document(
+    path: str, preset: str | None = None, dialect: str | None = None, read_bytes: ReadBytes | None = None
+) -> Document:
     """Read and parse a file. `dialect` is the one that the user asked for, if any."""
-    text, origin = read_text(path), Origin("preset" if preset else "file", path)
+    text, origin = read_text(path, read_bytes), Origin("preset" if preset else "file", path)
     syntax = syntax_of(text, path, dialect)
     root, problems, reused = syntax.parse(text, origin)
     if syntax.dialect:

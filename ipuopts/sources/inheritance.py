@@ -10,6 +10,7 @@ from ipuopts.sources import dialects
 from ipuopts.sources.documents import Document, locate, open_document, shipped
 from ipuopts.sources.layer import Layer
 from ipuopts.sources.native import read_native
+from ipuopts.sources.text import ReadBytes
 
 MOST_LEVELS = 64
 _HINTS = ("system", "replicas")
@@ -18,7 +19,8 @@ _HINTS = ("system", "replicas")
 class Resolver:
     """Reads each file and flattens each entry once, however many configs build on it."""
 
-    def __init__(self) -> None:
+    def __init__(self, read_bytes: ReadBytes | None = None) -> None:
+        self._read_bytes = read_bytes
         self._documents: dict[tuple[str, str | None], Document] = {}
         self._flattened: dict[tuple[Any, ...], tuple[Layer, int]] = {}
         self._open: list[tuple[str, str | None]] = []
@@ -31,7 +33,7 @@ class Resolver:
         if is_preset:
             return shipped(path), entry
         if (path, dialect) not in self._documents:
-            self._documents[path, dialect] = open_document(path, None, dialect)
+            self._documents[path, dialect] = open_document(path, None, dialect, self._read_bytes)
         return self._documents[path, dialect], entry
 
     def entry(self, document: Document, entry: str | None, hints: Mapping[str, Any]) -> Layer:
@@ -56,8 +58,11 @@ class Resolver:
     ) -> Layer:
         dialect = (document.dialect if document else dialect) or self._dialect_of(content, origin)
         if dialect == "native":
-            return self.inherit(read_native(content, origin), hints, document, entry)
-        return self.inherit(dialects.read_dialect(dialect, content, origin, hints), hints, document, entry)
+            own = read_native(content, origin)
+        else:
+            own = dialects.read_dialect(dialect, content, origin, hints)
+        own.dialects = (*(name for name in own.dialects if name != dialect), dialect)
+        return self.inherit(own, hints, document, entry)
 
     def _dialect_of(self, content: Mapping[Any, Any], origin: Origin) -> str:
         stated = read_native({"dialect": content["dialect"]}, origin).values if "dialect" in content else {}
@@ -71,6 +76,8 @@ class Resolver:
         own.remove(("extends", "dialect", "version"))
         if not parents or asked_at is None:
             return own
+        if asked_at.label == "file":
+            own.extended_at = asked_at
         hints = {key: hints.get(key, own.values.get(key)) for key in _HINTS if key in hints or key in own.values}
         merged = Layer()
         for reference in parents:

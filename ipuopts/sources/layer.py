@@ -18,20 +18,37 @@ def covers(name: str, key: str) -> bool:
 
 
 class Layer:
-    """Values by flat key: `seed`, `popart.outlineThreshold`, `inference.replicas`.
+    """Values by flat key: `seed`, `popart.outlineThreshold`, `inference.replicas`."""
 
-    `extra` holds the application's own keys, unread, with their origins. `stated_elsewhere` names options whose
-    absence says nothing, because the format keeps them in another file.
-    """
-
-    __slots__ = ("values", "origins", "extra", "problems", "stated_elsewhere")
+    __slots__ = (
+        "values",
+        "origins",
+        "extra",
+        "also_read",
+        "problems",
+        "stated_elsewhere",
+        "shadowed",
+        "dialects",
+        "extended_at",
+    )
 
     def __init__(self) -> None:
         self.values: dict[str, Any] = {}
         self.origins: dict[str, Origin] = {}
         self.extra: dict[str, tuple[Any, Origin]] = {}
-        self.problems: dict[Diagnostic, None] = {}  # an ordered set: two parents can share an ancestor
+        """The application's keys, as they were written, with their origins."""
+        self.also_read: set[str] = set()
+        """The keys of `extra` that gave options as well."""
+        self.problems: dict[Diagnostic, None] = {}
+        """An ordered set, since two parents can share an ancestor."""
         self.stated_elsewhere: set[str] = set()
+        """Options whose absence says nothing, because the format keeps them in another file."""
+        self.shadowed: set[str] = set()
+        """The keys whose value hides that of an earlier layer."""
+        self.dialects: tuple[str, ...] = ()
+        """The dialects of the sources that make it up, each once, with the latest last."""
+        self.extended_at: Origin | None = None
+        """The latest `extends` that stands in a user's file."""
 
     def copy(self) -> Layer:
         return Layer().put_all(self)
@@ -49,6 +66,7 @@ class Layer:
         for key in keys:
             if key in self.values:
                 del self.values[key], self.origins[key]
+                self.shadowed.discard(key)
 
     def report(self, *problems: Diagnostic) -> None:
         self.problems.update(dict.fromkeys(problems))
@@ -61,6 +79,7 @@ class Layer:
             if key in later.values and key in self.values:
                 later = Layer().add(later)
                 later.values[key] = tuple(dict.fromkeys(self.values[key] + later.values[key]))
+        self.shadowed.update(self.values.keys() & later.values.keys())
         return self.put_all(later)
 
     def put_all(self, later: Layer) -> Layer:
@@ -68,7 +87,13 @@ class Layer:
         self.values.update(later.values)
         self.origins.update(later.origins)
         self.extra.update(later.extra)
+        self.also_read = self.also_read.difference(later.extra) if self.also_read else self.also_read
+        self.also_read |= later.also_read
         self.problems.update(later.problems)
+        self.shadowed |= later.shadowed
+        if later.dialects:
+            self.dialects = (*(name for name in self.dialects if name not in later.dialects), *later.dialects)
+        self.extended_at = later.extended_at or self.extended_at
         self.stated_elsewhere |= later.stated_elsewhere
         return self
 

@@ -46,7 +46,7 @@ class _Reader:
         self.spelling_of: dict[str, str] = {}  # option: the key that gave it
 
     def read(self, mapping: Mapping[Any, object]) -> None:
-        weak, unknown = [], []
+        weak, unknown, also_extra = [], [], []
         section: dict[object, object] = {}
         for key, raw in mapping.items():
             named = named_by(key)
@@ -54,6 +54,9 @@ class _Reader:
                 unknown.append((key, raw))
                 continue
             option, alias, entry = named
+            if named.also_extra:
+                also_extra.append((named, key, raw))
+                continue
             if is_null(raw) and not (raw == "None" and (entry or option.kind.reads_none)):
                 continue
             if alias and alias.weak:
@@ -73,10 +76,35 @@ class _Reader:
                 self._pass_through(key, raw)
             else:
                 self._read_option(named, key, raw)
+        for named, key, raw in also_extra:
+            self._read_also_extra(named, key, raw)
         self._drop_overruled()
         self._read_unknown(unknown, mapping.merged if isinstance(mapping, Table) else frozenset())
         if section:
             _Reader(self.layer, self.origin, SECTION).read(section)
+
+    def _read_also_extra(self, named: Named, key: Any, raw: object) -> None:
+        """Read a key that an application may have for something else: whole or not at all, and never as an error."""
+        option, is_preset = named.option, self.origin.label == "preset"
+        if not is_preset:
+            self._pass_through(key, raw)
+        if (named.alias and option.name in self.spelling_of) or (self.prefix and option.top_level_only):
+            return
+        trial = _Reader(Layer(), self.origin, self.prefix)
+        if not is_null(raw):
+            trial._read_option(named, key, raw)
+        if not trial.layer.problems:
+            self.layer.put_all(trial.layer)
+            self.layer.also_read.add(self.prefix + key)
+            self.spelling_of.update(trial.spelling_of)
+        elif self.in_arguments or isinstance(raw, Mapping) != (isinstance(option.kind, Map) and not named.entry):
+            self._report_foreign(raw, key, raw, self.prefix + key)
+        else:
+            self.layer.report(*(found.replace(rule="unread-value", severity=WARNING) for found in trial.layer.problems))
+
+    def _report_foreign(self, node: object, key: str, raw: object, name: str) -> None:
+        message = f"{key}: {shown(raw)} is taken to be the application's own, and passes through unread"
+        self._report(node, "foreign-value", NOTE, message, name)
 
     def _drop_overruled(self) -> None:
         for name in self.spelling_of:
@@ -193,8 +221,7 @@ class _Reader:
         name, message = self.prefix + option.name, problem.message(self.prefix + key)
         node = problem.node if isinstance(problem.node, NODES) else raw
         if option.is_foreign(problem, self.in_arguments) or (alias and alias.weak and self.in_arguments):
-            message = f"{key}: {shown(raw)} is taken to be the application's own, and passes through unread"
-            self._report(node, "foreign-value", NOTE, message, name)
+            self._report_foreign(node, key, raw, name)
         elif option.role == FACT:
             rule = "unreadable-fact" if problem.rule == "invalid-value" else problem.rule
             found = Diagnostic.at(self.origin.at(node), rule, NOTE if self.in_arguments else WARNING, message, name)

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import json
 import re
+from typing import Callable
 
 from ipuopts.diagnostics import ConfigError, Origin
+
+# Takes a path. It lets a caller read files as they would be after an edit.
+ReadBytes = Callable[[str], bytes]
 
 MOST_BYTES = 16 * 2**20
 _UNDECODED = "\ufffd"
@@ -13,12 +17,16 @@ _WIDE_SPACES = "\u00a0\u2007\u2009\u202f\u3000"
 _UP_TO_A_COMMENT = r"""(?:[^"'#]|"[^"]*"|'[^']*')*?(?<!\S)#"""
 
 
-def read_text(path: str) -> str:
+def _read_from_disk(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(MOST_BYTES + 1)
+
+
+def read_text(path: str, read_bytes: ReadBytes | None = None) -> str:
     """Return a file's text with plain line ends and spaces. Raises `ConfigError` if it cannot be had."""
     origin = Origin("file", path)
     try:
-        with open(path, "rb") as file:
-            data = file.read(MOST_BYTES + 1)
+        data = (read_bytes or _read_from_disk)(path)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise ConfigError.at(origin, "source-not-found", f"cannot read the file: {reason}") from None

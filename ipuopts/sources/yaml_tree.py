@@ -25,7 +25,7 @@ _NO_KEYS: frozenset[str] = frozenset()
 def parse_yaml(text: str, origin: Origin) -> Tree:
     """Return the values of a YAML or JSON text. Raises `ConfigError` for a fault of syntax or a passed limit."""
     if text[:4096].lstrip().startswith(("{", "//")):
-        text = _json_as_yaml(text)
+        text = json_as_yaml(text)
     try:
         if may_pass_a_limit(text):
             enforce_limits(_events(text), origin)
@@ -153,7 +153,7 @@ def parse_value(text: str, origin: Origin) -> Any:
     return tree.root
 
 
-def _json_as_yaml(text: str) -> str:
+def json_as_yaml(text: str) -> str:
     """Mend what YAML refuses in JSON as people save it: a leading tab, // comment lines, and surrogate pairs."""
 
     def joined(match: re.Match[str]) -> str:

@@ -105,6 +105,14 @@ declare(
         " that is not one of ours passes through; in a file, that holds for data and version.",
     ),
     Rule(
+        "unread-value",
+        WARNING,
+        bad="replicas: 1, grad_accum: 2.5",
+        good="grad_accum: 2",
+        doc="Applications may use this key for something of their own, so a value that cannot be read is left out, "
+        "and never stops a build.",
+    ),
+    Rule(
         "unreadable-fact",
         WARNING,
         bad="replicas: 1, system: pod17",

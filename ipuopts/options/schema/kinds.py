@@ -104,9 +104,9 @@ class Int(Kind):
 
     annotation = "int"
 
-    def __init__(self, min: int = 0, max: int = 2**31 - 1, rule: str | None = None) -> None:
+    def __init__(self, min: int = 0, max: int = 2**31 - 1, rule: str | None = None, expected: str = "") -> None:
         self.min, self.max, self.rule = min, max, rule
-        self.expected = f"a whole number from {min}" + (f" to {max}" if max < 2**31 - 1 else " up")
+        self.expected = expected or f"a whole number from {min}" + (f" to {max}" if max < 2**31 - 1 else " up")
 
     def parse(self, raw: object) -> int:
         number = raw if type(raw) is int else _number(raw)
@@ -127,9 +127,9 @@ class Float(Kind):
 
     annotation = "float"
 
-    def __init__(self, min: float | None = None, finite: bool = True) -> None:
+    def __init__(self, min: float | None = None, finite: bool = True, expected: str = "") -> None:
         self.min, self.finite = min, finite
-        self.expected = "a number" if min is None else f"a number from {min} up"
+        self.expected = expected or ("a number" if min is None else f"a number from {min} up")
 
     def parse(self, raw: object) -> float:
         number = _number(raw.lower().replace(".inf", "inf") if isinstance(raw, str) and len(raw) < 6 else raw)

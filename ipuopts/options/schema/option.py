@@ -33,6 +33,8 @@ class Alias(NamedTuple):
     """Turns that application's value into the option's. None from it means "not given"."""
     weak: bool = False
     """Whether the name is common elsewhere too, so that it yields to any other spelling."""
+    also_extra: bool = False
+    """As for an `Option`. Such a spelling yields to any other too."""
 
 
 class Option:
@@ -43,6 +45,8 @@ class Option:
     - `replaces` lists inherited keys that it makes obsolete.
     - `accumulates` makes a list add to the inherited one.
     - `top_level_only` keeps it out of the `inference` section.
+    - `also_extra` is for every name that the first release did not have, since applications may be using it. The key
+      is read and still reaches `Config.extra`, no other key is a typo of it, and its value is never an error.
     """
 
     def __init__(
@@ -59,11 +63,13 @@ class Option:
         shared: Shared = "nowhere",
         accumulates: bool = False,
         top_level_only: bool = False,
+        also_extra: bool = False,
     ) -> None:
         self.kind, self.doc, self.default, self.sets, self.scope, self.role = kind, doc, default, sets, scope, role
         self.aliases = [Alias(alias) if isinstance(alias, str) else alias for alias in aliases]
         self.replaces = (*replaces, f"popart.{sets}") if sets else replaces
         self.shared, self.accumulates, self.top_level_only = shared, accumulates, top_level_only
+        self.also_extra = also_extra
         self.name = self.topic = ""  # filled in from the module that declares it
 
     def is_foreign(self, problem: Unreadable, in_arguments: bool) -> bool:
