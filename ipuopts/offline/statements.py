@@ -162,6 +162,8 @@ def _argument(node: ast.AST) -> object:
     """Return a literal as it is, and an enum member or an option class as data."""
     if isinstance(node, (ast.List, ast.Tuple)):
         return (list if isinstance(node, ast.List) else tuple)(map(_argument, node.elts))
+    if isinstance(node, ast.Dict) and None not in node.keys:
+        return _dict([(_argument(key), _argument(value)) for key, value in zip(node.keys, node.values) if key])
     if isinstance(node, (ast.Name, ast.Attribute)):
         return _member(_dotted(node))
     if isinstance(node, ast.Call):
@@ -170,6 +172,13 @@ def _argument(node: ast.AST) -> object:
         return ast.literal_eval(node)
     except (ValueError, TypeError, RecursionError):
         raise ConfigFileError("an argument must be a literal, or one of PopTorch's enums or classes") from None
+
+
+def _dict(*items: Any, **keywords: object) -> dict[object, object]:
+    try:
+        return dict(*items, **keywords)
+    except (TypeError, ValueError):
+        raise ConfigFileError("a dict takes keyword arguments, or pairs whose keys are text or numbers") from None
 
 
 def _in_poptorch(path: str) -> str:
@@ -194,10 +203,12 @@ def _member(path: str) -> Name:
     return Name(f"popart.{enum}.{member}" if is_popart else f"{enum}.{member}")
 
 
-def _constructed(first: Call, *rest: Call) -> Call | int:
+def _constructed(first: Call, *rest: Call) -> object:
     """Return an argument that is itself a call, such as `poptorch.Stage("a").ipu(0)`."""
     if first.path == "int" and not rest and len(first.args) == 1 and isinstance(first.args[0], Name):
         return int(look_up(_POPTORCH, first.args[0].path))
+    if first.path == "dict" and not rest:
+        return _dict(*first.args, **first.kwargs)
     kind = _CLASSES.get(_in_poptorch(first.path))
     if kind is None:
         raise ConfigFileError(f"{shown(first.path)} is not one of PopTorch's option classes, and is not called")
