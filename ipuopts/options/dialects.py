@@ -38,6 +38,9 @@ def _is_optimum(content: Mapping[str, object], file_name: str) -> bool:
 
 
 def _is_graphium(content: Mapping[str, object], file_name: str) -> bool:
+    constants = content.get("constants")
+    if isinstance(constants, Mapping) and isinstance(constants.get("config_override"), str):
+        return True
     sections = (content, content.get("accelerator"))
     return any(isinstance(part, Mapping) and isinstance(part.get("ipu_config"), list) for part in sections)
 
