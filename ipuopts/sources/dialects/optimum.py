@@ -1,26 +1,38 @@
-"""Hugging Face's `ipu_config.json`, with the defaults and fixed settings of optimum-graphcore."""
+"""Hugging Face's `ipu_config.json`, with the defaults and fixed settings of optimum-graphcore.
+
+optimum takes a config in three steps, and so does `read_sheets`: it derives the inference layout from the file's
+keys, it turns a trainer's `n_ipu` into replicas, and it applies `ipu_config_overrides`, which derive nothing.
+"""
 
 from __future__ import annotations
 
-from typing import Any, Mapping
+from typing import Iterator, Mapping, Sequence
 
-from ipuopts.diagnostics import ERROR, Diagnostic, Origin
+from ipuopts.diagnostics import ERROR, WARNING, ConfigError, Diagnostic, Origin, Severity
+from ipuopts.fixes import rename_key
 from ipuopts.options import SPELLINGS
+from ipuopts.options.dialects import OPTIMUM_KEYS, split_assignments
+from ipuopts.options.pipeline import layout_of
+from ipuopts.options.schema.kinds import Choice, Unreadable
 from ipuopts.options.schema.nodes import is_null, to_python
 from ipuopts.sdk.settings import TEMPORARY_FILE
+from ipuopts.sources.dialects.linked_files import Sheet
 from ipuopts.sources.layer import SECTION, Layer
-from ipuopts.sources.native import read_native
-from ipuopts.wording import listed, shown
+from ipuopts.sources.native import ARGUMENTS, read_native
+from ipuopts.sources.unknown_keys import MOST_KEYS_JUDGED
+from ipuopts.sources.yaml_tree import parse_value
+from ipuopts.wording import counted, edits, listed, shown
 
-_DEFAULTS = Origin("optimum's default")
-_PROPORTION = 0.2
+DEFAULTS = Origin("optimum's default")
+_PROPORTION = "available_memory_proportion"
+_OVERRIDES = "ipu_config_overrides"
 _FIXED = {
     "tuning": "none",
     "auto_round_ipus": True,
     "auto_stage": "auto_increment",
     "half_partial": True,
     "enable_stochastic_rounding": True,
-    "available_memory_proportion": _PROPORTION,
+    _PROPORTION: 0.2,
     "offload_optimizer": False,
     "enable_optimizer_rts": False,
     "output_mode": "final",
@@ -37,68 +49,243 @@ _FIXED = {
     "engine_options": {"opt.useAutoloader": True, "target.syncReplicasIndependently": True},
     "inference": {"execution": "sharded", "replicas": 1, "device_iterations": 1},
 }
+# optimum's keys that are no spelling of an option, with or without `inference_` before it.
+_RENAMED = {
+    "explicit_ir_inference": SECTION + "popart.enableExplicitIR",
+    "decompose_grad_sum": "popart.decomposeGradSum",
+    "pod_type": "system",
+    "per_device_train_batch_size": "micro_batch_size",
+    "per_device_eval_batch_size": SECTION + "micro_batch_size",
+}
+_N_IPU = Choice(*(str(2**power) for power in range(7)))
 
 
-def read(content: Mapping[str, object], origin: Origin, hints: Mapping[str, Any]) -> Layer:
+def read(content: Mapping[str, object], origin: Origin, hints: Mapping[str, object]) -> Layer:
     """Put the file's keys over optimum's defaults. The `system` and `replicas` of later layers count."""
-    layer = read_native(_FIXED, _DEFAULTS)
-    own = read_native({"system": content.get("system")}, origin)
-    system = hints.get("system") or own.values.get("system")
-    native: dict[str, object] = {}
-    for key, raw in content.items():
-        value = _for_system(key, raw, system, origin, layer)
-        name = str(key)
-        mode, _, option = name.partition("_")
-        if mode == "inference" and option in SPELLINGS:
-            key = SECTION + option
-        elif mode == "training" and option in SPELLINGS:
-            key = option
-        elif name == "explicit_ir_inference" and to_python(value) is True:
-            key = SECTION + "popart.enableExplicitIR"
-        elif name == "decompose_grad_sum":
-            key = "popart.decomposeGradSum"
-        if name.endswith("layers_per_ipu") and isinstance(value, list) and any(str(item) == "-1" for item in value):
-            value = ["auto" if str(item) == "-1" else item for item in value]
-        if not is_null(value) and not (name == "executable_cache_dir" and value == "disabled"):
-            native[key] = value
-    layer.add(read_native(native, origin))
-    _complete(layer, hints)
+    return read_sheets([Sheet(content, origin)], hints)
+
+
+def read_sheets(sheets: Sequence[Sheet], hints: Mapping[str, object]) -> Layer:
+    """Read an `IPUConfig`, and the trainer's arguments that change it. Later sheets win."""
+    layer = read_native(_FIXED, DEFAULTS)
+    system = hints.get("system") or _system_of(sheets)
+    for sheet in sheets:
+        layer.add(_read_sheet(sheet, system))
+    _derive_inference_layout(layer, _lists_proportions(sheets, system))
+    for sheet in sheets:
+        layer.put_all(_replicas_that_fill(sheet, layer))
+    for sheet in sheets:
+        _apply_overrides(layer, sheet)
+    _place_optimizer(layer, hints)
     return layer
 
 
-def _for_system(key: str, raw: object, system: str | None, origin: Origin, layer: Layer) -> object:
-    """Pick from a per-pod map such as {"pod4": 1, "pod16": 4, "default": 1}."""
-    if not (isinstance(raw, Mapping) and raw and all(pod == "default" or str(pod).startswith("pod") for pod in raw)):
-        return raw
-    for pod in (system, "default"):
-        if pod in raw:
-            return raw[pod]
-    pods = listed([shown(pod) for pod in raw], "or")
-    message = f"{key} has values for {pods}, " + (f"but none for {system}" if system else "and no default")
-    layer.report(Diagnostic.at(origin.at(raw), "invalid-value", ERROR, message, str(key), f"set system to {pods}"))
+def read_overrides(content: Mapping[str, object], origin: Origin, source: Layer) -> Layer:
+    """Read the overrides of a `source` in this dialect. They may use optimum's keys beside ipuopts' own."""
+    sheet = Sheet({key: raw for key, raw in content.items() if key in OPTIMUM_KEYS or _intended(key)}, origin)
+    native = read_native({key: raw for key, raw in content.items() if key not in sheet.content}, origin)
+    system = native.values.get("system") or _system_of([sheet]) or source.values.get("system")
+    layer = _replicas_that_fill(sheet, source)
+    layer.add(_read_overriding_text(sheet)).add(_read_overriding_sheet(sheet, system))
+    # An override reaches inference too, and this one is not meant to.
+    batch = SECTION + "micro_batch_size"
+    if "per_device_train_batch_size" in content and batch in source.values and batch not in layer.values:
+        layer.put(batch, source.values[batch], source.origins[batch])
+    layer.extra.update({key: (raw, origin) for key, raw in sheet.content.items() if key not in SPELLINGS})
+    return layer.add(native)
+
+
+def _system_of(sheets: Sequence[Sheet]) -> object:
+    for content, origin, _ in reversed(sheets):
+        for key in ("pod_type", "system"):
+            if not is_null(content.get(key)):
+                return read_native({"system": content[key]}, origin).values.get("system")
     return None
 
 
-def _complete(layer: Layer, hints: Mapping[str, Any]) -> None:
-    """Fill in what optimum derives from other keys."""
+def _lists_proportions(sheets: Sequence[Sheet], system: object) -> bool:
+    stated = [sheet.content["matmul_proportion"] for sheet in sheets if "matmul_proportion" in sheet.content]
+    return bool(stated) and isinstance(_for_system(stated[-1], system), list)
+
+
+def _read_sheet(sheet: Sheet, system: object) -> Layer:
+    native: dict[str, object] = {}
+    problems = [*sheet.problems, *_typos(sheet)]
+    for key, raw in sheet.content.items():
+        value = _for_system(raw, system)
+        if value is None and isinstance(raw, Mapping):
+            problems.append(_lacks_system(key, raw, system, sheet.origin))
+        if _is_stated(key, value):
+            native[_native_key(key)] = _respelled(key, value)
+    layer = read_native(native, sheet.origin)
+    for key, raw in sheet.content.items():
+        option = _native_key(key)
+        if str(key).endswith("layers_per_ipu") and option in layer.values:
+            layer.origins[option] = sheet.origin.at(raw)
+        if key in _RENAMED and option in layer.values and "popart" not in option:
+            layer.origins[option] = layer.origins[option].replace(spelling=str(key))
+            layer.extra[str(key)] = (raw, sheet.origin.at(key))  # the trainer needs it too
+    layer.report(*problems)
+    return layer
+
+
+def _read_overriding_sheet(sheet: Sheet, system: object) -> Layer:
+    layer = _read_sheet(sheet, system)
+    if sheet.content.get("executable_cache_dir") == "disabled":
+        layer.put("model_cache_path", False, sheet.origin)
+    return layer
+
+
+def _is_stated(key: str, value: object) -> bool:
+    """Say whether a value means more to optimum than its key's absence."""
+    if key == "executable_cache_dir":
+        return not is_null(value) and value != "disabled"
+    if key in ("explicit_ir_inference", "inference_layers_per_ipu", "inference_matmul_proportion"):
+        return bool(to_python(value))
+    return not is_null(value)
+
+
+def _native_key(key: str) -> str:
+    mode, _, option = str(key).partition("_")
+    if mode == "inference" and option in SPELLINGS:
+        return SECTION + option
+    if mode == "training" and option in SPELLINGS:
+        return option
+    return _RENAMED.get(key, key)
+
+
+def _respelled(key: str, value: object) -> object:
+    """Split a list that is written `[0 4 4 4]`, and spell optimum's wildcard, -1, as auto."""
+    if not isinstance(value, list) or not str(key).endswith(("layers_per_ipu", "matmul_proportion")):
+        return value
+    items = value[0].split() if len(value) == 1 and isinstance(value[0], str) else value
+    if key.endswith("layers_per_ipu"):
+        items = ["auto" if item in (-1, "-1") else item for item in items]
+    return value if items == value else items  # a list that is unchanged still knows its line
+
+
+def _for_system(raw: object, system: object) -> object:
+    """Pick from a per-pod map such as {"pod4": 1, "pod16": 4, "default": 1}. None if it has no value for `system`."""
+    if isinstance(raw, Mapping) and raw and all(pod == "default" or str(pod).startswith("pod") for pod in raw):
+        return raw.get(system, raw.get("default"))
+    return raw
+
+
+def _lacks_system(key: str, by_pod: Mapping[str, object], system: object, origin: Origin) -> Diagnostic:
+    pods = listed([shown(pod) for pod in by_pod], "or")
+    lack = f"but none for {system}" if system else "and no default"
+    message = f"{key} has values for {pods}, {lack}"
+    return Diagnostic.at(origin.at(by_pod), "invalid-value", ERROR, message, str(key), f"set system to {pods}")
+
+
+def _intended(key: object) -> str | None:
+    """Return the key of optimum's that `key` is a slip of. The native reader finds those of ipuopts' spellings."""
+    if not isinstance(key, str) or key in OPTIMUM_KEYS or _native_key(key) != key or key in SPELLINGS:
+        return None
+    distances = [(edits(key, name, 2), name) for name in OPTIMUM_KEYS if len(name) >= 8 and name not in SPELLINGS]
+    distance, name = min(distances)
+    return name if distance <= 2 else None
+
+
+def _typos(sheet: Sheet) -> Iterator[Diagnostic]:
+    severity: Severity = WARNING if sheet.origin.label == ARGUMENTS else ERROR
+    for key in list(sheet.content)[:MOST_KEYS_JUDGED]:
+        name = _intended(key)
+        if name:
+            message = f"{shown(key)} is not one of optimum's keys; did you mean {name}?"
+            fix = rename_key(str(key), name)
+            yield Diagnostic.at(sheet.origin.at(key), "unknown-key-typo", severity, message, str(key), fix)
+
+
+def _ipus(layer: Layer, prefix: str) -> int:
+    """Return the IPUs of one replica, in training or, with the section's prefix, in inference."""
+    return int(layer.values.get(prefix + "ipus_per_replica") or layout_of(layer.values).ipus)
+
+
+def _derive_inference_layout(layer: Layer, lists_proportions: bool) -> None:
     values = layer.values
-    layers, inference_layers = values.get("layers_per_ipu", ()), values.get(SECTION + "layers_per_ipu", ())
+    layers = values.get("layers_per_ipu", ())
     if not layers and "ipus_per_replica" not in values:
-        layer.put("ipus_per_replica", 1, _DEFAULTS)
-    ipus = values.get("ipus_per_replica") or len(layers)
-    if inference_layers and (inference_layers != ("auto",) or ipus == max(len(layers), 1)):
-        if SECTION + "ipus_per_replica" not in values:
-            layer.put(SECTION + "ipus_per_replica", len(inference_layers), layer.origins[SECTION + "layers_per_ipu"])
-    inference_ipus = values.get(SECTION + "ipus_per_replica", ipus)
-    if inference_ipus != ipus and not inference_layers and len(layers) > 1:
-        layer.put(SECTION + "layers_per_ipu", ("auto",), _DEFAULTS)
-    key = "available_memory_proportion"
-    if len(values.get(key, (1,))) not in (1, inference_ipus) and SECTION + key not in values:
-        layer.put(SECTION + key, (_PROPORTION,), _DEFAULTS)
-    # Both modes carry the optimizer's location, and sharding only where there are replicas to shard over.
-    sharded, origin = values.get("enable_optimizer_rts", False), layer.origins.get("enable_optimizer_rts", _DEFAULTS)
+        layer.put("ipus_per_replica", 1, DEFAULTS)
+    ipus = _ipus(layer, "")
+    key = SECTION + "layers_per_ipu"
+    if key not in values:
+        key = "layers_per_ipu"
+    inference_layers = values.get(key, ("auto",))
+    if key.startswith(SECTION):
+        sets_the_count = inference_layers != ("auto",) or ipus == max(len(layers), 1)
+    else:
+        sets_the_count = "auto" in layers and len(layers) not in (1, ipus)
+    if sets_the_count and SECTION + "ipus_per_replica" not in values:
+        layer.put(SECTION + "ipus_per_replica", len(inference_layers), layer.origins[key])
+
+    inference_ipus = _ipus(layer, SECTION)
+    if not key.startswith(SECTION) and inference_ipus not in (ipus, len(layers)) and len(layers) > 1:
+        layer.put(SECTION + "layers_per_ipu", ("auto",), DEFAULTS)
+    # A list that does not suit inference gives way to the default. The first files repeat a list of one instead.
+    count = len(values[_PROPORTION])
+    is_repeated = count == 1 and (ipus > 1 or not lists_proportions)
+    if count != inference_ipus and not is_repeated and SECTION + _PROPORTION not in values:
+        layer.put(SECTION + _PROPORTION, (_FIXED[_PROPORTION],), DEFAULTS)
+
+
+def _replicas_that_fill(sheet: Sheet, config: Layer) -> Layer:
+    """Give each mode of `config` as many replicas as the sheet's `n_ipu` holds."""
+    layer, raw = Layer(), sheet.content.get("n_ipu")
+    if is_null(raw):
+        return layer
+    origin = sheet.origin.at(raw)
+    try:
+        total = int(_N_IPU.parse(raw))
+    except Unreadable as problem:
+        layer.report(Diagnostic.at(origin, "invalid-value", ERROR, problem.message("n_ipu"), "n_ipu"))
+        return layer
+    for prefix in ("", SECTION):
+        ipus = _ipus(config, prefix)
+        if ipus > total:
+            message = f"n_ipu is {total}, but one replica takes {counted(ipus, 'IPU')}, which leaves 0 replicas"
+            layer.report(Diagnostic.at(origin, "count-not-positive", ERROR, message, "n_ipu", "raise n_ipu"))
+        else:
+            layer.put(prefix + "replicas", total // ipus, origin)
+    return layer
+
+
+def _read_overriding_text(sheet: Sheet) -> Layer:
+    """Read `ipu_config_overrides`, as in "device_iterations=4,layers_per_ipu=[0 4 4 4]"."""
+    text = sheet.content.get(_OVERRIDES)
+    if is_null(text) or text == "":
+        return Layer()
+    origin, content = sheet.origin.at(text), {}
+    try:
+        for key, value in split_assignments(str(text)):
+            if not value or not (key in OPTIMUM_KEYS or key in SPELLINGS or _intended(key)):
+                message = f"{_OVERRIDES} takes KEY=VALUE with optimum's keys, not {shown(key)}"
+                raise ConfigError.at(origin, "invalid-value", message)
+            content[key] = to_python(parse_value(value, origin.replace(file=None)))
+    except ConfigError as error:
+        layer = Layer()
+        layer.report(*(Diagnostic.at(origin, one.rule, ERROR, one.message, _OVERRIDES) for one in error.diagnostics))
+        return layer
+    if not is_null(sheet.content.get("gradient_accumulation_steps")):
+        content.pop("gradient_accumulation_steps", None)  # the trainer's own argument wins
+    return _read_overriding_sheet(Sheet(content, origin), None)
+
+
+def _apply_overrides(layer: Layer, sheet: Sheet) -> None:
+    """Apply `ipu_config_overrides`. Inference keeps the layout that it has derived from the file."""
+    overrides = _read_overriding_text(sheet)
+    for key in ("layers_per_ipu", "ipus_per_replica", _PROPORTION):
+        if key in overrides.values and key in layer.values and SECTION + key not in layer.values:
+            layer.put(SECTION + key, layer.values[key], layer.origins[key])
+    layer.add(overrides)
+
+
+def _place_optimizer(layer: Layer, hints: Mapping[str, object]) -> None:
+    """Both modes carry the optimizer's location, and sharding only where there are replicas to shard over."""
+    values = layer.values
+    sharded, origin = values.get("enable_optimizer_rts", False), layer.origins.get("enable_optimizer_rts", DEFAULTS)
     if "offload_optimizer" in values:
         layer.put(SECTION + "offload_optimizer", values["offload_optimizer"], layer.origins["offload_optimizer"])
     for prefix in ("", SECTION):
-        replicas = hints.get("replicas") or values.get(prefix + "replicas", 1)
-        layer.put(prefix + "enable_optimizer_rts", sharded and replicas > 1, origin)
+        replicas = hints.get(prefix + "replicas", hints.get("replicas")) or values.get(prefix + "replicas", 1)
+        layer.put(prefix + "enable_optimizer_rts", sharded and replicas != 1, origin)

@@ -1,0 +1,129 @@
+import json
+from argparse import Namespace
+
+import pytest
+from records import build, rules
+
+import ipuopts
+from ipuopts import load
+
+
+def errors(source):
+    return [found for found in ipuopts.check(source) if found.severity != "note"]
+
+
+def optimum(write, **content):
+    return write(json.dumps(content, indent=1), "ipu_config.json")
+
+
+def test_optimum_per_pod_maps(write):
+    pods = {"pod4": 1, "pod16": 4, "default": 2}
+    file = optimum(write, replication_factor=pods, replicated_tensor_sharding=True, seed=0)
+    assert [load(file, system=system).replicas for system in (None, "pod4", "pod16", "pod64")] == [2, 1, 4, 2]
+    assert [load(file, system=system).enable_optimizer_rts for system in ("pod4", "pod16")] == [False, True]
+    assert load(write("extends: ipu_config.json\nsystem: pod16")).replicas == 4
+    assert build(file).random_seed == 0
+    (error,) = ipuopts.check(optimum(write, device_iterations={"pod4": 1}))
+    assert (error.line, error.fixes) == (2, ("set system to pod4",))
+
+
+def test_optimum_inference_twins(write):
+    file = optimum(
+        write,
+        layers_per_ipu=[0, -1, -1, -1],
+        inference_layers_per_ipu=[6, 6],
+        matmul_proportion=[0.1, 0.2, 0.3, 0.4],
+        inference_matmul_proportion=None,
+        replication_factor=4,
+        gradient_accumulation_steps=8,
+        explicit_ir_inference=True,
+        executable_cache_dir="disabled",
+        optimum_version="1.6.1",
+    )
+    train, inference = build(file).toDict(), build(file, "inference").toDict()
+    assert (train["available_memory_proportion"][3], "cachePath" in train, "enableExplicitIR" in train) == (
+        0.4,
+        False,
+        False,
+    )
+    assert inference["available_memory_proportion"] == {0: 0.2, 1: 0.2}
+    assert (inference["replication_factor"], inference["execution_mode"], inference["enableExplicitIR"]) == (1, 1, True)
+    assert train["saveInitializersToFile"] != inference["saveInitializersToFile"]
+    assert rules(file) == []
+
+
+def test_optimum_first_generation_is_known_by_its_content(write):
+    content = {"inference_device_iterations": 4, "ipus_per_replica": 2, "matmul_proportion": [0.25], "ignore": "all"}
+    assert build(write(json.dumps(content), "old.json")).available_memory_proportion == {0: 0.25, 1: 0.25}
+    assert load("old.json").auto_round_ipus
+    assert not load("old.json", dialect="native").auto_round_ipus
+
+
+@pytest.mark.parametrize(
+    "content, proportions",
+    [
+        ({"matmul_proportion": [0.4], "inference_layers_per_ipu": [6, 6]}, [0.2, 0.2]),
+        ({"matmul_proportion": 0.4, "inference_layers_per_ipu": [6, 6]}, [0.4, 0.4]),
+        ({"matmul_proportion": [0.1, 0.4], "layers_per_ipu": [6, 6]}, [0.1, 0.4]),
+        ({"matmul_proportion": [0.1, 0.4], "layers_per_ipu": [6, 6], "inference_layers_per_ipu": [12]}, [0.2]),
+    ],
+)
+def test_a_list_of_proportions_that_does_not_suit_inference_gives_way(content, proportions, write):
+    options = build(optimum(write, **content), "inference")
+    assert list(options.available_memory_proportion.values()) == proportions
+
+
+@pytest.mark.parametrize("key", ["inference_device_iterations", "inference_replication_factor", "pod_type"])
+def test_a_typo_of_one_of_its_own_keys(key, write):
+    (error,) = errors(optimum(write, device_iterations=2, **{key[:-3] + key[-2:]: 4}))
+    assert (error.rule, error.severity, error.line) == ("unknown-key-typo", "error", 3)
+    assert key in error.message
+
+
+PIPELINE = {"layers_per_ipu": [3, 3, 3, 3], "inference_layers_per_ipu": [6, 6], "gradient_accumulation_steps": 8}
+PER_POD = {"replication_factor": {"pod4": 1, "pod16": 4, "default": 1}, "replicated_tensor_sharding": True}
+
+
+def trainer(write, **arguments):
+    write(json.dumps({**PIPELINE, **PER_POD}, indent=1), "configs/ipu_config.json")
+    content = {"ipu_config_name": "configs/ipu_config.json", **arguments}
+    return write(json.dumps(content, indent=1), "configs/run.json")
+
+
+def both(config, key):
+    return tuple(getattr(config.for_mode(mode), key) for mode in ("train", "inference"))
+
+
+def test_a_trainer_goes_over_the_config_that_it_names(write):
+    config = load(trainer(write, pod_type="pod16", per_device_train_batch_size=2, lamb=True, output_dir="out"))
+    assert (config.replicas, config.enable_optimizer_rts, config.system) == (4, True, "pod16")
+    assert (config.seed, config.optimizer, both(config, "micro_batch_size")) == (42, "lamb", (2, 1))
+    assert (config.extra["output_dir"], config.extra["pod_type"]) == ("out", "pod16")
+    (error,) = errors(trainer(write, gradient_accumulation_steps=4))
+    assert (error.rule, error.file, error.line) == ("pipeline-accumulation-too-small", "configs/run.json", 3)
+
+
+def test_n_ipu_is_filled_with_replicas(write):
+    assert both(load(trainer(write, n_ipu=16)), "replicas") == (4, 8)
+    assert rules(trainer(write, n_ipu=2)) == ["count-not-positive"]
+    assert rules(trainer(write, n_ipu="many")) == ["invalid-value"]
+
+
+def test_a_trainers_overrides(write):
+    text = "replication_factor=2,layers_per_ipu=[0 4 4 -1],device_iterations=5,gradient_accumulation_steps=9"
+    config = load(trainer(write, n_ipu=16, ipu_config_overrides=text, gradient_accumulation_steps=12))
+    assert (both(config, "replicas"), both(config, "device_iterations")) == ((2, 8), (5, 1))
+    assert (config.layers_per_ipu, config.gradient_accumulation) == ((0, 4, 4, "auto"), 12)
+    assert rules(trainer(write, ipu_config_overrides="epochs=3")) == ["invalid-value"]
+
+
+def test_a_config_on_the_hub_is_not_passed_unread(write):
+    (error,) = errors(trainer(write, ipu_config_name="Someone/bert-ipu"))
+    assert (error.rule, error.severity, error.line) == ("source-not-found", "error", 2)
+    assert rules(Namespace(ipu_config_name="Someone/bert-ipu"), "warning") == ["source-not-found"]
+
+
+def test_a_trainers_namespace(write):
+    trainer(write)
+    arguments = Namespace(ipu_config_name="configs", gradient_accumulation_steps=1, ipu_config_overrides=None, n_ipu=8)
+    assert (load(arguments).gradient_accumulation, load(arguments).replicas) == (8, 2)
