@@ -35,6 +35,7 @@ OriginLabel = Literal[
     # What nobody wrote into the config:
     "default",
     "optimum's default",
+    "the application's code",
     "tuning",
     "raised to the stage count",
     "the options",

@@ -31,6 +31,8 @@ _SETTERS = frozenset(
     logCycleCount logDir maxRepeatLogs modelName showCompilationProgressBar relaxOptimizerAttributesChecks
     disableModuleNamescope sourceLocationExcludes appendToLocationExcludes""".split()
 )
+# What `key_map: {derive: NAME}` takes. `sources/dialects/applications.py` has a function for each.
+APPLICATIONS = tuple("bert cnns conformer dino frozen-in-time hydronet mae mini-dalle nbfnet swin vit yolo-v4".split())
 
 
 class Dialect(NamedTuple):
