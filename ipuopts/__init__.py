@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from ipuopts.training.arguments import parse_args
     from ipuopts.training.loaders import build_dataloader
     from ipuopts.training.optimizers import build_optimizer
+    from ipuopts.training.parsed import ParsedArguments
     from ipuopts.training.run import setup
     from ipuopts.training.seeding import set_seed
 
@@ -33,6 +34,7 @@ __all__ = [
     "ConfigWarning",
     "Diagnostic",
     "Origin",
+    "ParsedArguments",
     "build_dataloader",
     "build_inference_options",
     "build_optimizer",
@@ -53,6 +55,7 @@ __all__ = [
 # Each name is imported when it is first used, so that a command pays only for what it needs.
 _MODULES = {
     "Config": "config",
+    "ParsedArguments": "training.parsed",
     **dict.fromkeys(("ConfigError", "ConfigWarning", "Diagnostic", "Origin"), "diagnostics"),
     "build_dataloader": "training.loaders",
     "build_optimizer": "training.optimizers",

@@ -9,7 +9,8 @@ from ipuopts.builder.building import prepare_build, unused_overrides
 from ipuopts.builder.reporting import report
 from ipuopts.checker.checking import Checker
 from ipuopts.checker.problems import reading_problems
-from ipuopts.config import Config
+from ipuopts.config import Config, launch
+from ipuopts.config.checkpoints import allow_in_torch_load
 from ipuopts.config.loading import Loader, from_settings
 from ipuopts.diagnostics import ERROR, INFERENCE, TRAIN, WARNING, Diagnostic, Mode, errors_in, mode_named
 from ipuopts.options import tuning
@@ -34,6 +35,8 @@ def load(source: Source, **overrides: Any) -> Config:
     """Read a Namespace, Mapping, Config, path or preset name. Raises `ConfigError` for what cannot be read."""
     config = Loader.with_overrides(overrides).load(source)
     report(_not_yet_reported(source, reading_problems(config)))
+    launch.remember(config.distributed_env_vars)
+    allow_in_torch_load()
     return config
 
 

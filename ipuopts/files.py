@@ -5,11 +5,32 @@ from __future__ import annotations
 import contextlib
 import os
 import stat
+from typing import Iterator
 
 
 def write_atomically(path: str, data: bytes) -> None:
     """Replace the file's content. A symlink is followed, and an existing file keeps its permissions."""
     target = os.path.realpath(path)
+    with _written_beside(target, data) as scratch:
+        os.replace(scratch, target)
+
+
+def create_atomically(path: str, data: bytes) -> bool:
+    """Write a new file. If the name is taken, even while this is writing, change nothing and return false."""
+    if os.path.lexists(path):
+        return False
+    with _written_beside(path, data) as scratch:
+        try:
+            os.link(scratch, path)
+        except OSError:
+            if os.path.lexists(path):
+                return False
+            os.replace(scratch, path)  # a mounted bucket has no hard links
+    return True
+
+
+@contextlib.contextmanager
+def _written_beside(target: str, data: bytes) -> Iterator[str]:
     scratch = os.path.join(os.path.dirname(target), f".{os.urandom(16).hex()}.part")
     try:
         with open(scratch, "xb") as file:
@@ -18,7 +39,7 @@ def write_atomically(path: str, data: bytes) -> None:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(scratch, target)
+        yield scratch
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.remove(scratch)

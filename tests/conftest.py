@@ -9,9 +9,20 @@ import pytest
 
 from ipuopts.builder import host_rng
 from ipuopts.cli import main
+from ipuopts.config import launch
 
 ROOT = Path(__file__).resolve().parent.parent
-SDK_VARIABLES = ("POPTORCH_", "POPART_", "POPXL_", "POPLAR_ENGINE", "POPDIST_", "OMPI_COMM_", "WORLD_SIZE", "RANK")
+SDK_VARIABLES = (
+    "POPTORCH_",
+    "POPART_",
+    "POPXL_",
+    "POPLAR_ENGINE",
+    "POPDIST_",
+    "OMPI_COMM_",
+    "WORLD_SIZE",
+    "RANK",
+    "SLURM_",
+)
 
 
 def pytest_runtest_setup(item):
@@ -26,6 +37,7 @@ def clean_environment(monkeypatch):
     for name in [name for name in os.environ if name.startswith(SDK_VARIABLES)]:
         monkeypatch.delenv(name)
     monkeypatch.setattr(host_rng, "is_seeded_by_rank", False)
+    monkeypatch.setattr(launch, "_remembered", ())
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Compare two configs, and say which changes miss the executable cache, and which do not although they should.
 
-Given a run folder that `setup` wrote, it compares the ranks. It exits 1 if anything differs.
+Given a run folder that `setup` wrote, it compares the ranks of the latest launch.
+It exits 1 if anything differs.
 
   ipuopts diff resnet50:pod16 resnet50:pod64
   ipuopts diff runs/first --selected-ranks 0 3"""
@@ -17,10 +18,10 @@ from ipuopts.cli.parsers import SOURCE_HELP, add_source_flags, positive
 from ipuopts.diagnostics import INFERENCE
 from ipuopts.diff.comparing import Change, compare
 from ipuopts.diff.ranks import compare_ranks
+from ipuopts.diff.records import latest_config
 from ipuopts.report.machine import as_json
 from ipuopts.report.text import table
 from ipuopts.sources.presets import preset_path
-from ipuopts.training.runs import CONFIG_FILE
 from ipuopts.wording import counted, listed, shown
 
 
@@ -48,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     if args.selected_ranks or args.mismatch_cap or args.allow_incomplete_ranks:
         args.parser.error("the flags for ranks need one run folder, not two configs")
     old, new = (
-        load_one(args, os.path.join(name, CONFIG_FILE) if os.path.isdir(name) and not preset_path(name) else name)[0]
+        load_one(args, latest_config(name) if os.path.isdir(name) and not preset_path(name) else name)[0]
         for name in (args.old, args.new)
     )
     changes = compare(old, new, args.mode)
@@ -80,12 +81,14 @@ def _verdict(changes: list[Change]) -> str:
 
 def _ranks_differ(args: argparse.Namespace) -> int:
     selected = [rank for ranks in args.selected_ranks or () for rank in ranks]
-    ranks, missing, changes = compare_ranks(args.old, args.mode, selected)
+    ranks, missing, changes, stale = compare_ranks(args.old, args.mode, selected)
     if not ranks:
         tell(f"error: {args.old} holds no saved options of these ranks; `setup` writes them when run_dir is set")
         return NOT_CHECKED
     if missing and not args.allow_incomplete_ranks:
         tell(f"error: rank {listed(missing[:20])} saved no options; --allow-incomplete-ranks compares the others")
+        if stale:
+            tell(f"note: what the folder holds of rank {listed(stale[:20])} is from an earlier launch")
         return NOT_CHECKED
     listed_changes = changes[: args.mismatch_cap]
     if args.format == "json":

@@ -171,10 +171,18 @@ class Config(ConfigFields):
     def __hash__(self) -> int:
         return hash(frozenset(self._significant().items()))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Configs end up in checkpoints, so a pickle holds only plain data and the name of `_restore`."""
+    def __copy__(self) -> Config:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Config:
+        layer = self._layer.copy()
+        layer.extra = {key: (_copied(raw, memo), origin) for key, (raw, origin) in layer.extra.items()}
+        return Config(layer, self.name, self._place, self._is_base)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Configs end up in checkpoints, so a pickle holds only plain data and the name of this class."""
         layer = self._layer
-        state = {
+        return {
             "values": [(key, thaw(value), layer.origins[key].to_dict()) for key, value in layer.values.items()],
             "extra": [
                 (key, _picklable(to_python(raw)), origin.to_dict()) for key, (raw, origin) in layer.extra.items()
@@ -184,22 +192,26 @@ class Config(ConfigFields):
             "stated_elsewhere": sorted(layer.stated_elsewhere),
             "source": (self.name, self._place.to_dict(), self._is_base),
         }
-        return _restore, (state,)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        layer = Layer()
+        for key, value, origin in state["values"]:
+            layer.put(key, freeze(value), Origin(**origin))
+        layer.extra = {key: (value, Origin(**origin)) for key, value, origin in state["extra"]}
+        layer.report(*(Diagnostic(**problem) for problem in state["diagnostics"]))
+        layer.stated_elsewhere = set(state["stated_elsewhere"])
+        name, place, is_base = state["source"]
+        Config.__init__(self, layer, name, Origin(**place), is_base)
 
     def __repr__(self) -> str:
         return f"Config({', '.join(f'{key}={value!r}' for key, value in self.to_dict().items())})"
 
 
 def _restore(state: dict[str, Any]) -> Config:
-    layer = Layer()
-    for key, value, origin in state["values"]:
-        layer.put(key, freeze(value), Origin(**origin))
-    layer.extra = {key: (value, Origin(**origin)) for key, value, origin in state["extra"]}
-    layer.report(*(Diagnostic(**problem) for problem in state["diagnostics"]))
-    layer.also_read = set(state.get("also_read", ()))  # the first release did not write it
-    layer.stated_elsewhere = set(state["stated_elsewhere"])
-    name, place, is_base = state["source"]
-    return Config(layer, name, Origin(**place), is_base)
+    """Return the config of a `__getstate__`. Pickles of release 1.0 call this by name."""
+    config = Config.__new__(Config)
+    config.__setstate__(state)
+    return config
 
 
 def _nested(values: Mapping[str, Any], frozen: bool = False) -> dict[str, Any]:
@@ -222,6 +234,16 @@ def _is_same(left: Any, right: Any) -> bool:
         return left is right or bool(left == right)
     except (ValueError, RuntimeError):  # an array has no single truth value, and a cycle no end
         return repr(left) == repr(right)
+
+
+def _copied(value: Any, memo: dict[int, Any]) -> Any:
+    """Return a deep copy of an application's value, or the value itself if it has none, like an open file."""
+    import copy
+
+    try:
+        return copy.deepcopy(value, memo)
+    except TypeError:
+        return value
 
 
 def _picklable(value: Any) -> Any:

@@ -12,6 +12,9 @@ from ipuopts.diagnostics import INFERENCE, LAUNCHER, WARNING, ConfigError, Diagn
 
 POPRUN = "PopRun"
 VARIABLES = {"mpirun": ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"), "torchrun": ("WORLD_SIZE", "RANK")}
+SLURM_VARIABLES = ("SLURM_NTASKS", "SLURM_PROCID")
+_OF_OUTER_LAUNCHERS = ("SLURM_", "OMPI_", "PMI_")
+_remembered: tuple[str, ...] = ()
 
 
 class Launch(NamedTuple):
@@ -24,6 +27,8 @@ class Launch(NamedTuple):
     replicas: int | None = None
     """The replicas of all processes together. Only PopRun knows these and `ipus_per_replica`."""
     ipus_per_replica: int | None = None
+    slurm_tasks: int = 1
+    """How many tasks srun started, where nothing says that they are one job, so that each is a lone process."""
 
 
 ALONE = Launch()
@@ -31,6 +36,7 @@ ALONE = Launch()
 
 def detect(variables: tuple[str, ...] = (), imports_popdist: bool = True) -> Launch:
     """Read the launch from PopDist where there is one, or else from the environment."""
+    remember(variables)
     popdist: Any = _imported_popdist() if imports_popdist else sys.modules.get("popdist")
     if hasattr(popdist, "isPopdistEnvSet") and popdist.isPopdistEnvSet():
         counts = popdist.getNumInstances(), popdist.getNumTotalReplicas(), popdist.getNumIpusPerReplica()
@@ -38,11 +44,60 @@ def detect(variables: tuple[str, ...] = (), imports_popdist: bool = True) -> Lau
     under_poprun = poprun_launch()
     if under_poprun is not None:
         return under_poprun
+    is_named = bool(variables) and variables[0] in os.environ
+    innermost = _innermost_launcher()
+    if is_named and not (innermost and variables[0].startswith(_OF_OUTER_LAUNCHERS)):
+        return Launch("the launcher", _number(variables[1], 0), _number(variables[0], 1))
+    if innermost:
+        size, rank = VARIABLES[innermost]
+        return Launch(innermost, _number(rank, 0), _number(size, 1))
+    return Launch(slurm_tasks=_slurm_tasks())
+
+
+def remember(variables: tuple[str, ...]) -> None:
+    """Note a config's `distributed_env_vars` for `set_seed`, which scripts call with a seed alone."""
+    global _remembered
+    _remembered = variables or _remembered
+
+
+def remembered() -> tuple[str, ...]:
+    """Return the `distributed_env_vars` of the last config that this process read with any."""
+    return _remembered
+
+
+def job_identity() -> str | None:
+    """Return text that all processes of this launch share and no other launch has, if the launcher gives any."""
+    import hashlib
+
     environment = os.environ
-    for launcher, (size, rank_name) in {**({"the launcher": variables} if variables else {}), **VARIABLES}.items():
-        if size in environment and (rank_name in environment or launcher != "torchrun"):
-            return Launch(launcher, _number(rank_name, 0), _number(size, 1))
-    return ALONE
+    parts = [environment.get(name, "") for name in ("OMPI_MCA_orte_precondition_transports", "PMIX_NAMESPACE")]
+    if not any(parts) and _slurm_tasks() > 1 and "SLURM_STEP_ID" in environment:
+        parts = [environment.get(f"SLURM_{name}", "") for name in ("JOB_ID", "STEP_ID", "RESTART_COUNT")]
+    # torchrun's run id can be one that the user chose; only a generated one is new for each job.
+    run_id = environment.get("TORCHELASTIC_RUN_ID", "")
+    if (len(run_id), run_id.count("-")) == (36, 4):
+        parts.append(run_id)
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16] if any(parts) else None
+
+
+def _innermost_launcher() -> str | None:
+    """mpirun and srun are used to start one torchrun on each host, and their variables then reach its workers."""
+    has_mpirun = VARIABLES["mpirun"][0] in os.environ
+    if not all(name in os.environ for name in VARIABLES["torchrun"]):
+        return "mpirun" if has_mpirun else None
+    if has_mpirun and "TORCHELASTIC_RUN_ID" not in os.environ:
+        if _number("WORLD_SIZE", 1) < _number("OMPI_COMM_WORLD_SIZE", 1):  # a cluster set it, for mpirun's own host
+            return "mpirun"
+    return "torchrun"
+
+
+def _slurm_tasks() -> int:
+    """A batch script is told how many tasks its job may start, though it is itself one process."""
+    environment = os.environ
+    rank = environment.get("SLURM_PROCID")
+    is_batch_script = rank == "0" and "SLURM_JOB_ID" in environment and "SLURM_STEP_ID" not in environment
+    tasks = environment.get("SLURM_STEP_NUM_TASKS") or environment.get("SLURM_NTASKS", "")
+    return int(tasks) if rank is not None and tasks.isdecimal() and not is_batch_script else 1
 
 
 def poprun_launch() -> Launch | None:

@@ -2,51 +2,47 @@
 
 from __future__ import annotations
 
-import json
-import os
-import re
 from typing import Any, Iterator, NamedTuple, Sequence
 
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import ConfigError, Mode, Origin, mode_named
+from ipuopts.diagnostics import MODES, Mode
 from ipuopts.diff.comparing import Change, compare
+from ipuopts.diff.records import read_folder
 from ipuopts.options.session import PROFILING
 
 _DIFFERS_BY_DESIGN = ("distributed_process_id", "saveInitializersToFile")
 
 
 class RankComparison(NamedTuple):
-    """The first of `ranks` is what the others are held against."""
+    """How the ranks of a folder's latest launch differ. The first of `ranks` is what the others are held against."""
 
     ranks: list[int]
     missing: list[int]
+    """The ranks that saved nothing in that launch."""
     changes: list[tuple[int, Change]]
+    """Each difference, after its rank."""
+    stale: list[int]
+    """Those of `missing` that have a record of an earlier launch."""
 
 
 def compare_ranks(folder: str, mode: Mode | None, selected: Sequence[int] | None) -> RankComparison:
-    """Compare the ranks that a run folder holds: those of training, unless `mode` says otherwise."""
-    found = [re.fullmatch(r"rank-(\d+)\.(train|inference)\.json", name) for name in os.listdir(folder)]
-    modes = sorted({mode_named(match[2]) for match in found if match and mode in (None, match[2])})
-    if not modes:
-        return RankComparison([], list(selected or [0]), [])
-    mode = modes[-1]
-    records = {int(match[1]): _read(os.path.join(folder, match[0])) for match in found if match and match[2] == mode}
-    # The lowest rank's count leaves out what an earlier, larger run left behind.
-    wanted = sorted(set(selected or range(records[min(records)]["processes"])))
-    ranks = [rank for rank in wanted if rank in records]
-    changes = [(rank, change) for rank in ranks[1:] for change in _rank_changes(records[ranks[0]], records[rank], mode)]
-    return RankComparison(ranks, [rank for rank in wanted if rank not in records], changes)
-
-
-def _read(path: str) -> dict[str, Any]:
-    try:
-        with open(path, encoding="utf-8") as file:
-            record = dict(json.load(file))
-        if not 0 < record["processes"] <= 65536:
-            raise ValueError("its count of processes is out of range")
-        return {**record, "config": Loader().load(dict(record["config"])), "options": dict(record["options"])}
-    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-        raise ConfigError.at(Origin("file", path), "invalid-syntax", f"not a rank's saved options: {error!r}") from None
+    """Compare the ranks of a run folder's latest launch: those of training, unless `mode` says otherwise."""
+    for saved_mode in [mode] if mode else MODES:
+        saved = read_folder(folder, saved_mode)
+        if saved.records or saved.unreadable:
+            break
+    latest = saved.latest()
+    processes = next((record.processes for record in latest.values()), 1)
+    wanted = sorted(set(selected or range(processes)))
+    ranks, missing = [rank for rank in wanted if rank in latest], [rank for rank in wanted if rank not in latest]
+    for rank in missing if latest else saved.unreadable:
+        if rank in saved.unreadable:
+            raise saved.unreadable[rank]
+    loaded = {rank: {**latest[rank].data, "config": Loader().load(latest[rank].data["config"])} for rank in ranks}
+    changes = [
+        (rank, change) for rank in ranks[1:] for change in _rank_changes(loaded[ranks[0]], loaded[rank], saved_mode)
+    ]
+    return RankComparison(ranks, missing, changes, sorted({record.rank for record in saved.records} & set(missing)))
 
 
 def _rank_changes(first: dict[str, Any], other: dict[str, Any], mode: Mode) -> Iterator[Change]:

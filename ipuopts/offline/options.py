@@ -247,6 +247,12 @@ class Options(Store):
     def _unfreeze(self) -> None:
         self._freeze(False)
 
+    def __repr__(self) -> str:
+        nested = {name: getattr(self, name) for name in ("Training", "Distributed", "TensorLocations", "_Popart")}
+        private = {name: getattr(self, name) for name in DEFAULTS if name.startswith("_")}
+        shown = {**self._values, **private, "execution_strategy": self._execution_strategy, **nested}
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
+
 
 def _ipu_number(key: str) -> int:
     message = f"memory proportions take keys such as IPU0, not {key!r}"

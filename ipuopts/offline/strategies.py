@@ -29,6 +29,9 @@ class Stage:
         self._ipu = ipu
         return self
 
+    def __repr__(self) -> str:
+        return f"Stage({', '.join(map(repr, self.blocks))})" + ("" if self._ipu is None else f".ipu({self._ipu})")
+
 
 class Phase:
     """Stages that run at the same time. Block names in place of stages make one stage."""
@@ -43,6 +46,9 @@ class Phase:
         require(len(ipus) == len(self.stages), f"{len(ipus)} IPUs for {len(self.stages)} stages", "phase-ipu-count")
         for position, ipu in enumerate(ipus):
             self.stages[position].ipu(ipu)
+
+    def __repr__(self) -> str:
+        return f"Phase({', '.join(map(repr, self.stages))})"
 
 
 class ExecutionStrategy:
@@ -74,6 +80,10 @@ class PipelinedExecution(ExecutionStrategy):
         is_automatic = len(args) == 1 and isinstance(args[0], AutoStage)
         self._stages_manager = SimpleNamespace(_auto_stage=args[0] if is_automatic else AutoStage.SameAsIpu)
         super().__init__([] if is_automatic else map(_as_stage, args))
+
+    def __repr__(self) -> str:
+        stages = ", ".join(map(repr, dict.fromkeys(self._block_map.values())))
+        return f"{type(self).__name__}({stages or f'AutoStage.{self._stages_manager._auto_stage.name}'})"
 
 
 class ShardedExecution(PipelinedExecution):
@@ -110,6 +120,10 @@ class PhasedExecution(ExecutionStrategy):
             tensors_liveness=int(self._liveness),
             serial_phases_execution=self._serial,
         )
+
+    def __repr__(self) -> str:
+        settings = f"liveness={self._liveness.name}, separate_backward_phase={self._separate_backward}"
+        return f"{type(self).__name__}({', '.join(map(repr, self._phases))}, {settings})"
 
 
 class ParallelPhasedExecution(PhasedExecution):

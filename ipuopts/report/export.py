@@ -16,10 +16,22 @@ from ipuopts.diagnostics import Mode
 from ipuopts.options.meta import FORMAT_VERSION
 from ipuopts.options.schema.kinds import unboxed
 from ipuopts.options.schema.nodes import plain_value
-from ipuopts.sdk.hardware import fewest_processes
+from ipuopts.sdk.hardware import MOST_IPUS_PER_PROCESS, fewest_processes, rounded_up
 from ipuopts.sdk.setters import calls_for
 from ipuopts.sdk.settings import TEMPORARY_FILE, Settings
 from ipuopts.wording import printable
+
+# As in the multi-host scripts of graphcore/examples. The shell stops at a variable that is not set, and says why.
+_ACROSS_HOSTS = (
+    '--host "${HOSTS:?the hosts, with commas; their number must divide the instances}"',
+    '--vipu-server-host "${VIPU_SERVER:?the host of the V-IPU controller}"',
+    '--vipu-partition "${PARTITION:?the name of the V-IPU partition}"',
+    "--vipu-server-timeout 3600",
+    '--mpi-global-args="--mca oob_tcp_if_include ${TCP_IF_INCLUDE:?the interface or subnet that joins the hosts} '
+    '--mca btl_tcp_if_include $TCP_IF_INCLUDE"',
+    '--mpi-local-args="-x OPAL_PREFIX -x LD_LIBRARY_PATH -x PATH -x PYTHONPATH -x CPATH -x POPLAR_SDK_ENABLED '
+    '-x IPUOF_VIPU_API_TIMEOUT=3600"',
+)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -102,13 +114,20 @@ def python_function(config: Config, mode: Mode) -> str:
 
 
 def poprun_line(config: Config, script_arguments: Iterable[str]) -> str:
-    """Return the launch line of one mode's config, with enough instances for 64 IPUs a process."""
+    """Return the launch line of one mode's config, with enough instances for 64 IPUs a process.
+
+    More than 64 IPUs are several racks, each an IPU-link domain with hosts of its own.
+    """
     replicas, each = config.replicas, config.ipus_per_replica
     instances = max(config.distributed_processes or 1, fewest_processes(replicas, each))
     words = ["poprun", "--num-instances", instances, "--num-replicas", replicas, "--ipus-per-replica", each]
     if config.model_cache_path:
         words.append(f"--executable-cache-path={config.model_cache_path}")
-    return " ".join(_shell_word(str(word)) for word in (*words, "python", "train.py", *script_arguments)) + "\n"
+    racks = replicas * rounded_up(each) // MOST_IPUS_PER_PROCESS
+    launcher = [_shell_word(str(word)) for word in words]
+    if racks > 1:
+        launcher += [f"--num-ilds {racks}", *_ACROSS_HOSTS]
+    return " ".join([*launcher, "python", "train.py", *map(_shell_word, script_arguments)]) + "\n"
 
 
 def _shell_word(text: str) -> str:

@@ -22,7 +22,7 @@ from ipuopts.sources.layer import Layer
 from ipuopts.sources.native import ARGUMENTS, read_native, spelled
 from ipuopts.training.command_line import CommandLine, read_command_line
 from ipuopts.training.flags import COMMAND_LINE, STEERING, add_flags, flag_of
-from ipuopts.training.parsed import ParsedArguments, ParseState
+from ipuopts.training.parsed import ParsedArguments, ParseState, allow_arguments_in_torch_load
 from ipuopts.training.script_keys import converted
 from ipuopts.wording import shown, suggestion
 
@@ -46,6 +46,7 @@ def parse_args(parser: argparse.ArgumentParser | None = None, argv: Sequence[str
     """
     parser = parser or argparse.ArgumentParser()
     add_flags(parser)
+    allow_arguments_in_torch_load()
     args = ParsedArguments()
     try:
         line = read_command_line(parser, sys.argv[1:] if argv is None else argv, args)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import copy
 import os
 from typing import Any, Collection, NamedTuple
 
-from ipuopts.config import Config
+from ipuopts.config import Config, _restore
+from ipuopts.config.checkpoints import allow_in_torch_load
 from ipuopts.config.internal import application_value, copy_layer, with_layer
 from ipuopts.diagnostics import Origin
 from ipuopts.options import OPTIONS, SPELLINGS
@@ -31,13 +33,37 @@ Memory = ParseState  # the name in pickles of format version 1
 
 
 class ParsedArguments(argparse.Namespace):
-    """A Namespace that remembers its config, origins included. What the script changes afterwards overrides that.
+    """What `parse_args` returns: a Namespace that remembers its config, origins included.
 
-    The memory is in a slot, so `vars(args)` holds only plain values.
+    What the script changes afterwards overrides that. The memory is in a slot, so `vars(args)` holds only plain values.
     """
 
     __slots__ = ("_memory",)
     _memory: ParseState
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """The memory is pickled as plain data, so that `torch.load` has to allow no class but this one."""
+        if not hasattr(self, "_memory"):
+            return vars(self), {}
+        return vars(self), {"_memory": (self._memory.config.__getstate__(), *self._memory[1:])}
+
+    def __setstate__(self, state: tuple[Any, ...] | dict[str, Any]) -> None:
+        values, slots = state if isinstance(state, tuple) else (state, {})
+        vars(self).update(values)
+        if "_memory" in slots:
+            config, *rest = slots["_memory"]
+            self._memory = ParseState(config if isinstance(config, Config) else _restore(config), *rest)
+
+    def __copy__(self) -> ParsedArguments:
+        twin = type(self)(**vars(self))
+        if hasattr(self, "_memory"):
+            twin._memory = self._memory  # never changed
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> ParsedArguments:
+        twin = memo[id(self)] = copy.copy(self)
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
 
     def _ipuopts_config(self) -> Config | argparse.Namespace:
         if not hasattr(self, "_memory"):  # made by the caller, from vars(args)
@@ -69,6 +95,11 @@ class ParsedArguments(argparse.Namespace):
                 kept[key] = value
         spellings = {key: config.origin(key).text for key in data if config.origin(key).text}
         return {**data, **spellings, "application_keys": kept}
+
+
+def allow_arguments_in_torch_load() -> None:
+    """Let a script that resumes open the arguments and configs in its checkpoint, those of release 1.0 too."""
+    allow_in_torch_load(ParsedArguments, (ParseState, f"{__name__}.Memory"))
 
 
 def _is_data(value: object, depth: int = 0) -> bool:

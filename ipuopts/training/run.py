@@ -16,7 +16,7 @@ from ipuopts.report.export import complete
 from ipuopts.report.overview import batch_arithmetic, dropped, ipu_layout, overview
 from ipuopts.report.text import render, wants_colour
 from ipuopts.training import runs
-from ipuopts.training.parsed import ParsedArguments
+from ipuopts.training.parsed import ParsedArguments, allow_arguments_in_torch_load
 from ipuopts.wording import listed, printable
 
 
@@ -30,6 +30,7 @@ def setup(args: object, evaluation: bool = False) -> Config:
     _start_logging(args)
     if _argument(args, "dry_run") or _argument(args, "dryrun"):
         _dry_run(args, mode)
+    allow_arguments_in_torch_load()
     source = Loader().load(args)
     build = prepare_build(source, mode, backend="offline")
     report(build.diagnostics)
@@ -43,10 +44,20 @@ def setup(args: object, evaluation: bool = False) -> Config:
     if launched.run_dir:
         data = complete(launched)
         data = args._for_rerun(data, launched) if isinstance(args, ParsedArguments) else data
-        runs.save(launched.run_dir, data, mode, build.launch, build.apply(keep_host_rng=True))
-        say("The config is saved in %s", printable(launched.run_dir))
+        _say_where(runs.save(launched.run_dir, data, mode, build.launch, build.apply(keep_host_rng=True)))
     _set_host(source)
     return build.config if evaluation else launched
+
+
+def _say_where(saved: runs.Saved) -> None:
+    if saved.config is None:
+        log.info("This rank's options are saved in %s", printable(saved.options))
+        return
+    where = f"this run's config is saved in {saved.config}, and its options in {saved.options}"
+    if saved.beside:  # whoever expects this run under the usual name must hear of it, at any log level
+        log.warning("%s", printable(f"{saved.beside} holds something else, and is kept; {where}"))
+    else:
+        log.info("%s", printable(where[0].upper() + where[1:]))
 
 
 def _argument(args: object, name: str) -> object:

@@ -11,24 +11,31 @@ from types import ModuleType
 from ipuopts.builder import backends, host_rng
 from ipuopts.builder.reporting import log, warn
 from ipuopts.config import launch
+from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import ConfigError, Origin
 from ipuopts.options.schema.kinds import Int, Unreadable
+from ipuopts.wording import shown
 
 _SEEDS = 2**32  # numpy takes no more
-# What a launcher gives all processes of one job, and no other job.
-_JOB_VARIABLES = ("OMPI_MCA_orte_precondition_transports", "PMIX_NAMESPACE")
 _draws = 0
 
 
-def set_seed(seed: int | None = None, debug_mode: str | int | None = None) -> int:
+def set_seed(seed: int | None = None, debug_mode: str | int | None = None, source: object = None) -> int:
     """Seed torch, numpy and `random` with seed + rank, and return the base seed. With none, one is drawn.
 
     `debug_mode` goes to `torch.set_deterministic_debug_mode`: "default", "warn" or "error", or 0 to 2.
+    `source` is a config whose `distributed_env_vars` give the rank. Without it, those count that this process
+    last read, with `parse_args`, `load`, `setup` or a builder.
     """
     import torch
 
     distributed = torch.distributed if torch.distributed.is_available() and torch.distributed.is_initialized() else None
-    launched = launch.detect()
+    launched = launch.detect(launch.remembered() if source is None else Loader().load(source).distributed_env_vars)
+    if launched.slurm_tasks > 1 and distributed is None and seed is not None:
+        warn(
+            f"each of Slurm's {launched.slurm_tasks} tasks seeds the host as rank 0: if they are one job, "
+            f"call set_seed after reading a config with distributed_env_vars: {shown(launch.SLURM_VARIABLES)}"
+        )
     rank, world = (
         (distributed.get_rank(), distributed.get_world_size()) if distributed else (launched.rank, launched.processes)
     )
@@ -57,12 +64,10 @@ def _drawn(distributed: ModuleType | None, world: int, largest: int) -> int:
     if distributed is not None:
         distributed.broadcast_object_list(drawn, src=0)
     elif world > 1:
-        job = [os.environ.get(name, "") for name in _JOB_VARIABLES]
-        # torchrun's run id can be one that the user chose; only a generated one is new for each job.
-        run_id = os.environ.get("TORCHELASTIC_RUN_ID", "")
-        if any(job) or (len(run_id), run_id.count("-")) == (36, 4):
+        job = launch.job_identity()
+        if job is not None:
             _draws += 1
-            return int(hashlib.sha256(repr((job, run_id, _draws)).encode()).hexdigest(), 16) % (largest + 1)
+            return int(hashlib.sha256(repr((job, _draws)).encode()).hexdigest(), 16) % (largest + 1)
         warn(
             f"the {world} ranks cannot agree on a seed, so each has drawn its own: "
             "give a seed, or start torch.distributed before set_seed"

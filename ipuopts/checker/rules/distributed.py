@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipuopts.checker.effective import EffectiveSettings
 from ipuopts.checker.rules.rule import Finding, Findings, Rule, declare, rule
-from ipuopts.config.launch import POPRUN
+from ipuopts.config.launch import POPRUN, SLURM_VARIABLES
 from ipuopts.diagnostics import ERROR, NOTE, TRAIN, WARNING
 from ipuopts.fixes import advice, set_key
 from ipuopts.options.session import is_profiled
@@ -24,8 +24,8 @@ declare(
         environment=_TWO_INSTANCES,
         bad="replicas: 16",
         good="replicas: 4",
-        doc="PopRun's replica count wins over the config's. "
-        "Accumulation follows only if it comes from global_batch_size.",
+        doc="PopRun's --num-replicas wins over the config's replicas. If the config gives global_batch_size, "
+        "accumulation is worked out anew to keep it. If it gives gradient_accumulation, the global batch changes.",
     )
 )
 
@@ -38,7 +38,7 @@ declare(
     good="ipus_per_replica: 1",
 )
 def _launcher_layout(settings: EffectiveSettings) -> Findings:
-    """PopRun reserves devices by its own count of IPUs in a replica, which must be the model's."""
+    """PopRun reserves --ipus-per-replica IPUs for each replica, and the config's layout must use that many."""
     launched = settings.context.launch.ipus_per_replica
     if launched is not None and settings.knows_layout() and launched != settings.layout.ipus:
         message = (
@@ -61,6 +61,26 @@ def _launcher_device(settings: EffectiveSettings) -> Findings:
     """PopDist's options refuse useIpuId, so under PopRun it is not called."""
     if settings.context.launch.launcher == POPRUN and "ipu_id" in settings.given:
         yield Finding("ipu_id is left out, since PopRun picks the devices", "ipu_id", fix=settings.drop("ipu_id"))
+
+
+@rule(
+    "slurm-tasks-not-shared",
+    WARNING,
+    environment={"SLURM_NTASKS": "2", "SLURM_PROCID": "1"},
+    bad="replicas: 4",
+    good="distributed_env_vars: [SLURM_NTASKS, SLURM_PROCID]",
+)
+def _slurm(settings: EffectiveSettings) -> Findings:
+    """srun starts several copies of a script, which may be the ranks of one job or separate runs, and only the config
+    can say which. With distributed_env_vars they share the replicas; with distributed_processes: 1 each works alone."""
+    tasks = settings.context.launch.slurm_tasks
+    if tasks > 1 and "distributed_processes" not in settings.given and settings.processes == 1:
+        message = (
+            f"Slurm started {tasks} tasks, and each would run as rank 0 with "
+            f"{counted(settings.total_replicas, 'replica')} of its own"
+        )
+        fixes = [set_key("distributed_env_vars", list(SLURM_VARIABLES)), set_key("distributed_processes", 1)]
+        yield Finding(message, "replicas", fix=fixes)
 
 
 @rule(
@@ -91,7 +111,8 @@ def _even_share(settings: EffectiveSettings) -> Findings:
     good="distributed_process_id: 1",
 )
 def _process_id(settings: EffectiveSettings) -> Findings:
-    """Ranks count from 0. PopART lets one too many slip past, and the data loader then reads beyond the data."""
+    """Process ids count from 0. The SDK accepts an id equal to the number of processes, and poptorch.DataLoader then
+    reads beyond the end of the data."""
     rank, processes = settings.poptorch["distributed_process_id"], settings.poptorch["num_distributed_processes"]
     if not 0 <= rank < processes:
         message = f"the process id {rank} is outside 0 to {processes - 1}"
@@ -167,7 +188,8 @@ def _is_distributed(settings: EffectiveSettings) -> bool:
     good="replicas: 4",
 )
 def _replication_flag(settings: EffectiveSettings) -> Findings:
-    """In a distributed run, local replication must be off when a process has one replica."""
+    """With several processes of one replica each, PopART refuses enableReplicatedGraphs. Left unset, PopTorch
+    sets it correctly."""
     if settings.popart["enableReplicatedGraphs"] and settings.replicas == 1 and _is_distributed(settings):
         key = settings.key("enableReplicatedGraphs")
         yield Finding(
@@ -183,7 +205,8 @@ def _replication_flag(settings: EffectiveSettings) -> Findings:
     good="popart.globalReplicationFactor: 8",
 )
 def _global_replicas(settings: EffectiveSettings) -> Findings:
-    """The global replica count cannot be below 1, below the local count, or below this process's offset."""
+    """PopART's globalReplicationFactor counts the replicas of all processes. It cannot be below this process's own
+    replicas, or below globalReplicaOffset, the number of this process's first replica."""
     forced = [key for key in ("globalReplicationFactor", "globalReplicaOffset") if key in settings.popart]
     if forced and _is_distributed(settings):
         total = settings.popart.get("globalReplicationFactor", settings.total_replicas)

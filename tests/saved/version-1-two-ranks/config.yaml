@@ -1,0 +1,10 @@
+version: 1
+micro_batch_size: 2
+replicas: 4
+global_batch_size: 64
+seed: 3
+model_cache_path: exe_cache
+lr: 0.1
+run_dir: .
+tuning: reference
+application_keys: {}
