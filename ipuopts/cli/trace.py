@@ -4,7 +4,8 @@ The script imports a stand-in for PopTorch, which traces the model where PopTorc
 It stops at its first compile, and its own output goes to standard error. Flags after SCRIPT are its own.
 
   ipuopts trace train.py --config pod16
-  ipuopts trace --compiles 2 --strict --format github -m my_project.train"""
+  ipuopts trace --compiles 2 --strict --format github -m my_project.train
+  ipuopts trace poprun --num-instances 4 --num-replicas 16 python3 train.py"""
 
 from __future__ import annotations
 
@@ -26,9 +27,9 @@ from ipuopts.diagnostics import Diagnostic
 from ipuopts.report import machine, text
 from ipuopts.report.junit import Case, junit
 from ipuopts.report.sarif import sarif
+from ipuopts.standin.command import Script, UnreadableCommand, read_command
 from ipuopts.standin.records import Compile, Limits
 from ipuopts.standin.saving import save_configs
-from ipuopts.standin.script import Script
 from ipuopts.standin.watching import ScriptTrace, trace_script
 from ipuopts.wording import counted, listed, printable, suggestion
 
@@ -53,7 +54,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=("text", "json", "github", "sarif", "junit"), default="text")
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
     parser.add_argument(
-        "--ignore", action="append", default=[], type=_rule, metavar="RULE", help="drop its warnings; repeatable"
+        "--ignore", action="append", default=[], type=_rule, metavar="RULE", help="drop its findings; repeatable"
     )
     for flag, kind, default, meaning in (
         ("--timeout", _seconds, defaults.timeout, "seconds to reach the first compile, and for each trace"),
@@ -75,6 +76,8 @@ def _count_or_all(word: str) -> int | None:
 def _rule(word: str) -> str:
     if word not in every_rule():
         raise argparse.ArgumentTypeError(f"{word!r} is no rule{suggestion(word, every_rule())}")
+    if word in _UNCHECKED_RULES or every_rule()[word].firm:
+        raise argparse.ArgumentTypeError(f"{word} cannot be ignored, since no script gets past it")
     return word
 
 
@@ -91,15 +94,18 @@ def _calls(word: str) -> int:
 
 
 def run(args: argparse.Namespace) -> int:
-    script = _script_of(args)
+    try:
+        script = read_command(args.command, args.is_module)
+    except UnreadableCommand as error:
+        args.parser.error(str(error))
     if os.name != "posix":
         tell("ipuopts trace needs Linux or macOS. On Windows, run it in WSL.")
         return NOT_CHECKED
     if not is_installed("torch"):
         tell(f"ipuopts trace needs torch, and {sys.executable} has none. Install it, with the script's other packages.")
         return NOT_CHECKED
-    limits = Limits(args.compiles, args.timeout, args.budget_seconds, args.budget_calls)
-    trace = trace_script(script, limits, args.ignore)
+    limits = Limits(args.compiles, args.timeout, args.budget_seconds, args.budget_calls, tuple(args.ignore))
+    trace = trace_script(script, limits)
     summary = "".join(printable(line) + "\n" for line in _summary(trace))
     if args.format == "text":
         sys.stdout.write(text.render(trace.diagnostics, text.wants_colour(sys.stdout)) + summary)
@@ -109,20 +115,6 @@ def run(args: argparse.Namespace) -> int:
     if args.save and not _save(trace, args.save):
         return WRONG_USAGE
     return _status(trace.diagnostics, args.strict) if trace.signal is None else 128 + trace.signal
-
-
-def _script_of(args: argparse.Namespace) -> Script:
-    words, is_module = list(args.command), args.is_module
-    if words[:1] == ["--"]:
-        del words[0]
-    if not is_module and words[:1] in (["python"], ["python3"]):  # the command that the user already has
-        is_module = words[1:2] == ["-m"]
-        del words[: 2 if is_module else 1]
-    if not words:
-        args.parser.error("name a script, or -m and a module")
-    if not is_module and not os.path.exists(words[0]):
-        args.parser.error(f"there is no script {words[0]!r}; for a module, write -m before its name")
-    return Script(words[0], tuple(words[1:]), is_module)
 
 
 def _status(diagnostics: Sequence[Diagnostic], strict: bool) -> int:
@@ -186,6 +178,9 @@ def _save(trace: ScriptTrace, folder: Path) -> bool:
     try:
         for path in save_configs([one for one, _ in trace.compiles], folder):
             tell(f"Saved {path}")
+        for number, (one, _) in enumerate(trace.compiles, 1):
+            if one.config is None:
+                tell(f"Compile {number} was not saved, since its options hold a value that no config can")
     except OSError as error:
         tell(f"ipuopts trace: cannot write {error.filename}: {error.strerror}")
         return False

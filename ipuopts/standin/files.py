@@ -13,8 +13,10 @@ import errno
 import fcntl
 import functools
 import gc
+import importlib
 import io
 import os
+import pathlib
 import shutil
 import sys
 import tempfile
@@ -42,22 +44,29 @@ class FileGuard:
         self._scratch, self._note_new = os.path.join(os.path.realpath(scratch), ""), note_new
         self._copies: dict[str, str] = {}
         self._new: set[str] = set()
+        self._spared: set[str] = set()  # what the script believes that it has removed
 
     def start(self) -> None:
         """Guard this process for the rest of its life."""
         flush_open_files()
         self._divert_open_files()
+        # Up to Python 3.10, pathlib holds on to the functions of `os`.
+        holders = os, getattr(pathlib, "_normal_accessor", None)
         wrappers: list[tuple[Any, str, Function]] = [
             (builtins, "open", self._open),
             (io, "open", self._open),
             (os, "open", self._open_descriptor),
             (shutil, "rmtree", self._remove),
-            *[(os, name, self._remove) for name in ("remove", "unlink")],
-            *[(os, name, self._rename) for name in ("rename", "replace")],
-            *[(os, name, self._change) for name in ("truncate", "chmod", "utime")],
-            # These two write checkpoints from native code, out of the audit hook's sight.
-            (sys.modules.get("torch._C"), "PyTorchFileWriter", self._save_with_torch),
-            (sys.modules.get("safetensors.torch"), "serialize_file", self._save_safetensors),
+            *[(holder, name, self._remove) for holder in holders for name in ("remove", "unlink", "rmdir")],
+            *[(holder, name, self._rename) for holder in holders for name in ("rename", "replace")],
+            *[(holder, name, self._change) for holder in holders for name in ("truncate", "chmod", "utime")],
+            *[(holder, "mkdir", self._make_folder) for holder in holders],
+            *[(holder, "symlink", self._make_link) for holder in holders],
+            # These write from native code, out of the audit hook's sight.
+            (sys.modules.get("torch._C"), "PyTorchFileWriter", self._write_natively),
+            (_imported("safetensors.torch"), "serialize_file", self._save_second_argument),
+            (sys.modules.get("torch.jit"), "save", self._save_second_argument),
+            *[(_imported(name), "connect", self._update_natively) for name in ("sqlite3", "sqlite3.dbapi2")],
         ]
         for module, name, wrapper in wrappers:
             if hasattr(module, name):
@@ -110,8 +119,24 @@ class FileGuard:
         return real(self._to_write(path), *args, **kwargs)
 
     def _remove(self, real: Function, path: Any, *args: Any, **kwargs: Any) -> None:
-        if not self._is_kept(_entry(path, kwargs.get("dir_fd"))):
+        entry = _entry(path, kwargs.get("dir_fd"))
+        if self._is_kept(entry):
+            self._spared.add(entry)
+        else:
             real(path, *args, **kwargs)
+
+    def _is_spared(self, path: Any, folder_descriptor: int | None) -> bool:
+        """Say whether something stands at a path only because its removal, or its folder's, was skipped."""
+        entry = pathlib.PurePath(_entry(path, folder_descriptor))
+        return os.path.lexists(entry) and not self._spared.isdisjoint(map(str, (entry, *entry.parents)))
+
+    def _make_folder(self, real: Function, path: Any, *args: Any, **kwargs: Any) -> None:
+        if not self._is_spared(path, kwargs.get("dir_fd")):
+            real(path, *args, **kwargs)
+
+    def _make_link(self, real: Function, src: Any, dst: Any, *args: Any, **kwargs: Any) -> None:
+        if not self._is_spared(dst, kwargs.get("dir_fd")):
+            real(src, dst, *args, **kwargs)
 
     def _rename(self, real: Function, src: Any, dst: Any, **kwargs: Any) -> None:
         keeps_source = self._is_kept(_entry(src))
@@ -122,11 +147,14 @@ class FileGuard:
         if not keeps_source:
             os.remove(src)
 
-    def _save_with_torch(self, real: Function, file: Any, *args: Any, **kwargs: Any) -> Any:
+    def _write_natively(self, real: Function, file: Any, *args: Any, **kwargs: Any) -> Any:
         return real(self._for_native_code(file), *args, **kwargs)
 
-    def _save_safetensors(self, real: Function, tensors: Any, file: Any, *args: Any, **kwargs: Any) -> Any:
-        return real(tensors, self._for_native_code(file), *args, **kwargs)
+    def _save_second_argument(self, real: Function, content: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
+        return real(content, self._for_native_code(f), *args, **kwargs)
+
+    def _update_natively(self, real: Function, database: Any, *args: Any, **kwargs: Any) -> Any:
+        return real(self._to_write(database), *args, **kwargs)
 
     def _for_native_code(self, file: Any) -> Any:
         self._create(_target(file))
@@ -158,6 +186,13 @@ class FileGuard:
             self._new.add(path)
             if "__pycache__" not in path:
                 self._note_new(path)
+
+
+def _imported(name: str) -> object:
+    """A script may import a module only when it saves. Returns None if it cannot be imported."""
+    with contextlib.suppress(Exception):
+        return importlib.import_module(name)
+    return None
 
 
 def _target(file: object) -> str:

@@ -8,7 +8,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Sequence
 
-from ipuopts.standin.libraries import build_nothing
+from ipuopts.standin.libraries import build_nothing, defer_custom_ops
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 PACKAGES = os.path.join(_HERE, "packages")  # used even where the SDK is installed, so that nothing attaches to an IPU
@@ -20,10 +20,22 @@ _CUSTOM_OP_BUILDERS = ("examples_utils.load_lib_utils.load_lib_utils", "optimum.
 
 def install() -> None:
     """Put the stand-ins on the path of this process, and of any Python process that it starts."""
-    sys.meta_path.insert(0, _Finder())
+    _intercept()
     sys.path.insert(0, PACKAGES)
-    sys.path.append(FALLBACKS)
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [PACKAGES, os.environ.get("PYTHONPATH")]))
+
+
+def follow_into_this_process() -> None:
+    """A process that the script spawns, such as a loader's worker, runs the script's top level again."""
+    is_spawned = PACKAGES in os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    if is_spawned and not any(isinstance(finder, _Finder) for finder in sys.meta_path):
+        _intercept()
+
+
+def _intercept() -> None:
+    sys.meta_path.insert(0, _Finder())
+    sys.path.append(FALLBACKS)
+    defer_custom_ops()
 
 
 def is_stand_in(module: str) -> bool:

@@ -18,6 +18,7 @@ class Limits(NamedTuple):
     timeout: float = 300.0  # seconds for the script to reach its first compile, and for each trace
     budget_seconds: float = 60.0  # from one compile to the next
     budget_calls: int = 20_000  # of executors, from one compile to the next
+    ignored: tuple[str, ...] = ()  # rules that neither stop the script nor are reported, where it can go on
 
 
 class Compile(NamedTuple):

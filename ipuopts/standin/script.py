@@ -10,33 +10,24 @@ import signal
 import sys
 import tempfile
 import traceback
-from types import FrameType
-from typing import Callable, Iterable, NamedTuple, NoReturn
+from importlib.machinery import SourceFileLoader
+from types import CodeType, FrameType, ModuleType
+from typing import Callable, Iterable, Iterator, NoReturn
 
 import ipuopts
+from ipuopts.builder import reporting
 from ipuopts.diagnostics import ERROR, Diagnostic, Origin
-from ipuopts.model.callers import place_among
+from ipuopts.model.callers import place_among, user_place
 from ipuopts.standin import importing
+from ipuopts.standin.command import Script
 from ipuopts.standin.files import FileGuard, flush_open_files
 from ipuopts.standin.lacking import NotInStandIn
-from ipuopts.standin.libraries import defer_custom_ops
 from ipuopts.standin.records import Ending, Limits
 from ipuopts.standin.session import Session
 
 _OURS = os.path.dirname(os.path.abspath(ipuopts.__file__)) + os.sep
 _OTHER_SDK_PACKAGES = ("poptorch_geometric", "popxl", "poplar", "pva", "gcipuinfo")
 _ADVICE_ON_LACKS = "the stand-in follows SDK 3.4; if that has the name, only `ipuopts compile` can check this model"
-
-
-class Script(NamedTuple):
-    """What follows `python` in the user's command."""
-
-    target: str  # a path, or a module's name
-    arguments: tuple[str, ...] = ()
-    is_module: bool = False
-
-    def __str__(self) -> str:
-        return self.target
 
 
 def signals() -> tuple[int, int]:
@@ -66,8 +57,8 @@ def run(send: Callable[..., None], script: Script, limits: Limits) -> None:
     session = Session(limits, send, stop, guard.start)
     signal.signal(signals()[0], out_of_time)
     faulthandler.register(signals()[1])
+    os.environ.update(script.variables)
     importing.install()
-    defer_custom_ops()
     session.activate()
     ending = run_to_its_end(script, session)
     if ending is not None:
@@ -77,7 +68,8 @@ def run(send: Callable[..., None], script: Script, limits: Limits) -> None:
 def run_to_its_end(script: Script, session: Session) -> Ending | None:
     """Run the script in this process. Returns None if it ends well."""
     try:
-        _run_as_main(script)
+        with _hearing_warnings(session):
+            _run_as_main(script)
     except BaseException as error:
         is_success = isinstance(error, SystemExit) and error.code in (0, None)
         if not (is_success and session.has_compiled):
@@ -85,14 +77,43 @@ def run_to_its_end(script: Script, session: Session) -> Ending | None:
     return None
 
 
+@contextlib.contextmanager
+def _hearing_warnings(session: Session) -> Iterator[None]:
+    """Make findings of what ipuopts' own functions warn of, whichever warnings the script filters out."""
+    warn = reporting.warn
+
+    def warn_and_advise(message: str, diagnostic: Diagnostic | None = None) -> None:
+        if diagnostic is not None:
+            session.advise(_placed(diagnostic, user_place()))
+        warn(message, diagnostic)
+
+    reporting.warn = warn_and_advise
+    try:
+        yield
+    finally:
+        reporting.warn = warn
+
+
+class _ScriptLoader(SourceFileLoader):
+    def get_code(self, fullname: str) -> CodeType:
+        """Python keeps no bytecode of a script."""
+        return self.source_to_code(self.get_data(self.path), self.path)
+
+
 def _run_as_main(script: Script) -> None:
     sys.argv[:] = [script.target, *script.arguments]
     if script.is_module:
         sys.path.insert(0, os.getcwd())
         runpy.run_module(script.target, run_name="__main__", alter_sys=True)
-    else:
+    elif not script.target.endswith(".zip") and os.path.isfile(script.target):
+        # `runpy` would change sys.argv[0], and take `__main__` away from the threads and exit handlers that outlive it.
         sys.path.insert(0, os.path.dirname(os.path.realpath(script.target)))
-        runpy.run_path(os.path.abspath(script.target), run_name="__main__")
+        main = sys.modules["__main__"] = ModuleType("__main__")
+        main.__file__ = os.path.abspath(script.target)
+        loader = main.__loader__ = _ScriptLoader("__main__", main.__file__)
+        loader.exec_module(main)
+    else:
+        runpy.run_path(script.target, run_name="__main__")
 
 
 def _ending_by(error: BaseException, session: Session) -> Ending:
@@ -102,7 +123,7 @@ def _ending_by(error: BaseException, session: Session) -> Ending:
     place = _last_line_of_the_user(summary.stack)
     if isinstance(error, SyntaxError) and error.filename:
         place = Origin("script", error.filename, error.lineno)
-    findings = _findings_in(error, place)
+    findings = [found for cause in _chain(error) for found in _findings_in(cause, place)]
     if findings:
         session.report(*findings)
         return Ending("refused")
@@ -115,7 +136,17 @@ def _ending_by(error: BaseException, session: Session) -> Ending:
     if isinstance(error, SystemExit):
         return Ending("cut short", f"exited with {error.code or 0!r}", "", place.file, place.line)
     headline = f"{type(error).__name__}: {str(error).strip().partition(os.linesep)[0][:300]}".rstrip(": ")
-    return Ending("cut short", f"raised {headline}", "", place.file, place.line)
+    fix = f"install it for {sys.executable}, which runs the script" if isinstance(error, ModuleNotFoundError) else ""
+    return Ending("cut short", f"raised {headline}", fix, place.file, place.line)
+
+
+def _chain(error: BaseException | None) -> list[BaseException]:
+    """Return an exception and those that led to it. Hydra and `parse_args`, for two, turn a refusal into an exit."""
+    chain: list[BaseException] = []
+    while error is not None and error not in chain:
+        chain.append(error)
+        error = error.__cause__ or error.__context__
+    return chain
 
 
 def _findings_in(error: BaseException, place: Origin) -> list[Diagnostic]:
@@ -125,13 +156,17 @@ def _findings_in(error: BaseException, place: Origin) -> list[Diagnostic]:
     found = getattr(error, "diagnostics", [])
     if not found and hasattr(error, "rule"):
         found = [Diagnostic.at(getattr(error, "place", place), error.rule, ERROR, str(error))]
-    return [one if one.file else one.replace(file=place.file, line=place.line) for one in found]
+    return [_placed(one, place) for one in found]
+
+
+def _placed(found: Diagnostic, place: Origin) -> Diagnostic:
+    return found if found.file else found.replace(file=place.file, line=place.line)
 
 
 def _is_ours(error: BaseException) -> bool:
     """The exceptions of other packages may have attributes of the same names."""
     frames = traceback.extract_tb(error.__traceback__)
-    return frames[-1].filename.startswith(_OURS)
+    return bool(frames) and frames[-1].filename.startswith(_OURS)
 
 
 def _lack_behind(error: BaseException | None) -> str:
@@ -151,7 +186,12 @@ def _from_the_script(stack: traceback.StackSummary) -> traceback.StackSummary:
     """Leave out the frames that started the script."""
     starters = [index for index, frame in enumerate(stack) if frame.name == _run_as_main.__name__]
     frames = stack[starters[0] + 1 :] if starters else stack
-    return traceback.StackSummary.from_list([frame for frame in frames if "runpy" not in os.path.basename(frame[0])])
+    first = next((index for index, frame in enumerate(frames) if not _is_a_starter(frame.filename)), len(frames))
+    return traceback.StackSummary.from_list(frames[first:])
+
+
+def _is_a_starter(file: str) -> bool:
+    return file == __file__ or "runpy" in os.path.basename(file) or file.startswith("<frozen ")
 
 
 def _last_line_of_the_user(stack: traceback.StackSummary) -> Origin:

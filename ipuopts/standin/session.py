@@ -7,6 +7,7 @@ import time
 import weakref
 from typing import Any, Callable, Iterable, NoReturn
 
+from ipuopts.checker.rules.rule import RULES
 from ipuopts.diagnostics import Diagnostic, Origin
 from ipuopts.standin.records import Compile, Ending, Limits
 
@@ -36,8 +37,16 @@ class Session:
         _current = self
 
     def report(self, *diagnostics: Diagnostic) -> None:
-        """Report findings that belong to no compile."""
+        """Report a refusal that belongs to no compile."""
         self._send(diagnostics=_anchored(diagnostics))
+
+    def advise(self, diagnostic: Diagnostic) -> None:
+        """Report a finding that does not stop the script, unless the user has asked not to hear of it."""
+        if not self.ignores(diagnostic):
+            self.report(diagnostic)
+
+    def ignores(self, diagnostic: Diagnostic) -> bool:
+        return diagnostic.rule in self._limits.ignored and not RULES[diagnostic.rule].firm
 
     def expect_compile(self, place: Origin) -> int:
         """Note a new executor, so that one which is never reached does not pass as checked. Returns its number."""

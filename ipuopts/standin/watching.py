@@ -13,8 +13,8 @@ from ipuopts.diagnostics import ERROR, Diagnostic, Origin, errors_in
 from ipuopts.processes.supervised import POLL_SECONDS, Supervised, noting_signals
 from ipuopts.report.machine import in_checkout
 from ipuopts.standin import script as scripts
+from ipuopts.standin.command import Script
 from ipuopts.standin.records import Compile, Ending, Limits
-from ipuopts.standin.script import Script
 from ipuopts.wording import counted
 
 _STANDARD_ERROR = 2
@@ -34,16 +34,17 @@ class ScriptTrace:
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
-        """Every finding, once."""
-        of_compiles = [found for _, findings in self.compiles for found in findings]
-        return list(dict.fromkeys([*of_compiles, *self.other_findings]))
+        """Every finding, once. One that holds in both modes has no mode."""
+        merged: dict[Diagnostic, Diagnostic] = {}
+        for found in (*(found for _, findings in self.compiles for found in findings), *self.other_findings):
+            in_any_mode = found.replace(mode=None)
+            if merged.setdefault(in_any_mode, found) != found:
+                merged[in_any_mode] = in_any_mode
+        return list(merged.values())
 
 
-def trace_script(script: Script, limits: Limits, ignored: Collection[str] = ()) -> ScriptTrace:
-    """Run a script against the stand-ins, with its output going to standard error.
-
-    The warnings and notes of the `ignored` rules are left out.
-    """
+def trace_script(script: Script, limits: Limits) -> ScriptTrace:
+    """Run a script against the stand-ins, with its output going to standard error."""
     trace = ScriptTrace()
     with noting_signals(lambda number: setattr(trace, "signal", number)):
         process = Supervised.start(scripts.run, (script, limits), _STANDARD_ERROR)
@@ -51,14 +52,19 @@ def trace_script(script: Script, limits: Limits, ignored: Collection[str] = ()) 
             _Watch(process, trace, limits).until_it_ends()
         finally:
             process.stop()
-    of_compiles = {found for _, findings in trace.compiles for found in findings}
-    trace.other_findings = [found for found in dict.fromkeys(trace.other_findings) if found not in of_compiles]
-    trace.other_findings = _presented(trace.other_findings + _what_was_missed(trace, script, limits), ignored)
+    # A builder warns of a config's faults, and the compile finds them again.
+    known = {_gist(found) for _, findings in trace.compiles for found in findings}
+    others = list({_gist(found): found for found in trace.other_findings if _gist(found) not in known}.values())
+    trace.other_findings = _presented(others + _what_was_missed(trace, script, limits), limits.ignored)
     trace.compiles = [
-        (one._replace(place=one.place.replace(file=_short(one.place.file))), _presented(findings, ignored))
+        (one._replace(place=one.place.replace(file=_short(one.place.file))), _presented(findings, limits.ignored))
         for one, findings in trace.compiles
     ]
     return trace
+
+
+def _gist(found: Diagnostic) -> tuple[object, ...]:
+    return found.rule, found.message, found.place if found.severity == ERROR else None
 
 
 def _presented(diagnostics: list[Diagnostic], ignored: Collection[str]) -> list[Diagnostic]:
@@ -160,16 +166,19 @@ def _what_was_missed(trace: ScriptTrace, script: Script, limits: Limits) -> list
     ending, count = trace.ending, len(trace.compiles)
     assert ending is not None
     is_explained = ending.kind == "refused" and bool(errors_in(trace.diagnostics))
-    if is_explained or count == limits.compiles or (count and ending.kind == "finished"):
+    has_finished = bool(count) and ending.kind == "finished"
+    if is_explained or count == limits.compiles or (has_finished and not limits.compiles and not trace.waiting):
         return []
     after = f"after {counted(count, 'compile')}" if count else "before any compile"
     message = f"{after}, the script {ending.reason}"
     details = [f"the executor made at {place} was not compiled" for place in trace.waiting.values()]
+    if count and limits.compiles:
+        details.append(f"--compiles asks for {limits.compiles}")
     if count and ending.kind == "cut short":
         details.append("its executors return zeros, so this need not happen on an IPU")
     # With `all`, only an executor that is left waiting shows that there was more to check.
     is_unchecked = not count or limits.compiles or trace.waiting or trace.signal or ending.kind == "lacking"
-    rule = SCRIPT_NOT_TRACED if is_unchecked else ENDED_EARLY
+    rule = SCRIPT_NOT_TRACED if is_unchecked and not has_finished else ENDED_EARLY
     file = ending.file or (None if script.is_module else script.target)
     found = Diagnostic.at(Origin("script", file, ending.line), rule, RULES[rule].severity, message, fix=ending.fix)
     return [found.replace(details=tuple(details))]

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import pytest
 
 from ipuopts.standin import importing, session
+from ipuopts.standin.command import Script
 from ipuopts.standin.records import Ending, Limits
-from ipuopts.standin.script import Script, run_to_its_end
+from ipuopts.standin.script import run_to_its_end
 
 STAND_INS = ("poptorch", "popart", "popdist", "libpvti", "horovod", "examples_utils")
 # One line, so that line N of a test's script is line N + 1 of its file.
@@ -69,6 +70,7 @@ def traced(stand_ins, write, monkeypatch):
         current = session.Session(Limits(**{"compiles": None, **limits}), send, stop, lambda: None)
         monkeypatch.setattr(session, "_current", current)
         monkeypatch.setattr(sys, "argv", [])
+        monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
         script = Script(write(PRELUDE + textwrap.dedent(source).lstrip("\n"), "script.py"))
         endings.append(run_to_its_end(script, current) or Ending("finished"))
         assert may_fail or endings[0].kind in ("finished", "refused", "enough"), endings[0]

@@ -112,6 +112,30 @@ def test_a_run_that_breaks_off_after_a_compile(flags, before, status, rule, trac
     assert "assert training(step) > 0\n" in done[2]
 
 
+@pytest.mark.parametrize(("count", "end"), [("2", ""), ("all", "unused = poptorch.inferenceModel(model)")])
+def test_a_script_that_ends_with_a_compile_to_come_is_warned_of(count, end, trace):
+    status, out, _ = trace(MODEL + "training(step)\n" + end, "--compiles", count, "--strict", "train.py", "4")
+    assert (status, "after 1 compile, the script ended [script-ended-early]" in out) == (1, True)
+
+
+def test_a_job_under_poprun_with_workers_and_a_builder(trace, write):
+    write("micro_batch_size: 2\nreplicas: 4\n", "run.yaml")
+    source = """\
+import ipuopts, poptorch, torch
+torch.ops.load_library("./absent.so")
+if __name__ == "__main__":
+    options = ipuopts.build_inference_options(ipuopts.setup(ipuopts.parse_args(), evaluation=True))
+    for batch in torch.utils.data.DataLoader(torch.ones(8, 4), 8, num_workers=1, multiprocessing_context="spawn"):
+        poptorch.inferenceModel(torch.nn.ReLU(), options)(batch)
+"""
+    words = "--format json poprun --num-instances 2 --num-replicas 8 python3 train.py --config run.yaml"
+    status, out, err = trace(source, *words.split())
+    assert status == 0, err
+    (one,) = json.loads(out)["compiles"]
+    assert (one["micro_batch_size"], one["options"]["num_distributed_processes"]) == (2, 2)
+    assert [found["rule"] for found in json.loads(out)["diagnostics"]].count("launcher-replicas") == 1
+
+
 def test_a_slow_loop_ends_with_its_budget_and_a_warning_can_be_ignored(trace):
     source = MODEL + "import time\nwhile True:\n    training(step), time.sleep(0.1)"
     flags = "--compiles", "all", "--budget-seconds", "0.5", "--strict", "--ignore", "script-ended-early"
@@ -172,11 +196,10 @@ def test_an_installed_builder_of_custom_ops_builds_nothing(trace, write):
 
 @pytest.mark.parametrize(
     "argv",
-    [[], ["-m"], ["absent.py"], ["--compiles", "0", "train.py"], ["--timeout", "nan", "train.py"], ["--x", "train.py"]],
-    ids=" ".join,
+    ["", "-m", "--compiles 0 train.py", "--timeout nan train.py", "--x train.py", "--ignore model-not-traced train.py"],
 )
 def test_wrong_usage(argv, trace):
-    assert trace("", *argv)[:2] == (2, "")
+    assert trace("", *argv.split())[:2] == (2, "")
 
 
 def test_without_torch_nothing_is_checked(trace, monkeypatch):
@@ -208,3 +231,13 @@ def test_a_signal_leaves_no_process_behind(number, status, write):
         command.send_signal(number)
         assert command.wait(60) == status
     wait_until(lambda: not any(os.path.exists(f"/proc/{pid}") for pid in Path("pids").read_text().split()))
+
+
+def test_a_finding_of_both_modes_is_given_once():
+    from ipuopts.diagnostics import Diagnostic, Origin
+    from ipuopts.standin.watching import ScriptTrace
+
+    both, one = (Diagnostic.at(Origin("script", "a.py", line), "no-loss", "error", "none") for line in (1, 2))
+    train, inference = [both.replace(mode="train"), one.replace(mode="train")], [both.replace(mode="inference")]
+    trace = ScriptTrace([(None, train), (None, train), (None, inference)])
+    assert [(found.line, found.mode) for found in trace.diagnostics] == [(1, None), (2, "train")]

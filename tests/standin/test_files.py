@@ -1,6 +1,8 @@
 """The file guard, and the deferred libraries. Both last for a process's life, so each test has its own."""
 
+import contextlib
 import shutil
+import sqlite3
 import subprocess
 import sys
 
@@ -50,7 +52,9 @@ def guarded(tmp_path, write, python):
         ("os.truncate('run/old', 2)", "tr"),
         ("os.chmod('run/old', 0o600)", "trained"),
         ("os.remove('run/old'); os.unlink('link')", "trained"),
-        ("shutil.rmtree('run')", "trained"),
+        ("shutil.rmtree('run'); os.makedirs('run')", "trained"),
+        ("os.remove('link'); os.symlink('run/other', 'link')", "trained"),
+        ("old = pathlib.Path('run/old'); old.unlink(); old.touch(); pathlib.Path('run/other').replace(old)", "trained"),
         ("open('run/other', 'w').write('x'); shutil.copy2('run/other', 'run/old')", "x"),
         ("open('run/other', 'w').write('x'); shutil.move('run/other', 'run/old')", "x"),
         ("open(sys.argv[1] + '/t', 'w').write('x'); os.replace(sys.argv[1] + '/t', 'run/old')", "x"),
@@ -71,6 +75,28 @@ def test_a_change_goes_to_a_copy_that_the_script_reads_back(action, seen, guarde
 )
 def test_a_change_that_cannot_be_diverted_is_refused(action, guarded):
     assert guarded(action) == (["refused", "reads trained"], "trained")
+
+
+@pytest.mark.parametrize("saver", ["torch", "safetensors"])
+def test_native_writers_are_diverted(saver, guarded):
+    pytest.importorskip(saver)
+    actions = {
+        "torch": "torch.save([], 'run/other'); torch.jit.save(torch.jit.script(torch.nn.ReLU()), 'run/other')",
+        "safetensors": "from safetensors.torch import save_file; save_file({'a': torch.ones(1)}, 'run/other')",
+    }
+    before = "import torch, warnings; warnings.simplefilter('ignore')"
+    assert guarded(actions[saver], before) == (["reads trained"], "trained")
+
+
+def test_a_database_is_updated_in_its_copy(guarded, tmp_path):
+    before = "import sqlite3; sqlite3.connect('runs.db').executescript('create table runs (loss)')"
+    action = (
+        "sqlite3.connect('runs.db').executescript('insert into runs values (0.5)'); "
+        "print(*sqlite3.connect('runs.db').execute('select * from runs'))"
+    )
+    assert guarded(action, before)[0] == ["(0.5,)", "reads trained"]
+    with contextlib.closing(sqlite3.connect(tmp_path / "runs.db")) as database:
+        assert database.execute("select * from runs").fetchall() == []
 
 
 def test_a_new_file_is_the_scripts_own(guarded, tmp_path):

@@ -20,21 +20,69 @@ class Stream(torch.utils.data.IterableDataset):
 """
 
 
-def test_an_epoch_is_whole_and_reads_one_sample(traced):
+def test_an_epoch_is_whole_and_a_large_step_reads_one_sample(traced):
     done = traced(
         COUNTING
         + """
 options.deviceIterations(2).replicationFactor(2).Training.gradientAccumulation(3)
-loader = poptorch.DataLoader(options, Data(250), 2, True, num_workers=2, mode=poptorch.DataLoaderMode.Async)
+loader = poptorch.DataLoader(options, Data(6050), 50, True, num_workers=2, mode=poptorch.DataLoaderMode.Async)
 batches = list(loader)
-assert len(batches) == len(loader) == 10 and loader.combinedBatchSize == 24 and Data.reads == 1
+assert len(batches) == len(loader) == 10 and loader.combinedBatchSize == 600 and Data.reads == 1
 first = batches[0]
-assert (first["x"].shape, first["label"].tolist(), first["name"]) == ((24, 4), [3] * 24, ["a.jpg"] * 24)
+assert (first["x"].shape, first["label"].tolist(), first["name"]) == ((600, 4), [3] * 600, ["a.jpg"] * 600)
 first.pop("x").unsqueeze_(0).div_(2)
-assert batches[1]["x"].shape == (24, 4)
+assert batches[1]["x"].shape == (600, 4)
 """
     )
     assert done.findings == []
+
+
+def test_the_first_steps_are_real_and_later_ones_repeat(traced):
+    done = traced("""
+        loader = poptorch.DataLoader(options, range(10**4 + 50), 200, shuffle=True, drop_last=False)
+        for epoch in range(2):
+            assert [(int(step[0]), len(step)) for step in loader] == [(0, 200), *[(200, 200)] * 49, (200, 50)]
+        loader = poptorch.DataLoader(options, range(10), 2, drop_last=False, sampler=[9, 7, 5])
+        assert [step.tolist() for step in loader] == [[9, 7], [5]]
+    """)
+    assert done.ending.kind == "finished"
+
+
+def test_padding_to_each_batchs_longest_sample_is_found(traced):
+    done = traced("""
+        run, texts = poptorch.inferenceModel(torch.nn.ReLU()), [torch.ones(length) for length in (3, 5, 4, 2)]
+        padded = lambda samples: torch.nn.utils.rnn.pad_sequence(samples, batch_first=True)
+        for batch in poptorch.DataLoader(options, texts, 2, collate_fn=padded):
+            run(batch)
+    """)
+    assert done.findings == [("inputs-differ-from-compile", "script.py", 5)]
+
+
+def test_a_data_set_that_its_worker_opens_is_read_in_one(traced):
+    done = traced("""
+        class Opened(list):
+            def __getitem__(self, index):
+                return self.rows[index]
+        def open_rows(worker):
+            torch.utils.data.get_worker_info().dataset.rows = torch.arange(4)
+        loader = poptorch.DataLoader(options, Opened(range(4)), 2, num_workers=2, worker_init_fn=open_rows)
+        assert [step.tolist() for step in loader] == [[0, 1], [2, 3]]
+    """)
+    assert done.ending.kind == "finished"
+
+
+def test_rebatching_joins_what_workers_or_a_loader_give(traced):
+    done = traced("""
+        class Shards(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                worker = torch.utils.data.get_worker_info()
+                return iter(range(worker.id, 6, worker.num_workers))
+        mode = poptorch.DataLoaderMode.AsyncRebatched
+        assert len(next(iter(poptorch.DataLoader(options, Shards(), 6, num_workers=2, mode=mode)))) == 6
+        accessor = poptorch.AsynchronousDataAccessor(poptorch.DataLoader(options, range(8), 2), rebatched_size=3)
+        assert (len(accessor), [step.tolist() for step in accessor]) == (2, [[0, 1, 2], [3, 4, 5]])
+    """)
+    assert (done.findings, done.ending.kind) == ([], "finished")
 
 
 def test_a_huge_step_is_writable_and_costs_no_memory(traced):
@@ -109,4 +157,4 @@ def test_the_budget_of_calls_ends_a_long_run(traced):
 def test_a_short_last_batch_is_found_in_an_epoch_that_ends_early(traced):
     done = traced(EPOCHS.format(epochs=1, drop_last=False), budget_calls=100)
     assert done.findings == [("inputs-differ-from-compile", "script.py", 5)]
-    assert "float32 [2, 4], and this call passes float32 [1, 4]" in done.diagnostics[-1].message
+    assert "float32 [2, 4] for input, and this call passes float32 [1, 4]" in done.diagnostics[-1].message

@@ -18,6 +18,7 @@ _HALF_ADAM = (
     "adam = poptorch.optim.Adam(model.parameters(), accum_type=torch.half)"
 )
 _LOADER = "options.deviceIterations(8); poptorch.DataLoader(options, torch.ones({}, 4), batch_size=16)"
+_EVALUATION = "import ipuopts; ipuopts.build_dataloader(torch.ones({}, 4), dict(micro_batch_size=16), 'inference')"
 
 TOPIC.declare(
     "dataset-shorter-than-step",
@@ -28,6 +29,15 @@ TOPIC.declare(
     form=SCRIPT,
     bad=_LOADER.format(100),
     good=_LOADER.format(128),
+)
+TOPIC.declare(
+    "evaluation-drops-samples",
+    WARNING,
+    "In inference, `build_dataloader` drops an incomplete last step, so a metric misses those samples.",
+    source="poptorch:python/__init__.py:144",
+    form=SCRIPT,
+    bad=_EVALUATION.format(100),
+    good=_EVALUATION.format(96),
 )
 TOPIC.declare(
     "model-wrapped-twice",
@@ -59,12 +69,21 @@ TOPIC.declare(
 TOPIC.declare(
     "inputs-differ-from-compile",
     ERROR,
-    "A model is compiled for the shapes and types of its first call, and every later call must have the same. The "
-    "usual cause is the short last batch of a loader that does not drop it.",
+    "A model is compiled for the shapes, types and plain values of its first call, and every later call must have the "
+    "same. The usual causes are a loader's short last batch, and padding to the longest sample of each batch.",
     source="poptorch:python/_args_parser.py:118",
     form=SCRIPT,
     bad="run = poptorch.inferenceModel(model); run(inputs); run(inputs[:1])",
     good="run = poptorch.inferenceModel(model); run(inputs); run(inputs + 1)",
+)
+TOPIC.declare(
+    "backward-on-result",
+    ERROR,
+    "An executor's results have no gradients. A training executor runs the backward pass within each call.",
+    source="poptorch:python/_poplar_executor.py:1311",
+    form=SCRIPT,
+    bad="poptorch.inferenceModel(model)(inputs).backward()",
+    good="poptorch.inferenceModel(model)(inputs).sum()",
 )
 TOPIC.declare(
     "half-accumulator-after-compile",
@@ -106,8 +125,9 @@ TOPIC.declare(
 TOPIC.declare(
     ENDED_EARLY,
     WARNING,
-    "Under `--compiles all`, the script raised or spent its budget after a compile, so any later one was not seen. "
-    "Its executors return zeros, so a test of their results is a common cause, and no fault of the script's.",
+    "The script ended with a compile still to come, or under `--compiles all` it raised or spent its budget, so any "
+    "later compile was not seen. Its executors return zeros, so a test of their results is a common cause, and no "
+    "fault of the script's.",
     form=SCRIPT,
     bad="assert poptorch.inferenceModel(model)(inputs).any()",
     good="assert poptorch.inferenceModel(model)(inputs).shape == (2, 4)",

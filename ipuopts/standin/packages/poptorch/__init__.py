@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 
+from ipuopts.standin.importing import follow_into_this_process
 from ipuopts.standin.lacking import module_getattr
 
 from . import _impl, _poplar_executor, enums, ops, optim, options, poptorch_core, profiling  # noqa: F401
@@ -20,6 +21,8 @@ from .enums import *  # noqa: F403
 from .ops import *  # noqa: F403
 from .options import *  # noqa: F403
 from .poptorch_core import *  # noqa: F403
+
+follow_into_this_process()
 
 __version__ = "3.4.0+ipuopts"
 logger = logging.getLogger("poptorch::python")

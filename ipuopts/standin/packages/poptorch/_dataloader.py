@@ -1,7 +1,6 @@
 """PopTorch's data loader, whose batches are one step of the options.
 
-A trace needs only shapes. So where the data set has an index, the loader reads one sample, and serves a batch made of
-it for as many steps as the real epoch has. Any other data set is read as torch reads it.
+Of a data set with an index, it reads only the start (see `sampling`). Any other data set is read as torch reads it.
 """
 
 from __future__ import annotations
@@ -18,10 +17,11 @@ from ipuopts.model.trace.verdict import finding_here
 from ipuopts.offline import Options
 from ipuopts.offline.store import require, require_type
 from ipuopts.standin import session
-from ipuopts.standin.steps import micro_batches_in, repeated
+from ipuopts.standin.sampling import SampledSteps
+from ipuopts.standin.steps import micro_batches_in
 from ipuopts.wording import counted
 
-from .enums import DataLoaderMode
+from .enums import DataLoaderMode, SharingStrategy
 
 
 class DataLoader(data.DataLoader):  # type: ignore[type-arg]
@@ -57,12 +57,17 @@ class DataLoader(data.DataLoader):  # type: ignore[type-arg]
             raise Error("`batch_sampler` option is mutually exclusive with batch_size, shuffle.")
         else:
             self._step = getattr(batch_sampler, "batch_size", 1) * micro_batches_in(options)
+        if mode == DataLoaderMode.AsyncRebatched or (mode == DataLoaderMode.Async and not drop_last):
+            message = f"rebatched_worker_size is {rebatched_worker_size}, and one step has only {self._step} samples"
+            require(not self._step or (rebatched_worker_size or 0) <= self._step, message)
+            if self._is_iterable:  # the workers' parts are joined, so none of them has to fill a step alone
+                num_workers = min(num_workers, 1)
         persists = num_workers > 0 if persistent_workers is None else persistent_workers
         super().__init__(
             dataset, batch_sampler=batch_sampler, num_workers=num_workers, persistent_workers=persists, **kwargs
         )
-        self._batches: dict[int, Any] = {}  # by size
-        if self._repeats_a_sample and self._step and drop_last and self._samples < self._step:
+        self._sampled: SampledSteps | None = None
+        if self._is_sampled and self._step and drop_last and self._samples < self._step:
             self._report_short(counted(self._samples, "sample"))
 
     @property
@@ -79,13 +84,16 @@ class DataLoader(data.DataLoader):  # type: ignore[type-arg]
 
     def __len__(self) -> int:
         # A data set that is too short has been reported. One step of it lets the model be checked in the same run.
-        return super().__len__() or int(self._repeats_a_sample and self._samples > 0)
+        return super().__len__() or int(self._is_sampled and self._samples > 0)
 
     def __iter__(self) -> Any:
-        return self._repeated_steps() if self._repeats_a_sample else self._real_steps()
+        return self._sampled_steps() if self._is_sampled else self._real_steps()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_sampled": None}  # a reader cannot be copied
 
     @property
-    def _repeats_a_sample(self) -> bool:
+    def _is_sampled(self) -> bool:
         has_batches = self._step is not None and not self._has_own_batches
         return has_batches and not self._is_iterable and hasattr(self.sampler, "__len__")
 
@@ -104,23 +112,14 @@ class DataLoader(data.DataLoader):  # type: ignore[type-arg]
         usable = len(dataset) - len(dataset) % processes if self._drops_last else len(dataset)
         return data.Subset(dataset, range(rank, usable, processes))
 
-    def _repeated_steps(self) -> Iterator[Any]:
+    def _sampled_steps(self) -> Iterator[Any]:
         assert self._step is not None
+        steps = self._sampled = self._sampled or SampledSteps(self, self._step)
         left_over = 0 if self._drops_last else self._samples % self._step
-        yield from _within_budget(self._batch_of(self._step) for _ in range(len(self) - bool(left_over)))
+        whole = len(self) - bool(left_over)
+        yield from _within_budget(steps.batch(number, self._step) for number in range(whole))
         if left_over:  # even an epoch that is cut short ends with it, since the executor refuses its shape
-            yield self._batch_of(left_over)
-
-    def _batch_of(self, size: int) -> Any:
-        if size not in self._batches:
-            is_users_order = not isinstance(self.sampler, (data.SequentialSampler, data.RandomSampler))
-            sample = self.dataset[next(iter(self.sampler)) if is_users_order else 0]
-            if self.collate_fn is data.default_collate:
-                self._batches[size] = _widened(self.collate_fn([sample]), size)
-            else:  # the user's function may mix, pack or pad the samples
-                self._batches[size] = self.collate_fn([map_tensors(sample, torch.Tensor.detach) for _ in range(size)])
-        # The script may change the containers that it is given, or a tensor's shape.
-        return map_tensors(self._batches[size], torch.Tensor.detach)
+            yield steps.batch(whole, left_over)
 
     def _real_steps(self) -> Iterator[Any]:
         steps = self._joined(super().__iter__()) if self._has_own_batches else super().__iter__()
@@ -148,24 +147,36 @@ class DataLoader(data.DataLoader):  # type: ignore[type-arg]
             f"accumulation x {counted(options.replication_factor // options.input_group_size, 'replica')}"
         )
         fix = "use more data, or lower one of those factors"
-        session.current().report(finding_here("dataset-shorter-than-step", message, fix))
+        session.current().advise(finding_here("dataset-shorter-than-step", message, fix))
 
 
 class AsynchronousDataAccessor:
-    """Serves what it wraps, in this process."""
+    """Serves what it wraps, in this process. Of its arguments, only `rebatched_size` changes what it yields."""
 
-    def __init__(self, dataset: Any, *args: object, **kwargs: object) -> None:
-        self._dataset = dataset
+    def __init__(
+        self,
+        dataset: Any,
+        buffer_size: int = 3,
+        miss_sleep_time_in_ms: float = 0.1,
+        load_indefinitely: bool = True,
+        early_preload: bool = False,
+        sharing_strategy: SharingStrategy = SharingStrategy.ForkServer,
+        rebatched_size: int | None = None,
+    ) -> None:
+        self._dataset, self.rebatched_size = dataset, rebatched_size
         self._items: Iterator[Any] = iter(())
 
     def terminate(self) -> None:
         """There is no asynchronous process to end."""
 
     def __len__(self) -> int:
+        if self.rebatched_size:
+            return int(len(self._dataset) * self._dataset.batch_size // self.rebatched_size)
         return len(self._dataset)
 
     def __iter__(self) -> AsynchronousDataAccessor:
-        self._items = _within_budget(self._dataset)
+        size = self.rebatched_size
+        self._items = _within_budget(_rebatched(self._dataset, size) if size else self._dataset)
         return self
 
     def __next__(self) -> Any:
@@ -179,16 +190,15 @@ def _within_budget(steps: Iterable[Any]) -> Iterator[Any]:
             return
 
 
-def _widened(batch: Any, size: int) -> Any:
-    """Return what torch's own collation would make of `size` samples, given what it made of one."""
-    if isinstance(batch, torch.Tensor):
-        return repeated(batch, size)
-    if isinstance(batch, Mapping):
-        return type(batch)({key: _widened(item, size) for key, item in batch.items()})  # type: ignore[call-arg]
-    if len(batch) == 1 and isinstance(batch[0], (str, bytes)):
-        return batch * size
-    items = [_widened(item, size) for item in batch]
-    return type(batch)(*items) if hasattr(batch, "_fields") else type(batch)(items)
+def _rebatched(batches: Iterable[Any], size: int) -> Iterator[Any]:
+    """Yield the same samples in batches of another size. What is left over is dropped."""
+    held: list[Any] = []
+    for batch in batches:
+        held.append(batch)
+        while sum(len(tensors_in(part)[0]) for part in held) >= size:
+            joined = _concatenated(held)
+            held = [map_tensors(joined, lambda tensor: tensor[size:])]
+            yield map_tensors(joined, lambda tensor: tensor[:size])
 
 
 def _concatenated(batches: list[Any]) -> Any:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import datetime
-import inspect
+import functools
+import weakref
 from collections import OrderedDict
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable, NoReturn
 
 import torch
 from torch.utils.hooks import RemovableHandle
@@ -14,11 +16,12 @@ from ipuopts.diagnostics import ERROR, INFERENCE, TRAIN, Diagnostic, Mode
 from ipuopts.model.callers import user_place
 from ipuopts.model.ops import Error
 from ipuopts.model.ops.errors import refusal
-from ipuopts.model.ops.structure import map_tensors, tensors_in
+from ipuopts.model.ops.structure import map_tensors
 from ipuopts.model.trace.verdict import check_compile
 from ipuopts.offline import ConnectionType, MeanReductionStrategy, OutputMode
 from ipuopts.sdk.settings import MEAN_STRATEGY
 from ipuopts.standin import session
+from ipuopts.standin.calls import describe_call, first_difference, signature_of
 from ipuopts.standin.lacking import NotInStandIn, module_getattr
 from ipuopts.standin.origins import Options
 from ipuopts.standin.records import record_of
@@ -29,17 +32,7 @@ from ._device import DeviceMethods
 
 _OPTIMIZERS = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW, torch.optim.RMSprop, optim.LAMB)
 _DEFAULT_RATE = 0.01
-
-
-class _Inputs(NamedTuple):
-    """A call's arguments. Those that `forward` names are in its order, however they were passed."""
-
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-
-    def described(self) -> list[str]:
-        tensors = tensors_in((self.args, sorted(self.kwargs.items(), key=lambda item: item[0])))
-        return [f"{str(tensor.dtype).rpartition('.')[2]} {list(tensor.shape)}" for tensor in tensors]
+_EXECUTORS: weakref.WeakValueDictionary[int, PoplarExecutor] = weakref.WeakValueDictionary()  # by number
 
 
 class PoplarExecutor(DeviceMethods):
@@ -55,7 +48,10 @@ class PoplarExecutor(DeviceMethods):
             raise Error(f"'options' is of type {type(options)}, and must be a poptorch.Options")
         super().__init__()
         self._user_model, self._mode = model, mode
-        self._executable_inputs: _Inputs | None = None
+        # As in PopTorch, a later `model.eval()` reaches the layers, and not the `training` flag of the model itself.
+        self._model = copy.copy(model)
+        self._signature = signature_of(model)
+        self._compiled_call: dict[str, str] = {}
         self._output: Any = None
         # The rules judge the options as the script gave them. PopTorch goes on to change a copy.
         given = options or Options()
@@ -70,6 +66,7 @@ class PoplarExecutor(DeviceMethods):
             _refuse_accumulation(given)
         self._options._freeze()
         self._number = session.current().expect_compile(user_place())
+        _EXECUTORS[self._number] = self
 
     @property
     def model(self) -> Any:
@@ -112,7 +109,7 @@ class PoplarExecutor(DeviceMethods):
         for hook in self._precompile_hooks.values():
             hook()
         verdict = check_compile(
-            self._user_model,
+            self._model,
             args,
             kwargs,
             self._given,
@@ -123,12 +120,14 @@ class PoplarExecutor(DeviceMethods):
         )
         for hook in self._postcompile_hooks.values():
             hook()
+        if verdict.trace is not None:
+            verdict = verdict._replace(diagnostics=[one for one in verdict.diagnostics if not trace.ignores(one)])
         error = verdict.error() if verdict.refused else verdict.failure
         trace.end_compile(record_of(verdict, self._options, self._mode, user_place()), verdict.diagnostics, error)
         if error is not None:
             raise error
         self._output = verdict.output
-        self._executable_inputs = map_tensors(self._inputs(args, kwargs), lambda tensor: tensor.to("meta"))
+        self._compiled_call = describe_call(self._signature, args, kwargs)
         self._start(is_attached=not self._is_offline)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -137,33 +136,23 @@ class PoplarExecutor(DeviceMethods):
             raise _reported(refusal("offline-cannot-run", message, "call its compile method", AssertionError))
         self.compile(*args, **kwargs)
         session.current().count_call()
-        self._refuse_other_inputs(self._inputs(args, kwargs))
+        difference = first_difference(self._compiled_call, describe_call(self._signature, args, kwargs))
+        if difference:
+            fix = (
+                "give every call the same shapes, types and plain values: pad the samples, and drop a short last batch"
+            )
+            raise _reported(refusal("inputs-differ-from-compile", difference, fix))
         self._start(is_attached=True)
-        return map_tensors(self._output, lambda result: step_output(result, self._options))
+        return map_tensors(self._output, self._result_of_a_step)
+
+    def _result_of_a_step(self, of_a_micro_batch: torch.Tensor) -> torch.Tensor:
+        result = step_output(of_a_micro_batch, self._options)
+        vars(result)["backward"] = _refuse_backward
+        return result
 
     @property
     def _is_offline(self) -> bool:
         return bool(self._options.connection_type == ConnectionType.Never)
-
-    def _inputs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Inputs:
-        if not kwargs or not isinstance(self._user_model, torch.nn.Module):
-            return _Inputs(args, kwargs)
-        bound = inspect.signature(self._user_model.forward).bind(*args, **kwargs)
-        bound.apply_defaults()
-        return _Inputs(bound.args, bound.kwargs)
-
-    def _refuse_other_inputs(self, inputs: _Inputs) -> None:
-        assert self._executable_inputs is not None
-        compiled, given = self._executable_inputs.described(), inputs.described()
-        if given == compiled:
-            return
-        was, now = next(
-            ((was, now) for was, now in zip(compiled, given) if was != now),
-            (f"{len(compiled)} tensors", str(len(given))),
-        )
-        message = f"the model was compiled for an input of {was}, and this call passes {now}"
-        fix = "give every call the same shapes and types; a loader's last batch needs drop_last=True or padding"
-        raise _reported(refusal("inputs-differ-from-compile", message, fix))
 
     def save(self, filename: str, export_model: bool = True, save_rng_state: bool = True) -> None:
         """Write nothing, since there is no executable."""
@@ -202,7 +191,7 @@ class PoplarExecutor(DeviceMethods):
         if name in ("loadExecutable", "_debugGetPopartIR", "_user_model"):
             raise NotInStandIn(f"PoplarExecutor.{name}")
         attribute = getattr(self._user_model, name)
-        return _Groupable(attribute) if isinstance(attribute, torch.nn.Parameter) else attribute
+        return _Groupable(self._model, name, attribute) if isinstance(attribute, torch.nn.Parameter) else attribute
 
     def __repr__(self) -> str:
         return repr(self._user_model)
@@ -211,13 +200,27 @@ class PoplarExecutor(DeviceMethods):
 class _Groupable:
     """A parameter, as an executor gives it."""
 
-    def __init__(self, parameter: torch.nn.Parameter) -> None:
-        self._parameter = parameter
+    def __init__(self, model: torch.nn.Module, name: str, parameter: torch.nn.Parameter) -> None:
+        self._model, self._name, self._parameter = model, name, parameter
+
+    def replicaGrouping(self, comm_group_type: object, shards: int, variable_retrieval_mode: object) -> None:
+        """The parameter holds a row for each group of replicas, and `forward` sees one row."""
+        row = torch.nn.Parameter(self._parameter.detach()[0], self._parameter.requires_grad)
+        self._model._parameters = {**self._model._parameters, self._name: row}  # the user's model shares the old dict
 
     def __getattr__(self, name: str) -> Any:
-        if name == "replicaGrouping":
-            raise NotInStandIn("replicaGrouping")
         return getattr(self._parameter, name)
+
+
+def _refuse_backward(*args: object, **kwargs: object) -> NoReturn:
+    message = "backward() cannot be called on the result of a PopTorch model"
+    fix = "remove the call: a trainingModel runs the backward pass and the optimizer's step itself"
+    raise _reported(refusal("backward-on-result", message, fix))
+
+
+def _tell_executor(number: int, method: str) -> Any:
+    executor = _EXECUTORS.get(number)
+    return None if executor is None else getattr(executor, method)()
 
 
 def _reported(error: Exception) -> Exception:
@@ -248,6 +251,8 @@ def trainingModel(model: Any, options: Options | None = None, optimizer: Any = N
         raise _reported(refusal("model-wrapped-twice", message, "call destroy() on the first executor", RuntimeError))
     executor = PoplarExecutor(model, options, TRAIN, optimizer)
     wrapped[model] = True
+    for method in ("destroy", "copyWeightsToHostIfNeeded"):  # PopTorch gives them to the model, which stays picklable
+        vars(model)[method] = functools.partial(_tell_executor, executor._number, method)
     return executor
 
 
