@@ -192,6 +192,11 @@ def fixes_of(diagnostic: Diagnostic) -> tuple[Fix, ...]:
     return diagnostic._fixes
 
 
+def changes_of(diagnostic: Diagnostic) -> list[Fix]:
+    """Return those of a finding's fixes that a program can apply."""
+    return [fix for fix in diagnostic._fixes if not fix.is_advice]
+
+
 class ConfigError(ValueError):
     """A config that cannot be read, or that the SDK would refuse. `diagnostics` holds every error found."""
 

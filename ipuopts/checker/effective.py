@@ -6,7 +6,7 @@ from typing import Any, Mapping, NamedTuple
 
 from ipuopts.checker.context import CheckContext
 from ipuopts.config import Config
-from ipuopts.config.internal import start_of
+from ipuopts.config.internal import is_shadowing, start_of
 from ipuopts.diagnostics import DEFAULT, TRAIN, TUNING
 from ipuopts.fixes import Fix, remove_keys, unset_keys
 from ipuopts.options import OPTIONS
@@ -32,8 +32,10 @@ _PHASE_STRIDES = {2: 2, 3: 4}
 class EffectiveSettings(NamedTuple):
     """All that a rule reads. A question that the layout decides is answered with None while the layout is unknown."""
 
+    source: Config
+    """The config as it was loaded, which may serve both modes."""
     config: Config
-    """The config of one mode."""
+    """What one mode makes of it."""
     given: Mapping[str, Any]
     """That config's values, by flat key."""
     plan: Plan
@@ -204,13 +206,19 @@ class EffectiveSettings(NamedTuple):
         return self.config.origin(key) == TUNING
 
     def drop(self, *keys: str) -> Fix:
-        """Return the fix that takes keys away: `unset` reaches only what is inherited or tuned."""
-        own_files = (None, start_of(self.config).file)
-        inherited = [key for key in keys if self.is_tuned(key) or self.config.origin(key).file not in own_files]
-        return remove_keys(*(key for key in keys if key not in inherited)) + unset_keys(*inherited)
+        """Return the fix that takes keys away."""
+        return drop_fix(self.config, *keys)
 
 
-def effective_settings(config: Config, plan: Plan, context: CheckContext) -> EffectiveSettings:
+def drop_fix(config: Config, *keys: str) -> Fix:
+    """Return the fix that takes keys from one mode's config: `unset` reaches only what is inherited or tuned."""
+    own_files = (None, start_of(config).file)
+    inherited = [key for key in keys if config.origin(key) == TUNING or config.origin(key).file not in own_files]
+    uncovered = [key for key in keys if key not in inherited and is_shadowing(config, key)]
+    return remove_keys(*(key for key in keys if key not in inherited)) + unset_keys(*inherited, *uncovered)
+
+
+def effective_settings(source: Config, config: Config, plan: Plan, context: CheckContext) -> EffectiveSettings:
     """Return what the SDK will see when one mode's `config` is built as `plan` says."""
     given, has_untyped_values = config.given, context.holds_untyped_values()
     settings = well_typed(plan.settings) if has_untyped_values else plan.settings
@@ -223,6 +231,7 @@ def effective_settings(config: Config, plan: Plan, context: CheckContext) -> Eff
         processes = fewest_processes(total_replicas, plan.layout.ipus)
         replicas, needs_poprun = total_replicas // processes, processes > 1
     return EffectiveSettings(
+        source=source,
         config=config,
         given=given,
         plan=plan,

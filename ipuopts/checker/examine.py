@@ -6,6 +6,7 @@ from typing import Collection, NamedTuple
 
 from ipuopts.checker.context import STATIC, CheckContext
 from ipuopts.checker.effective import EffectiveSettings, effective_settings
+from ipuopts.checker.mending import with_mending_fixes
 from ipuopts.checker.problems import is_ignored, reading_problems
 from ipuopts.checker.rules import CHECKS
 from ipuopts.checker.rules.rule import Finding, Rule
@@ -41,9 +42,30 @@ class Examination(NamedTuple):
 
 
 def examine(source: Config, mode: Mode, context: CheckContext = STATIC) -> Examination:
-    """Plan one mode of a config, and run every rule on the result."""
+    """Plan one mode of a config, run every rule on the result, and try the fixes that the rules offer."""
+    examination = run_rules(source, mode, context)
+    if context.holds_untyped_values() or mode not in source.modes:
+        return examination  # a change of the config cannot take back what the options already hold
+
+    def findings(config: Config, in_mode: Mode) -> list[Diagnostic]:
+        return _of_rules(run_rules(config, in_mode, context).diagnostics)
+
+    found = _of_rules(examination.diagnostics)
+    if all(one.severity == NOTE for one in found):
+        return examination
+    problems = [one for one in examination.diagnostics if one.mode is None]
+    return examination._replace(diagnostics=problems + with_mending_fixes(source, mode, found, findings))
+
+
+def _of_rules(diagnostics: list[Diagnostic]) -> list[Diagnostic]:
+    """Leave out what the readers found, which belongs to no mode."""
+    return [one for one in diagnostics if one.mode is not None]
+
+
+def run_rules(source: Config, mode: Mode, context: CheckContext = STATIC) -> Examination:
+    """Do as `examine` does, but leave the fixes untried."""
     config = under_launch(_with_held_counts(source, mode, context), context.launch)
-    settings = effective_settings(config, plan_config(config, context.base), context)
+    settings = effective_settings(source, config, plan_config(config, context.base), context)
     examination = Examination(settings, list(reading_problems(config)), [])
     if source.mode not in (None, mode):
         examination.diagnostics.append(_mode_not_served(source, mode))
