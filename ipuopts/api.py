@@ -6,6 +6,7 @@ import os
 from typing import Any, Iterable, Mapping, Union
 
 from ipuopts.builder.building import prepare_build, unused_overrides
+from ipuopts.builder.default_tuning import warn_of_default_tuning
 from ipuopts.builder.reporting import report
 from ipuopts.checker.checking import Checker
 from ipuopts.checker.problems import reading_problems
@@ -94,7 +95,10 @@ def _build(source: Source, mode: Mode, opts: Any, backend: str, overrides: dict[
     config = Loader.with_overrides(overrides, mode).load(source)
     build = prepare_build(config, mode, opts, backend)
     found = _not_yet_reported(source, build.diagnostics)
-    return build.finish(found + unused_overrides(config, overrides))
+    options = build.finish(found + unused_overrides(config, overrides))
+    if "tuning" not in config.given:
+        warn_of_default_tuning(build.config)
+    return options
 
 
 def _reference_settings(args: Source, mode: Mode, opts: Any, settable: tuple[str, ...]) -> Any:

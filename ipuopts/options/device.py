@@ -15,7 +15,9 @@ compile_only = Option(
     default=False,
 )
 offline_target_ipu_version = Option(
-    Int(), "The chip that compile_only builds for: 1 (Mk1), 2 (Mk2 and Bow) or 21 (C600).", default=2
+    Int(expected="1, 2 or 21"),
+    "The chip that compile_only builds for: 1 (Mk1), 2 (Mk2 and Bow) or 21 (C600).",
+    default=2,
 )
 auto_round_ipus = Option(
     BOOL,

@@ -66,8 +66,8 @@ exchange_memory_target = Option(
     replaces=(f"engine_options.{EXCHANGE_TARGET}",),
 )
 num_io_tiles = Option(
-    Int(rule="io-tiles-range"),
-    "Tiles reserved for IO: 0, or an even number from 32 to 192. With them, tuning chooses sharded execution and "
+    Int(rule="io-tiles-range", expected="0, or an even number from 32 to 192"),
+    "Tiles that are set aside to move data while the others compute. With any, tuning chooses sharded execution and "
     "buffering depth 3.",
     default=0,
     replaces=("popart.numIOTiles",),

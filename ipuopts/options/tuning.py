@@ -8,10 +8,11 @@ from ipuopts.options import option_of
 from ipuopts.options.schema.option import KEPT
 
 EVERY_MODE = {"engine_options.target.deterministicWorkers": "portable"}
+# What changes the results that a script gets back, and so is left out of `tuning: standard`.
+REFERENCE_ONLY = {"output_mode": "sum", "save_optimizer_state": False}
 TRAINING = {
     "disable_stable_batchnorm": False,
-    "output_mode": "sum",
-    "save_optimizer_state": False,
+    **REFERENCE_ONLY,
     "merge_collectives": True,
     "popart.disableGradAccumulationTensorStreams": True,
     "popart.scheduleNonWeightUpdateGradientConsumersEarly": True,
@@ -32,9 +33,17 @@ _NEED_RECOMPUTATION = ("popart.aliasZeroCopy", "popart.enableExplicitMainLoops",
 
 
 def tuned(values: Mapping[str, Any], training: bool) -> dict[str, Any]:
+    """Return the values that the config's `tuning` offers one mode."""
     if values.get("tuning") == "none":
         return {}
-    return {**EVERY_MODE, **(TRAINING if training else {}), **(WITH_IO_TILES if values.get("num_io_tiles") else {})}
+    offered: dict[str, Any] = dict(EVERY_MODE)
+    if training:
+        offered.update(TRAINING)
+    if values.get("num_io_tiles"):
+        offered.update(WITH_IO_TILES)
+    if values.get("tuning") == "standard":
+        return {key: value for key, value in offered.items() if key not in REFERENCE_ONLY}
+    return offered
 
 
 def is_for_training(key: str, values: Mapping[str, Any]) -> bool:

@@ -76,6 +76,7 @@ ONLY_ADVICE = {
     "environment-invalid",
     "ipus-rounded-up",
     "launcher-layout",
+    "modes-exceed-system",
     "more-than-64-ipus",
     "phased-needs-phases",
 }

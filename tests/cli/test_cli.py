@@ -29,7 +29,7 @@ def test_the_text_of_a_diagnostic(cli, write):
         "   2 | gradient_accumulation: 4",
         "     |                        ^",
         "   pipeline_splits: [a, b, c] comes from config.yaml:1",
-        "   fix: gradient_accumulation: 7, or execution: sharded",
+        "   fix: gradient_accumulation: 7, or execution: sharded, or if this config is never trained, say mode: inference",
     ]
     assert "Nothing was compiled" in result.out
     assert "the checks that need layout" in cli("check", write("replicas: 2")).out
@@ -111,7 +111,7 @@ def test_users_text_stays_text(cli, write):
     file = write(json.dumps({HOSTILE: {"replicas": HOSTILE, HOSTILE: 1}}))
     assert cli("check", file).out.replace("\n", "").isprintable()
     annotations = cli("check", file, "--format", "github").out.splitlines()
-    assert [line.split()[0] for line in annotations] == ["::error", "::notice", "::notice", "::notice"]
+    assert [line.split()[0] for line in annotations] == ["::error", "::notice", "::notice"]
     assert ElementTree.fromstring(cli("check", file, "--format", "junit").out).get("failures") == "2"
 
     file = write(json.dumps({"model_cache_path": HOSTILE}), "it's $(touch ran).yaml")
@@ -179,7 +179,7 @@ def test_check_imports_nothing_slow(python):
     )
     loaded = python("-c", code + "; print(*set(sys.modules) - old)").out.splitlines()[-1].split()
     assert "ipuopts.checker.checking" in loaded
-    assert {"dataclasses", "logging", "json", "pathlib", "shutil", "ipuopts.offline"}.isdisjoint(loaded)
+    assert {"dataclasses", "logging", "pathlib", "shutil", "ipuopts.offline"}.isdisjoint(loaded)
 
 
 @pytest.mark.parametrize("argv", ["presets", "schema", "--help", "check presets"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipuopts.checker.context import STATIC
 from ipuopts.checker.effective import EffectiveSettings
 from ipuopts.checker.rules.rule import Finding, Findings, rule
 from ipuopts.diagnostics import ERROR, INFERENCE, TRAIN, WARNING, Severity
@@ -50,6 +51,8 @@ def _pipeline_accumulation(settings: EffectiveSettings) -> Findings:
                 f"{stages} pipeline stages need gradient_accumulation of at least {least}, not {settings.accumulation}"
             )
             fixes = [_accumulation_fix(settings, least), _no_pipeline(settings)]
+            if settings.serves_both_modes and settings.context is STATIC:
+                fixes.append(advice("if this config is never trained, say mode: inference"))
             severity: Severity = ERROR if depth < least_accumulation(_fewest_stages(settings)) else WARNING
             yield Finding(
                 message, settings.key("gradient_accumulation"), settings.layout.key, fix=fixes, severity=severity
@@ -109,7 +112,8 @@ def _inference_accumulation(settings: EffectiveSettings) -> Findings:
     good="device_iterations: 1",
 )
 def _counts(settings: EffectiveSettings) -> Findings:
-    """The setters take any count of iterations, accumulation or replicas. One below 1 fails at the first input."""
+    """PopTorch's setters take any count of iterations, accumulation or replicas, and a count below 1 fails only when
+    the model gets its first input."""
     for setting, key in (
         ("device_iterations", "device_iterations"),
         ("gradient_accumulation", "gradient_accumulation"),
@@ -128,7 +132,7 @@ def _counts(settings: EffectiveSettings) -> Findings:
 )
 def _global_batch(settings: EffectiveSettings) -> Findings:
     """The global batch is micro batch x accumulation x replicas. Where the figure asked for does not divide,
-    accumulation is rounded down. Where one layer gives both figures, accumulation wins."""
+    accumulation is rounded down. Where both keys stand side by side, gradient_accumulation wins."""
     asked = settings.given.get("global_batch_size")
     if asked is None:
         return
@@ -211,7 +215,8 @@ def _every_n_pipelining(settings: EffectiveSettings) -> Findings:
     good="output_mode: all, output_return_period: null",
 )
 def _every_n_loops(settings: EffectiveSettings) -> Findings:
-    """Explicit main loops return all outputs, their sum, or the final one."""
+    """With enableExplicitMainLoops, which enableExplicitIR also sets, PopART can return all outputs, their sum or the
+    final one, but not every Nth."""
     if settings.output_mode == EVERY_N and settings.popart.get("enableExplicitMainLoops"):
         message = "every_n outputs do not work with explicit main loops"
         yield Finding(message, "output_mode", settings.key("enableExplicitMainLoops"), fix=_no_every_n(settings))
@@ -225,7 +230,7 @@ def _every_n_loops(settings: EffectiveSettings) -> Findings:
     good="output_mode: every_n",
 )
 def _period_unused(settings: EffectiveSettings) -> Findings:
-    """Only every_n reads the period."""
+    """output_return_period is the N of output_mode: every_n. No other output mode uses it."""
     if settings.poptorch["output_return_period"] != 1 and settings.output_mode != EVERY_N:
         message = (
             f"output_return_period: {settings.poptorch['output_return_period']} is ignored without output_mode: every_n"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipuopts.checker.effective import EffectiveSettings
 from ipuopts.checker.rules.rule import BY_HAND, Finding, Findings, rule
-from ipuopts.diagnostics import ERROR, NOTE, WARNING, Severity
+from ipuopts.diagnostics import ERROR, INFERENCE, NOTE, TRAIN, WARNING, Severity
 from ipuopts.fixes import Fix, advice, set_key
 from ipuopts.sdk.hardware import MOST_IPUS_PER_PROCESS, SYSTEMS, TILES, fewest_processes, rounded_up
 from ipuopts.sdk.settings import DEFAULTS
@@ -53,8 +53,8 @@ def _model_selector(settings: EffectiveSettings) -> str:
     good="distributed_processes: null",
 )
 def _too_many(settings: EffectiveSettings) -> Findings:
-    """One process drives at most 64 IPUs, on every kind of target. PopRun shares a larger job among processes; a
-    static check takes that for granted, and only notes it."""
+    """One process drives at most 64 IPUs, on every kind of target. PopRun shares a larger job among processes.
+    `check` assumes that such a job will be started with PopRun, and only notes it. A build knows how it was started."""
     if settings.ipus <= MOST_IPUS_PER_PROCESS and not settings.needs_poprun:
         return
     each, total = settings.layout.ipus, settings.total_replicas
@@ -187,6 +187,30 @@ def _system(settings: EffectiveSettings) -> Findings:
 
 
 @rule(
+    "modes-exceed-system",
+    NOTE,
+    source="poptorch:popart_compiler/source/CompilerImpl.cpp:725",
+    mode=INFERENCE,
+    bad="system: pod16, replicas: 16, inference.replicas: 2",
+    good="system: pod64",
+)
+def _both_modes(settings: EffectiveSettings) -> Findings:
+    """A model keeps its IPUs from its first call until it is detached. A script that validates during training needs
+    the IPUs of both models at once, unless it detaches each before it calls the other."""
+    system = settings.given.get("system")
+    available = SYSTEMS[system][0] if system else None
+    if available is None or not settings.serves_both_modes or settings.ipu_model or settings.offline:
+        return
+    training = settings.source.for_mode(TRAIN)
+    for_training = rounded_up(training.replicas * training.ipus_per_replica)
+    for_inference = settings.processes * rounded_up(settings.ipus)
+    if max(for_training, for_inference) <= available < for_training + for_inference:
+        message = f"training takes {for_training} IPUs and inference {for_inference}, but a {system} has {available}"
+        fix = advice("call detachFromDevice() on one model before the other runs")
+        yield Finding(message, "system", "replicas", fix=fix)
+
+
+@rule(
     "offline-with-ipu-model",
     ERROR,
     source="poptorch:popart_compiler/source/CompilerImpl.cpp:654",
@@ -213,7 +237,7 @@ def _offline_model(settings: EffectiveSettings) -> Findings:
     good="ipu_id: null",
 )
 def _offline_id(settings: EffectiveSettings) -> Findings:
-    """An offline target is no particular device."""
+    """ipu_id picks a real device, and an offline target never attaches to one."""
     if settings.offline and "ipu_id" in settings.poptorch:
         message = f"an offline target cannot have ipu_id: {settings.poptorch['ipu_id']}"
         yield Finding(message, "ipu_id", settings.key("connection_type"), fix=settings.drop("ipu_id"))
@@ -280,7 +304,7 @@ def _offline_undone(settings: EffectiveSettings) -> Findings:
     good="log_cycle_count: false",
 )
 def _cycles(settings: EffectiveSettings) -> Findings:
-    """Cycles are counted by the hardware."""
+    """Only a real IPU counts its cycles, so an offline target and the IPU Model refuse log_cycle_count."""
     if settings.popart["instrumentWithHardwareCycleCounter"] and (settings.offline or settings.ipu_model):
         target, other = (
             ("an offline target", settings.key("connection_type"))
@@ -310,7 +334,7 @@ def _ignored_by_model(settings: EffectiveSettings, setting: str, what: str) -> F
     good="model_cache_path: null",
 )
 def _model_cache(settings: EffectiveSettings) -> Findings:
-    """Nothing is cached for the IPU Model."""
+    """PopTorch turns the executable cache off for the IPU Model, its simulator on the CPU."""
     return _ignored_by_model(settings, "enableEngineCaching", "the executable cache")
 
 

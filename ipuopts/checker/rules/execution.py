@@ -36,7 +36,7 @@ def _layout_conflict(settings: EffectiveSettings) -> Findings:
         yield Finding(message, "layers_per_ipu", "stage_ipus", fix=set_key("stage_ipus", list(range(layers))))
     idle = sorted(set(layout.path) - set(layout.path[:layers])) if stages and layers else []
     if len(idle) > 1:  # one may hold the model's head
-        message = f"layers_per_ipu fills {counted(layers, 'stage')}, which leaves IPU {listed(idle[:8])} without layers"
+        message = f"layers_per_ipu fills {counted(layers, 'stage')}, so IPUs {listed(idle[:8])} get no layers"
         yield Finding(message, "layers_per_ipu", "stage_ipus", fix=settings.drop("stage_ipus"), severity=WARNING)
     if splits and (stages or layers) not in (0, splits + 1):
         other = "stage_ipus" if stages else "layers_per_ipu"
@@ -52,8 +52,8 @@ def _layout_conflict(settings: EffectiveSettings) -> Findings:
     good="auto_stage: auto_increment",
 )
 def _revisit(settings: EffectiveSettings) -> Findings:
-    """With same_as_ipu a block's stage number is its IPU's number, so a return to an earlier IPU would go back a
-    stage."""
+    """With auto_stage: same_as_ipu, a block's stage number is its IPU's number. A model that returns to an earlier
+    IPU would then go back a stage, which a pipeline cannot do. auto_increment gives each block the next number."""
     path = settings.layout.path
     if (
         settings.layout.key == "stage_ipus"
@@ -138,7 +138,7 @@ def _pipelining_one_ipu(settings: EffectiveSettings) -> Findings:
     good="popart.virtualGraphMode: Manual",
 )
 def _virtual_graphs(settings: EffectiveSettings) -> Findings:
-    """Virtual graphs are how PopART tells the IPUs of a replica apart."""
+    """PopART calls each IPU of a replica a virtual graph. With those off, all of the model is on one IPU."""
     if settings.popart["virtualGraphMode"] == 0 and (
         settings.implicit_pipelining or (settings.knows_layout() and settings.layout.ipus > 1)
     ):
@@ -156,7 +156,8 @@ def _virtual_graphs(settings: EffectiveSettings) -> Findings:
     good="execution_phases: [encoder, decoder]",
 )
 def _phases_missing(settings: EffectiveSettings) -> Findings:
-    """PopTorch has no automatic phases. toDict() leaves them out, so give them to from_options as a fact."""
+    """PopTorch never works out phases by itself, so the config must list them. Options.toDict() leaves them out: to
+    convert such a dict, pass execution_phases to from_options."""
     if (
         settings.phased
         and not settings.poptorch["phases"]
@@ -324,7 +325,7 @@ def _overlap_flags(settings: EffectiveSettings) -> Findings:
     for flag in ("useHostCopyOps", "enableExplicitMainLoops", "virtualGraphMode"):
         if settings.overlap and not settings.popart.get(flag, True):
             yield Finding(
-                f"overlapped IO needs {flag}, which is forced off",
+                f"overlapped IO needs {flag}, which the config turns off",
                 settings.key(flag),
                 "overlap_io",
                 fix=settings.drop(settings.key(flag)),
@@ -340,7 +341,7 @@ def _overlap_flags(settings: EffectiveSettings) -> Findings:
     good="popart.executionPhaseSettings.phases: null",
 )
 def _too_few_phases(settings: EffectiveSettings) -> Findings:
-    """A forced count of phases must hold the strategy's last one."""
+    """PopTorch counts the phases itself. A raw key can replace that count, and must then not be lower."""
     if settings.phased and settings.poptorch["phases"] and 1 < settings.phases <= settings.last_phase:
-        message = f"the count of phases is forced to {settings.phases}, but the strategy uses {settings.last_phase + 1}"
+        message = f"{PHASES} is {settings.phases}, but execution_phases needs {settings.last_phase + 1}"
         yield Finding(message, settings.key(PHASES), "execution_phases", fix=settings.drop(settings.key(PHASES)))

@@ -89,7 +89,7 @@ def _convolution_ignored(settings: EffectiveSettings) -> Findings:
             message = f"PopART drops {shown(entry)}: it passes on only {listed(vocabulary.CONVOLUTION)}"
             yield Finding(message, key, fix=settings.drop(key))
         elif entry == "availableMemoryProportion" and settings.poptorch["available_memory_proportion"]:
-            message = "an IPU's own memory proportion wins over the convolution option"
+            message = "this convolution option is ignored on each IPU that has an available_memory_proportion"
             yield Finding(message, key, "available_memory_proportion", fix=settings.drop(key))
 
 
@@ -126,7 +126,7 @@ def _as_number(value: Any) -> float:
     good="convolution_options.availableMemoryProportion: 0.3",
 )
 def _convolution_share(settings: EffectiveSettings) -> Findings:
-    """A proportion is above 0 and at most 1."""
+    """A proportion is a share of a tile's memory, above 0 and at most 1: write 30% as 0.3."""
     value = settings.popart["convolutionOptions"].get("availableMemoryProportion")
     is_overridden = settings.layout.key is not None and set(settings.layout.path) <= set(
         settings.poptorch["available_memory_proportion"]
@@ -188,7 +188,8 @@ def _matmul(settings: EffectiveSettings) -> Findings:
     good="matmul_options.partialsType: null, half_partial: true",
 )
 def _matmul_overwritten(settings: EffectiveSettings) -> Findings:
-    """PopART writes the partials type, the pass and each IPU's own proportion over the matmul options."""
+    """PopART sets three matmul options itself, whatever the map says: partialsType, fullyConnectedPass and, on an IPU
+    that has a memory proportion, availableMemoryProportion."""
     for key, entry, _ in _entries(settings, "matmulOptions"):
         other = _overwriter(settings, "matmulOptions", entry)
         if other:
@@ -227,7 +228,8 @@ def _lstm(settings: EffectiveSettings) -> Findings:
     good="popart.gclOptions.method: null, popart.gclOptions.maxBytesPerTile: 4096",
 )
 def _gcl(settings: EffectiveSettings) -> Findings:
-    """PopART knows two GCL options, and refuses any other, with any number of replicas."""
+    """PopART knows two options of GCL, the library that replicas communicate through. It refuses any other, even
+    with one replica."""
     for key, entry, _ in _entries(settings, "gclOptions"):
         if entry not in vocabulary.GCL:
             yield Finding(f"gclOptions takes {listed(vocabulary.GCL)}, not {shown(entry)}", key, fix=settings.drop(key))
@@ -268,7 +270,9 @@ def _patterns(settings: EffectiveSettings) -> Findings:
     for key, name, enabled in _entries(settings, "patterns"):
         if name in vocabulary.MANDATORY_PATTERNS:
             if not enabled:
-                yield Finding(f"the pattern {name} is mandatory", key, fix=settings.drop(key))
+                yield Finding(
+                    f"the pattern {name} is mandatory, so it cannot be turned off", key, fix=settings.drop(key)
+                )
         elif name not in vocabulary.OPTIONAL_PATTERNS:
             hint = suggestion(name, vocabulary.MANDATORY_PATTERNS + vocabulary.OPTIONAL_PATTERNS)
             message = f"PopART has no pattern {shown(name)}, unless a custom op library registers it{hint}"

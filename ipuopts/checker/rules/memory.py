@@ -76,7 +76,7 @@ def _proportion_unused(settings: EffectiveSettings) -> Findings:
         unused = [ipu for ipu in shares if isinstance(ipu, int) and ipu >= settings.layout.ipus]
         if unused:
             ipus = counted(settings.layout.ipus, "IPU")
-            message = f"a replica has {ipus}, so the proportion for IPU {listed(unused[:8])} is ignored"
+            message = f"a replica has {ipus}, so there is no IPU {listed(unused[:8], 'or')} to take a memory proportion"
             kept = [shares.get(ipu, 0.6) for ipu in range(settings.layout.ipus)]
             yield Finding(message, _SHARES, settings.layout.key, fix=set_key(_SHARES, kept))
 
@@ -95,7 +95,8 @@ def _proportion_missing(settings: EffectiveSettings) -> Findings:
     if shares and settings.knows_layout():
         missing = sorted({ipu for ipu in settings.layout.path if ipu not in shares})
         if missing:
-            message = f"IPU {listed(missing[:8])} of {settings.layout.ipus} keeps the default memory proportion of 0.6"
+            without = f"IPU {missing[0]} has" if len(missing) == 1 else f"IPUs {listed(missing[:8])} have"
+            message = f"{without} no memory proportion, so the default of 0.6 applies there"
             fix = set_key(_SHARES, [shares.get(ipu, 0.6) for ipu in range(settings.layout.ipus)])
             yield Finding(
                 message,
@@ -115,7 +116,7 @@ def _proportion_missing(settings: EffectiveSettings) -> Findings:
     good="num_io_tiles: 32",
 )
 def _io_tiles(settings: EffectiveSettings) -> Findings:
-    """numIOTiles takes an even number from 32 to 192. For none, ipuopts skips the call."""
+    """PopTorch's numIOTiles takes an even number from 32 to 192. With num_io_tiles: 0, it is not called."""
     tiles = settings.poptorch.get("numIOTiles")
     if tiles is not None and not is_io_tile_count(tiles):
         message = f"num_io_tiles must be 0 or an even number from 32 to 192, not {tiles}"
@@ -284,24 +285,24 @@ def _off_chip(settings: EffectiveSettings) -> Findings:
     good="save_optimizer_state: true",
 )
 def _state_not_saved(settings: EffectiveSettings) -> Findings:
-    """Without its streams, optimizer state never reaches the host, and state_dict() leaves it out in silence.
-    A run resumed from such a checkpoint starts without momentum. It is a warning where the source has
-    checkpoint_output_dir, and silent once save_optimizer_state is stated."""
+    """To save memory, the default tuning drops the streams that copy the optimizer's state to the host. state_dict()
+    then leaves that state out in silence, and a resumed run starts without momentum. This is a warning if the config
+    has checkpoint_output_dir, and is not reported once it states save_optimizer_state or tuning: standard."""
     key = settings.key("disableOptimizerStateTensorStreams")
-    if settings.popart["disableOptimizerStateTensorStreams"] and (
-        key != "save_optimizer_state" or key not in settings.given or settings.is_tuned(key)
-    ):
-        cause = (
-            "tuning turns the optimizer-state streams off"
-            if settings.is_tuned(key)
-            else "the optimizer-state streams are off"
-        )
-        message = f"{cause}, so checkpoints lack momentum"
-        fix = set_key("save_optimizer_state", True) if key == "save_optimizer_state" else set_key(key, False)
-        if application_value(settings.config, "checkpoint_output_dir"):
-            yield Finding(message, key, "checkpoint_output_dir", fix=fix, severity=WARNING)
-        else:
-            yield Finding(message, key, fix=fix)
+    is_chosen = key == "save_optimizer_state" and key in settings.given and not settings.is_tuned(key)
+    if not settings.popart["disableOptimizerStateTensorStreams"] or is_chosen:
+        return
+    message = "the optimizer's state is never copied to the host, so checkpoints lack momentum"
+    fixes = [set_key(key, key == "save_optimizer_state")]
+    if settings.is_tuned(key):
+        message = "the reference tuning keeps the optimizer's state on the IPU, so checkpoints lack momentum"
+        if settings.is_tuned("output_mode"):
+            message += "; it also sums the outputs of a step"
+        fixes.append(set_key("tuning", "standard"))
+    if application_value(settings.config, "checkpoint_output_dir"):
+        yield Finding(message, key, "checkpoint_output_dir", fix=fixes, severity=WARNING)
+    else:
+        yield Finding(message, key, fix=fixes)
 
 
 @rule(
@@ -312,7 +313,7 @@ def _state_not_saved(settings: EffectiveSettings) -> Findings:
     good="popart.defaultBufferingDepth: 1",
 )
 def _depth_zero(settings: EffectiveSettings) -> Findings:
-    """A stream needs at least one buffer."""
+    """The buffering depth is how many batches each input and output stream holds, so it is at least 1."""
     setting = _depth_setting(settings)
     if settings.popart.get(setting) == 0:
         yield Finding(
@@ -337,7 +338,7 @@ def _depth_setting(settings: EffectiveSettings) -> str:
     good="popart.defaultPrefetchBufferingDepth: null, buffering_depth: 3",
 )
 def _depth_deprecated(settings: EffectiveSettings) -> Findings:
-    """The old key still works, with a warning, and overrides the new one."""
+    """defaultPrefetchBufferingDepth still works, but PopART warns of it, and it overrides buffering_depth."""
     key = settings.key("defaultPrefetchBufferingDepth")
     message = "defaultPrefetchBufferingDepth is deprecated, and overrides defaultBufferingDepth"
     yield Finding(

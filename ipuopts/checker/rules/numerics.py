@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipuopts.checker.effective import EffectiveSettings
 from ipuopts.checker.rules.rule import Finding, Findings, rule
-from ipuopts.diagnostics import ERROR, INFERENCE, NOTE, TRAIN, WARNING
+from ipuopts.diagnostics import ERROR, INFERENCE, NOTE, TRAIN, TUNING, WARNING
 from ipuopts.fixes import set_key
 from ipuopts.sdk.settings import DEFAULTS, LOCATIONS, MEAN_STRATEGY, POST_AND_LOSS, REDUCTION, RUNNING_MEAN
 from ipuopts.wording import listed, shown
@@ -89,7 +89,7 @@ def _mean_overridden(settings: EffectiveSettings) -> Findings:
     good="reduction_type: mean",
 )
 def _mean_with_sum(settings: EffectiveSettings) -> Findings:
-    """A sum has no mean to take."""
+    """The mean strategy says when gradients are divided. With reduction_type: sum they never are."""
     if settings.poptorch[REDUCTION] == 0 and (
         settings.poptorch[MEAN_STRATEGY] == RUNNING_MEAN or "mean_reduction_strategy" in settings.given
     ):
@@ -144,7 +144,7 @@ def _scaling_half(settings: EffectiveSettings) -> Findings:
     good="popart.automaticLossScalingSettings.gradientTensorTrackingMethod: 1",
 )
 def _scaling_tensors(settings: EffectiveSettings) -> Findings:
-    """This tracking method needs a list of tensors, which PopTorch has no key for."""
+    """The tracking method GradientsOfUserSpecifiedTensors needs a list of tensors, and PopTorch cannot pass one."""
     setting = _SCALING + "gradientTensorTrackingMethod"
     if settings.popart.get(_ENABLED) and settings.popart[setting] == 2:
         message = "PopTorch cannot name the tensors that GradientsOfUserSpecifiedTensors needs"
@@ -211,7 +211,7 @@ def _scaling_pipeline(settings: EffectiveSettings) -> Findings:
     good="auto_loss_scaling: true",
 )
 def _scaling_unused(settings: EffectiveSettings) -> Findings:
-    """These settings are read only while automatic loss scaling is on."""
+    """PopART reads the automaticLossScalingSettings keys only with auto_loss_scaling: true."""
     if settings.popart.get(_ENABLED):
         return
     for setting in settings.changed_under(_SCALING):
@@ -231,7 +231,7 @@ def _scaling_unused(settings: EffectiveSettings) -> Findings:
     good="offload_optimizer: null",
 )
 def _training_only(settings: EffectiveSettings) -> Findings:
-    """Inference has no gradients or optimizer. These settings do no harm there, and nothing else."""
+    """Inference has no gradients and no optimizer, so settings for those have no effect. They do no harm."""
     if not settings.serves_both_modes:
         own = [
             key for key in (REDUCTION, MEAN_STRATEGY, *LOCATIONS[2:]) if settings.poptorch.get(key) != DEFAULTS.get(key)
@@ -242,20 +242,23 @@ def _training_only(settings: EffectiveSettings) -> Findings:
             yield Finding(f"inference makes no use of {listed(keys)}", keys[0], fix=settings.drop(*keys))
 
 
+def _tuning_drops_optimizer_state(settings: EffectiveSettings) -> bool:
+    return settings.source.for_mode(TRAIN).origin("save_optimizer_state") == TUNING
+
+
 @rule(
     "stable-norm-differs",
     NOTE,
     mode=INFERENCE,
     source="examples:vision/cnns/pytorch/utils/ipu_settings.py:47",
-    bad="replicas: 1",
+    bad="replicas: 1, tuning: standard",
     good="disable_stable_batchnorm: false",
 )
 def _stable_norm(settings: EffectiveSettings) -> Findings:
-    """Tuning turns the stable norm on for training only. Stating disable_stable_batchnorm sets both modes alike."""
-    if (
-        settings.serves_both_modes
-        and settings.given.get("tuning") != "none"
-        and "enableStableNorm" not in settings.popart
-    ):
-        message = "tuning gives training the stable norm but not inference, so their arithmetic differs slightly"
+    """Tuning turns the stable norm on for training only, as Graphcore's CNN application does. Stating
+    disable_stable_batchnorm sets both modes alike. A config gets one note about tuning at most, so this one is left
+    out where optimizer-state-not-saved is reported."""
+    differs = settings.serves_both_modes and settings.given.get("tuning") != "none"
+    if differs and "enableStableNorm" not in settings.popart and not _tuning_drops_optimizer_state(settings):
+        message = "tuning makes norm layers use the stable variance in training only, so inference differs slightly"
         yield Finding(message, "disable_stable_batchnorm", fix=set_key("disable_stable_batchnorm", False))

@@ -62,7 +62,7 @@ def _key_unknown(settings: EffectiveSettings) -> Findings:
     good="popart.enableVariablesCaching: null, replicas: 1",
 )
 def _key_not_bound(settings: EffectiveSettings) -> Findings:
-    """PopART has options that PopTorch does not pass on."""
+    """The key is one of PopART's own options, but PopTorch has no way to pass it on, so the compile refuses it."""
     return _unknown(settings, "raw-key-not-bound")
 
 
@@ -106,7 +106,7 @@ def _value_type(settings: EffectiveSettings) -> Findings:
     good="popart.autoRecomputation: 4",
 )
 def _enum_range(settings: EffectiveSettings) -> Findings:
-    """An enum key takes its members' numbers only."""
+    """PopART's enums reach C++ as numbers, and a number that no member has is refused."""
     for key, value in _foreign(settings):
         members = ENUMS.get(KEYS[key].type, ()) if key in KEYS else ()
         if members and key in settings.popart and value >= len(members):
@@ -159,7 +159,7 @@ def _collides(settings: EffectiveSettings) -> Findings:
     good="_Popart.set('matmulOptions', {'availableMemoryProportion': '0.3'})",
 )
 def _map_value_type(settings: EffectiveSettings) -> Findings:
-    """Inside a map or a list, C++ takes strings, bools and unsigned ints. A config's values are spelled for you."""
+    """Inside a map or a list, C++ takes strings, bools and unsigned ints. A config's values are converted for you."""
     for setting, held in _foreign(settings):
         if setting in settings.popart and setting != "patterns" and isinstance(held, (list, tuple, set, dict)):
             values = held.values() if isinstance(held, dict) else held

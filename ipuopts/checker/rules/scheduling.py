@@ -84,7 +84,8 @@ def _forced_off(settings: EffectiveSettings) -> Findings:
     good="popart.explicitRecomputation: null",
 )
 def _explicit_recompute(settings: EffectiveSettings) -> Findings:
-    """A pipeline recomputes by stage by default, and explicit recomputation can do that only in an explicit one."""
+    """By default, a pipeline recomputes each stage. explicitRecomputation can do that only in an explicit pipeline:
+    one with useHostCopyOps and enableExplicitMainLoops. Any other pipeline is called implicit."""
     if (
         settings.popart["explicitRecomputation"]
         and settings.implicit_pipelining
@@ -263,7 +264,8 @@ def _merge_serial(settings: EffectiveSettings) -> Findings:
     good="recompute_mode: none",
 )
 def _early(settings: EffectiveSettings) -> Findings:
-    """The flag works only while PopART delays weight updates. When tuning set it, this is a note."""
+    """scheduleNonWeightUpdateGradientConsumersEarly works only while PopART delays weight updates, and several other
+    settings stop that. If it was tuning that set the flag, this is only a note."""
     causes = {
         "explicitRecomputation": settings.popart.get("explicitRecomputation"),
         "enableExplicitMainLoops": settings.explicit_loops,
@@ -295,7 +297,7 @@ def _early(settings: EffectiveSettings) -> Findings:
     good="tuning: reference",
 )
 def _excluded(settings: EffectiveSettings) -> Findings:
-    """Graphs are excluded from the overlap, so an overlapped schedule is needed."""
+    """excludedVirtualGraphs keeps some IPUs out of an overlapped weight update. Other schedules ignore it."""
     if settings.popart[_EXCLUDED] and settings.schedule < 2:
         message = "excludedVirtualGraphs is ignored without an overlapped schedule"
         yield Finding(
@@ -340,7 +342,7 @@ def _merge_thresholds(settings: EffectiveSettings) -> Findings:
     good="popart.batchSerializationSettings.factor: 2",
 )
 def _serialization_unused(settings: EffectiveSettings) -> Findings:
-    """Batch serialization starts at a factor of 2."""
+    """Batch serialization is off while its factor is below 2, so its other settings are not read."""
     if settings.popart_or_default(_SERIALIZATION + "factor") >= 2:
         return
     for setting in settings.changed_under(_SERIALIZATION):
@@ -362,7 +364,8 @@ def _serialization_unused(settings: EffectiveSettings) -> Findings:
     good="popart.batchSerializationSettings.transformContext: Bwd",
 )
 def _serialization_loop(settings: EffectiveSettings) -> Findings:
-    """PopART cannot differentiate the loop. It has a test for this that nothing calls, so the failure comes later."""
+    """The method Loop puts the forward pass in a loop, whose gradient PopART cannot build. PopART has a check for
+    this but never runs it, so the compile fails later and less clearly."""
     factor, method, context = (
         settings.popart_or_default(_SERIALIZATION + name) for name in ("factor", "method", "transformContext")
     )

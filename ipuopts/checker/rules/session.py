@@ -40,7 +40,7 @@ def _cache_empty(settings: EffectiveSettings) -> Findings:
 def _synthetic(settings: EffectiveSettings) -> Findings:
     """With synthetic data, no input, output, weight or seed crosses to or from the device."""
     if settings.popart["syntheticDataMode"]:
-        message = "synthetic data transfers nothing, so results and checkpoints mean nothing"
+        message = "with synthetic data nothing is copied to or from the IPU, so outputs and checkpoints are meaningless"
         yield Finding(message, settings.key("syntheticDataMode"), fix=set_key("synthetic_data", False))
 
 
@@ -53,7 +53,7 @@ def _synthetic(settings: EffectiveSettings) -> Findings:
     good="replicas: 1",
 )
 def _modify_check(settings: EffectiveSettings) -> Findings:
-    """This debugging aid works on one replica only."""
+    """opxModifyChecking is a debugging aid of PopART, which works with one replica only."""
     if settings.popart["opxModifyChecking"] and settings.replicas > 1:
         message = f"opxModifyChecking does not work with {settings.replicas} replicas"
         yield Finding(
@@ -112,7 +112,7 @@ def _rng_state(settings: EffectiveSettings) -> Findings:
     if not settings.popart["enableLoadAndOffloadRNGState"]:
         key = settings.key("enableLoadAndOffloadRNGState")
         yield Finding(
-            "without the RNG state, save() and detachFromDevice() fail after the first step",
+            "with enableLoadAndOffloadRNGState off, save() and detachFromDevice() fail after the first step",
             key,
             fix=settings.drop(key),
         )
