@@ -16,7 +16,7 @@ LAYERS = [
     "sources",
     "config",
     "checker",
-    "builder diff",
+    "builder diff fixing",
     "report",
     "model",
     "api",

@@ -5,7 +5,8 @@ Every entry of a file is checked, in each mode that it serves. A folder is searc
 
   ipuopts check configs/ bert-large --strict
   ipuopts check train.yml:pod64 --set replicas=32 --format github
-  ipuopts check train.yml --model train.py:build"""
+  ipuopts check train.yml --model train.py:build
+  ipuopts check configs/ --fix"""
 
 from __future__ import annotations
 
@@ -17,13 +18,15 @@ from ipuopts.cli import NOT_CHECKED
 from ipuopts.cli.common import overrides_of, status_of
 from ipuopts.cli.parsers import SOURCE_HELP, add_source_flags
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import NOTE, Diagnostic
+from ipuopts.diagnostics import MODES, NOTE, Diagnostic, changes_of
 from ipuopts.report import text
+
+_FORMATS = ("text", "json", "github", "sarif", "junit")
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sources", nargs="+", metavar="SOURCE", help=f"a folder, {SOURCE_HELP}")
-    add_source_flags(parser, ("text", "json", "github", "sarif", "junit"), "each that a config serves")
+    add_source_flags(parser, _FORMATS, "each that a config serves")
     parser.add_argument(
         "--model",
         metavar="MODULE:FUNCTION",
@@ -31,9 +34,31 @@ def arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
     parser.add_argument("-q", "--quiet", action="store_true", help="leave out the notes")
+    fixes = parser.add_argument_group("fixes")
+    fixes.add_argument("--fix", action="store_true", help="apply the safe fixes to your files, then check them")
+    fixes.add_argument(
+        "--unsafe-fixes",
+        action="store_true",
+        help="also those that change the training: its batch, replicas, strategy or numerics",
+    )
+    fixes.add_argument("--diff", action="store_true", help="print the fixes as a patch, and change no file")
+    # argparse takes any unambiguous start of a flag, and scripts may rely on those that --fix and --model took away.
+    parser.add_argument("--f", dest="format", choices=_FORMATS, default=argparse.SUPPRESS, help=argparse.SUPPRESS)
+    parser.add_argument(
+        "--m", "--mo", "--mod", dest="mode", choices=MODES, default=argparse.SUPPRESS, help=argparse.SUPPRESS
+    )
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.unsafe_fixes and not (args.fix or args.diff):
+        args.parser.error("--unsafe-fixes needs --fix or --diff")
+    if args.diff and args.format != "text":
+        args.parser.error(f"--diff prints a patch, so it does not go with --format {args.format}")
+    if args.fix or args.diff:
+        from ipuopts.cli.fix import mend_files
+
+        if not mend_files(args):
+            return NOT_CHECKED
     loader = Loader.with_overrides(overrides_of(args), args.mode)
     if args.model is not None:
         from ipuopts.cli import check_model
@@ -48,7 +73,9 @@ def run(args: argparse.Namespace) -> int:
 def report(args: argparse.Namespace, checker: Checker) -> int:
     """Write out what a checker has found, and return the exit status."""
     diagnostics = [found for found in checker.diagnostics if not (args.quiet and found.severity == NOTE)]
-    if args.format == "text":
+    if args.diff:  # the patch is the result
+        sys.stderr.write(text.summary(checker))
+    elif args.format == "text":
         sys.stdout.write(text.render(diagnostics, text.wants_colour(sys.stdout)) + text.summary(checker))
     else:
         sys.stdout.write(_for_machines(args, checker, diagnostics))
@@ -60,13 +87,15 @@ def _for_machines(args: argparse.Namespace, checker: Checker, diagnostics: list[
     from ipuopts.report import machine
 
     if args.format == "json":
-        return machine.as_json({"diagnostics": [found.to_dict() for found in diagnostics]})
+        edits = _edits_of(args, diagnostics)
+        items = [{**found.to_dict(), "edits": edits.get(found, [])} for found in diagnostics]
+        return machine.as_json({"diagnostics": items})
     if args.format == "github":
         return machine.github(diagnostics)
     if args.format == "sarif":
         from ipuopts.report.sarif import sarif
 
-        return sarif(diagnostics)
+        return sarif(diagnostics, _edits_of(args, diagnostics))
     from ipuopts.report.junit import Case, junit
 
     cases = []
@@ -75,3 +104,17 @@ def _for_machines(args: argparse.Namespace, checker: Checker, diagnostics: list[
         verdict = "failure" if failing else ""
         cases.append(Case(str(name), mode or "read", verdict, "; ".join(failing), "\n".join(map(str, found))))
     return junit("ipuopts check", cases)
+
+
+def _edits_of(args: argparse.Namespace, diagnostics: list[Diagnostic]) -> dict[Diagnostic, list[dict[str, object]]]:
+    """Return the edits that mend each finding, in the form of the output format."""
+    fixable = [found for found in diagnostics if found.severity != NOTE and found.file and changes_of(found)]
+    if not fixable:
+        return {}
+    from ipuopts.fixing.offers import offers_for
+    from ipuopts.fixing.workspace import open_workspace
+    from ipuopts.report.edits import json_edit, sarif_fix
+
+    offers = offers_for(open_workspace(args.sources, overrides_of(args), args.mode), fixable)
+    written = json_edit if args.format == "json" else sarif_fix
+    return {found: [written(offer) for offer in of_finding] for found, of_finding in offers.items()}
