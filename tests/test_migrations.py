@@ -259,5 +259,5 @@ def test_an_ambiguous_layout_is_not_guessed_at():
 
 
 def test_a_files_nested_options_are_reported(write):
-    file = write("seed: 1\nname: small\nipu_options:\n  num_replicas: 2\n  device_iterations: 4\n")
+    file = write("seed: 1\nname: small\nhardware:\n  num_replicas: 2\n  device_iterations: 4\n")
     assert "nested-options" in rules(file, mode="train")

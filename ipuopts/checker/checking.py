@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from typing import Any, Iterator
 
 from ipuopts.checker.context import CheckContext
@@ -12,12 +11,12 @@ from ipuopts.checker.problems import reading_problems, unknown_keys
 from ipuopts.config import Config
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import ERROR, INFERENCE, MODES, TRAIN, ConfigError, Diagnostic, Mode
-from ipuopts.options.names import is_ipu_option
 from ipuopts.sdk.settings import Settings, is_options
 from ipuopts.sources.documents import Document
 from ipuopts.sources.presets import preset_path
+from ipuopts.sources.relevance import Unrelated, looks_like_a_config
 from ipuopts.sources.syntaxes import SUFFIXES
-from ipuopts.sources.text import read_text
+from ipuopts.sources.unread import failing_unread, is_unread
 
 _SKIPPED_FOLDERS = ("node_modules", "__pycache__", "site-packages")
 
@@ -55,7 +54,7 @@ class Checker:
         examination = examine(config, mode)
         for fact in examination.settings.missing_facts:
             self.missing_facts.setdefault(fact, set()).add(config.name)
-        return examination.diagnostics
+        return failing_unread(examination.diagnostics)
 
     def modes_of(self, config: Config) -> tuple[Mode, ...]:
         return (self.mode,) if self.mode else config.modes
@@ -71,7 +70,7 @@ class Checker:
             try:
                 configs = self._open(item, may_be_unrelated) if is_path else [self._loader.load(item)]
             except ConfigError as error:
-                if may_be_unrelated and not _looks_like_a_config(item, error.diagnostics[0].rule):
+                if may_be_unrelated and _is_unrelated(item, error):
                     self.skipped.append(f"{item} (no IPU option)")
                 else:
                     self._record(os.fsdecode(item) if is_path else None, None, error.diagnostics)
@@ -83,19 +82,17 @@ class Checker:
             self._record(name, None, [Diagnostic("source-not-found", ERROR, f"{name} holds no IPU config")])
 
     def _open(self, reference: Any, is_in_folder: bool) -> list[Config]:
-        document, entry = self._loader.open(reference)
-        if is_in_folder and not document.holds_options(certainly=True):
-            raise ConfigError.at(document.origin, "no-ipu-options", "the file holds no IPU option")
+        document, entry = self._loader.open(reference, is_in_folder)
         if entry is not None or document.preset or (len(document.entries) == 1 and not is_in_folder):
             return [self._loader.entry(document, document.pick(entry, document.origin))]
-        return [config for name in document.entries for config in self._serving(document, name)]
+        return [config for name in self._loader.configs_of(document) for config in self._serving(document, name)]
 
     def _serving(self, document: Document, entry: str | None) -> list[Config]:
         config = self._loader.entry(document, entry)
         if self.mode is None or self.mode in config.modes:
             return [config]
         self.skipped.append(f"{config.name} (not for {self.mode})")
-        self._merge(list(reading_problems(config)))
+        self._merge(failing_unread(reading_problems(config)))
         return []
 
     def _check_options(self, settings: Settings) -> None:
@@ -120,14 +117,11 @@ class Checker:
                 self._found[_identity(first)] = first.replace(mode=None)
 
 
-def _looks_like_a_config(path: str, rule: str) -> bool:
-    """Judge by its text a file in a folder that could not be read. Other tools' files are not ours to fault."""
-    try:
-        text = read_text(path)[:65536]
-    except ConfigError:
-        return True
-    indent = "" if rule == "no-ipu-options" else r"""[ \t{"'-]*"""
-    return any(is_ipu_option(key) for key in re.findall(rf"^{indent}([\w-]+)[\"' ]*[:=]", text, re.MULTILINE))
+def _is_unrelated(path: str, error: ConfigError) -> bool:
+    """Say whether a file that could not be opened is some other tool's."""
+    if any(map(is_unread, error.diagnostics)):
+        return False
+    return isinstance(error, Unrelated) or not looks_like_a_config(path)
 
 
 def _identity(found: Diagnostic) -> tuple[Any, ...]:

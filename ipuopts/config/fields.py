@@ -114,3 +114,4 @@ class ConfigFields:
     run_dir: str | None
     version: int | None
     application_keys: Mapping[str, Any]
+    key_map: Mapping[str, Any]

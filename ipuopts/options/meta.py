@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Iterator
 
 from ipuopts.diagnostics import MODES
-from ipuopts.options.dialects import DIALECTS
+from ipuopts.options.dialects import APPLICATIONS, DIALECTS
 from ipuopts.options.maps import POPART
-from ipuopts.options.schema.kinds import PATH, Choice, Int, List, Text, Unreadable
-from ipuopts.options.schema.maps import SPELLED, PassedThrough, Section
+from ipuopts.options.schema.kinds import Choice, Folder, Int, Kind, List, Text, Unreadable
+from ipuopts.options.schema.maps import SPELLED, Map, PassedThrough, Section
 from ipuopts.options.schema.option import META, Option
-from ipuopts.wording import shown, suggestion
+from ipuopts.wording import nearest, shown, suggestion
 
 FORMAT_VERSION = 1
 
@@ -71,6 +71,33 @@ class _Version(Option):
         return in_arguments or not isinstance(problem, _LaterFormat)
 
 
+class _Mode(Option):
+    def is_foreign(self, problem: Unreadable, in_arguments: bool) -> bool:
+        """`mode: min` is the application's, and `mode: training` a mistake."""
+        return (
+            in_arguments
+            or not isinstance(problem.node, str)
+            or not nearest(problem.node, MODES)
+            or len(problem.node) < 4
+        )
+
+
+class _KeyMap(Map):
+    """Each key names an option, and each value is a dotted path."""
+
+    expected = "a map of options to dotted paths"
+
+    def kind_of(self, key: str) -> Kind:
+        from ipuopts.options import OPTIONS
+        from ipuopts.options.names import named_by, near_miss
+
+        name = key[len("inference.") :] if key.startswith("inference.") else key
+        if key in self.special or named_by(name):
+            return super().kind_of(key)
+        rule = "unknown-key-typo" if near_miss(name) else None
+        raise Unreadable(f"names no option{suggestion(name, OPTIONS)}", rule=rule)
+
+
 extends = Option(
     List(Text("a preset, a file or an entry"), split=False),
     "What this config builds on; later ones win. A sibling entry beats a file, which beats a preset. A file is "
@@ -85,7 +112,7 @@ unset = _Unset(
     role=META,
     accumulates=True,
 )
-mode = Option(
+mode = _Mode(
     Choice(*MODES),
     "Restricts the config to one mode, and takes its values as written.",
     role=META,
@@ -96,7 +123,7 @@ inference = Option(
     Section(SPELLED),
     "Values for inference alone. They are never dropped or raised.",
     role=META,
-    shared="in arguments",
+    shared="everywhere",
     top_level_only=True,
 )
 tuning = Option(
@@ -129,7 +156,7 @@ ignore = Option(
     accumulates=True,
 )
 run_dir = Option(
-    PATH, "Where `setup` saves the complete config and each rank's options.", role=META, top_level_only=True
+    Folder(), "Where `setup` saves the complete config and each rank's options.", role=META, top_level_only=True
 )
 version = _Version(
     _FormatVersion(), f"The format version of a saved config: {FORMAT_VERSION}.", role=META, top_level_only=True
@@ -139,6 +166,17 @@ application_keys = Option(
     "Keys for the application alone, passed through unread even if they look like options.",
     role=META,
     top_level_only=True,
+)
+key_map = Option(
+    _KeyMap(
+        Text("a dotted path"),
+        special={"application_keys": List(Text("a dotted path")), "derive": Choice(*APPLICATIONS)},
+    ),
+    "Where the application keeps each option, as a dotted path. Its entry application_keys lists paths that hold no "
+    "option, and derive names an application whose code computes some.",
+    role=META,
+    top_level_only=True,
+    also_extra=True,
 )
 
 # Those of this topic that may stand under `inference`.

@@ -11,8 +11,11 @@ from ipuopts.options.schema.option import FACT, Alias, Option
 from ipuopts.wording import edits, shown
 
 _SHORTEST_NAME = 8  # a shorter name has too many neighbours for a typo to be told from another word
-# Words in their own right that happen to lie two edits from an option.
-_NOT_TYPOS = ("reference", "executor", "moment", "decision", "replicate", "pattern", "application_key")
+# Words in their own right that happen to lie within two edits of an option, or of a part of one.
+_OTHER_WORDS = frozenset(
+    """reference executor exception moment moments decision replicate replicated replaces pattern optimize optimized
+    macro min delay""".split()
+)
 _MISSPELLABLE = [
     name
     for name, (option, alias) in SPELLINGS.items()
@@ -74,14 +77,21 @@ def is_ipu_option(key: object) -> bool:
 
 @lru_cache(maxsize=4096)
 def near_miss(key: str) -> str | None:
-    """Return the spelling of an option that `key` is at most two edits from."""
+    """Return the spelling of an option that `key` is a slip for: at most two edits away, and not another word."""
     word = key.lower()
-    if word in _NOT_TYPOS:
-        return None
     letters = set(word)
     distances = [
         (edits(word, name.lower(), 2), name)
         for name in _MISSPELLABLE
         if abs(len(name) - len(word)) <= 2 and len(letters.difference(name.lower())) <= 2
     ]
-    return min(distances)[1] if distances and min(distances)[0] <= 2 else None
+    slips = [(count, name) for count, name in distances if count <= 2 and _is_slip(word, name.lower(), count)]
+    return min(slips)[1] if slips else None
+
+
+def _is_slip(word: str, name: str, distance: int) -> bool:
+    if word == "application_key" or not _OTHER_WORDS.isdisjoint(set(word.split("_")) - set(name.split("_"))):
+        return False
+    if word.startswith(name):  # a stuck key or a plural is a slip, and `optimizer_g` or `momentum2` is not
+        return set(word[len(name) :]) <= {name[-1], "s", "_"} or (distance == 1 and word[-1].isalpha())
+    return distance < 2 or word[0] == name[0]

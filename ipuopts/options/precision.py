@@ -4,16 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
-from ipuopts.options.schema.kinds import BOOL
-from ipuopts.options.schema.option import TRAINING_FIRST, TRAINING_ONLY, Option
+from ipuopts.options.schema.kinds import BOOL, Choice
+from ipuopts.options.schema.option import TRAINING_FIRST, TRAINING_ONLY, Alias, Option
 from ipuopts.options.schema.plan import Plan
 from ipuopts.sdk.settings import Settings
+
+_PARTIALS = Choice("half", "float", also={"float16": "half", "fp16": "half", "float32": "float", "fp32": "float"})
 
 half_partial = Option(
     BOOL,
     "Hold the partial sums of matmuls and convolutions in float16: less memory, less accuracy.",
     default=False,
-    aliases=("half_partials", "enable_half_partials"),
+    aliases=(
+        "half_partials",
+        "enable_half_partials",
+        Alias("partials_type", lambda raw: _PARTIALS.parse(raw) == "half", also_extra=True),
+    ),
     replaces=("popart.partialsTypeMatMuls", "convolution_options.partialsType"),
 )
 enable_stochastic_rounding = Option(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
-from ipuopts.options.schema.kinds import BOOL, PATH, Int, List, Or, Text
+from ipuopts.options.schema.kinds import BOOL, PATH, Folder, Int, List, Or, Text
 from ipuopts.options.schema.option import Alias, Option
 from ipuopts.options.schema.plan import Plan
 from ipuopts.sdk.popart_keys import ENUMS
@@ -18,7 +18,7 @@ PROFILING = {
     "autoReport.all": "true",
 }
 _RANDOM_NORMAL = ENUMS["SyntheticDataMode"].index("RandomNormal")
-_CACHE = Or(PATH, False)
+_CACHE = Folder(off=False)
 
 
 class _Data(Option):
@@ -54,10 +54,13 @@ synthetic_data = Option(
     replaces=("popart.syntheticDataMode",),
 )
 profile = Option(
-    BOOL, "Write a PopVision profile, on rank 0 only.", default=False, aliases=(Alias("enable_profiling", weak=True),)
+    BOOL,
+    "Write a PopVision profile, on rank 0 only.",
+    default=False,
+    aliases=(Alias("enable_profiling", weak=True), Alias("enable_profile", weak=True, also_extra=True)),
 )
 profile_dir = Option(
-    PATH,
+    Folder(),
     "The profile's folder. Giving it turns profiling on, unless profile is false.",
     default=DEFAULT_PROFILE_DIR,
     aliases=(Alias("profile_path", weak=True),),
@@ -66,7 +69,7 @@ profile_dir = Option(
 log_cycle_count = Option(
     BOOL, "Log the cycles of each step. Needs hardware.", default=False, sets="instrumentWithHardwareCycleCounter"
 )
-compiler_log_dir = Option(PATH, "Where PopART writes its logs and dot files.", default=".", sets="log_dir")
+compiler_log_dir = Option(Folder(off="."), "Where PopART writes its logs and dot files.", default=".", sets="log_dir")
 max_repeat_logs = Option(
     Or(Int(max=UNLIMITED_LOGS), "unlimited"), "How often PopTorch repeats one log line.", default=4
 )

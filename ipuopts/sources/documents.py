@@ -9,16 +9,15 @@ from functools import lru_cache
 from typing import Any, Collection, Iterable, NamedTuple, Sequence
 
 from ipuopts.diagnostics import ConfigError, Diagnostic, Origin
-from ipuopts.options import SPELLINGS
-from ipuopts.options.names import is_ipu_option, near_miss, spelled
-from ipuopts.sources import dialects
+from ipuopts.sources.dotted import find
+from ipuopts.sources.entries import bases_in, entries_in
+from ipuopts.sources.key_maps import KeyMap
 from ipuopts.sources.presets import preset_files, preset_path
 from ipuopts.sources.syntaxes import syntax_of
 from ipuopts.sources.text import ReadBytes, read_text
-from ipuopts.wording import listed, shown, suggestion
+from ipuopts.wording import shown, suggestion
 
 _LONGEST_NAME = 4096
-_GENERIC = ("version", "data", "lr", "learning_rate", "batch_size")
 
 
 class Document(NamedTuple):
@@ -36,6 +35,10 @@ class Document(NamedTuple):
     problems: Sequence[Diagnostic] = ()
     starts: Sequence[int] = ()
     """The first line of each entry, in order."""
+    root: Mapping[Any, Any] | None = None
+    """The whole file, in which a dotted path may pick any map."""
+    reused: Collection[int] = ()
+    """The ids of the maps that others merge or alias."""
 
     @property
     def origin(self) -> Origin:
@@ -44,38 +47,28 @@ class Document(NamedTuple):
     def name_of(self, entry: str | None) -> str:
         return (self.preset or self.path) + ("" if entry is None else f":{entry}")
 
-    def holds_options(self, certainly: bool = False) -> bool:
-        """Say whether any key is an option or a typo of one; `certainly`, one that only an IPU config would have."""
+    def address_of(self, entry: str | None) -> str:
+        """Return what goes before a dotted path inside an entry, to name the map there as a source."""
+        return self.name_of(entry) + (":" if entry is None else ".")
 
-        def counts(key: str) -> bool:
-            name = spelled(key).partition(".")[0]
-            near = near_miss(name) if name not in SPELLINGS else None
-            if certainly:
-                return is_ipu_option(near or key)
-            return bool(near) or (name in SPELLINGS and name not in _GENERIC)
+    def with_map_at(self, path: str | None) -> Document:
+        """Return the document of the one map at a dotted path. An entry's name, or no such map, changes nothing."""
+        found = None if path is None or path in self.entries or self.preset else find(self.root, path)
+        if found is None:
+            return self
+        if not isinstance(found.value, Mapping):
+            message = f"{self.name_of(path)} is {shown(found.value)}, and a source must be a map"
+            raise ConfigError.at(self.origin.at(found.value), "source-not-found", message)
+        return self._replace(entries={path: found.value}, bases=[str(path)] if id(found.value) in self.reused else ())
 
-        return self.dialect not in (None, "native") or any(
-            dialects.infer(content, self.path) != "native"
-            or content.get("data") == "synthetic"
-            or any(counts(key) for _, key in zip(range(2000), content))
-            for content in self.entries.values()
-        )
-
-    def require_options(self) -> None:
-        if not self.holds_options():
-            keys = [shown(key) for _, key in zip(range(6), next(iter(self.entries.values())))]
-            message = "the file holds no IPU option" + (f": its keys include {listed(keys)}" if keys else "")
-            root = self.entries.get(None, {})
-            stray = next((key for key, value in root.items() if not isinstance(value, Mapping)), None)
-            if stray and any(isinstance(value, Mapping) and any(map(is_ipu_option, value)) for value in root.values()):
-                message = (
-                    f"{shown(stray)} is not a map, so the file has no named entries, and no IPU option at its top level"
-                )
-                raise ConfigError.at(
-                    self.origin.at(stray), "no-ipu-options", message, fix=f"make {shown(stray)} a map, or move it"
-                )
-            origin = self.origin.replace(line=1, column=1)
-            raise ConfigError.at(origin, "no-ipu-options", message, fix="see `ipuopts explain` for the options")
+    def beside(self, entry: str | None, name: str) -> tuple[Document, str] | None:
+        """Return the entry, or the map beside a picked one, that `extends: name` means in `entry`."""
+        parent, dot, _ = (entry or "").rpartition(".")
+        if name != entry and name in self.entries:
+            return self, name
+        path = parent + dot + name
+        found = find(self.root, path) if entry is not None and path != entry else None
+        return (self.with_map_at(path), path) if found and isinstance(found.value, Mapping) else None
 
     def problems_of(self, entry: str | None, origins: Iterable[Origin]) -> Sequence[Diagnostic]:
         """Return the file's problems, less those inside entries that this one takes no value from."""
@@ -101,14 +94,21 @@ class Document(NamedTuple):
         if entry is None:
             message = f"{file} holds several entries: {known}"
             raise ConfigError.at(asked_at, "source-not-found", message, fix=f"name one, as in {self.name_of(names[0])}")
+        if not names and isinstance(self.root, Mapping):
+            names = [name for name, value in self.root.items() if isinstance(value, Mapping)]
+            known = "one config, with the sections " + ", ".join(names[:20])
         hint = f"{suggestion(entry, names[:2000]) or '.'} It holds {known}" if names else "; it holds a single config"
         raise ConfigError.at(asked_at, "source-not-found", f"{file} has no entry {shown(entry)}{hint}")
 
 
 def open_document(
-    path: str, preset: str | None = None, dialect: str | None = None, read_bytes: ReadBytes | None = None
+    path: str,
+    preset: str | None = None,
+    dialect: str | None = None,
+    read_bytes: ReadBytes | None = None,
+    key_map: KeyMap | None = None,
 ) -> Document:
-    """Read and parse a file. `dialect` is the one that the user asked for, if any."""
+    """Read and parse a file. `dialect` and `key_map` are those that later layers give, if any."""
     text, origin = read_text(path, read_bytes), Origin("preset" if preset else "file", path)
     syntax = syntax_of(text, path, dialect)
     root, problems, reused = syntax.parse(text, origin)
@@ -116,10 +116,11 @@ def open_document(
         return Document(path, preset, syntax.dialect, {None: root})
     if not isinstance(root, Mapping):
         raise _not_a_map(root, origin.replace(line=1, column=1).at(root))
-    if not _holds_entries(root):
-        return Document(path, preset, dialect, {None: root}, problems=problems)
-    entries: dict[str | None, Any] = {str(name): entry for name, entry in root.items()}
-    return Document(path, preset, dialect, entries, _bases(root, reused), problems, sorted(name.line for name in root))
+    entries = entries_in(root, reused, key_map or KeyMap())
+    if entries is None:
+        return Document(path, preset, dialect, {None: root}, problems=problems, root=root, reused=reused)
+    bases = bases_in({name: root[name] for name in entries}, reused)
+    return Document(path, preset, dialect, entries, bases, problems, sorted(name.line for name in root), root, reused)
 
 
 @lru_cache(maxsize=None)
@@ -135,25 +136,6 @@ def _not_a_map(root: object, origin: Origin) -> ConfigError:
     return ConfigError.at(origin, "no-ipu-options", message, fix="write one `key: value` a line")
 
 
-def _holds_entries(root: Mapping[str, object]) -> bool:
-    return (
-        len(root) > 0
-        and all(isinstance(entry, Mapping) for entry in root.values())
-        and not any(spelled(name).partition(".")[0] in SPELLINGS for name in root)
-        and dialects.infer(root, None) == "native"
-    )
-
-
-def _bases(root: Mapping[str, Any], reused: Collection[int]) -> set[str]:
-    bases = {str(name) for name, entry in root.items() if id(entry) in reused}
-    for name, entry in root.items():
-        parents = entry.get("extends")
-        for parent in parents if isinstance(parents, list) else [parents]:
-            if isinstance(parent, str) and parent != name and parent in root:
-                bases.add(str(parent))
-    return bases
-
-
 def locate(reference: str, asked_at: Origin, folder: str = "") -> tuple[str, bool, str | None]:
     """Return a file's path or a preset's name, whether it is a preset, and the entry."""
     if len(reference) > _LONGEST_NAME:
@@ -163,7 +145,7 @@ def locate(reference: str, asked_at: Origin, folder: str = "") -> tuple[str, boo
     for name, entry in splits:
         path = os.path.join(folder, os.path.expanduser(name) if name.startswith("~") and "\0" not in name else name)
         if name and os.path.exists(path) and not os.path.isdir(path):
-            return (os.path.normpath(path) if folder else path), False, entry
+            return (_shortened(path) if folder else path), False, entry
     for name, entry in splits:
         if preset_path(name):
             return name, True, entry
@@ -174,3 +156,9 @@ def locate(reference: str, asked_at: Origin, folder: str = "") -> tuple[str, boo
         hint = "" if "." in name or os.sep in name else suggestion(name, preset_files()) or "; see `ipuopts presets`"
         message = f"there is no file or preset {shown(os.path.join(folder, name) if '.' in name else name)}{hint}"
     raise ConfigError.at(asked_at, "source-not-found", message)
+
+
+def _shortened(path: str) -> str:
+    """Take `..` out of a path. After a symlinked folder it leads to the parent of the link's target."""
+    short = os.path.normpath(path)
+    return short if os.path.realpath(short) == os.path.realpath(path) else os.path.realpath(path)

@@ -6,14 +6,25 @@ import os
 from typing import Any, Mapping
 
 from ipuopts.diagnostics import ConfigError, Origin
-from ipuopts.sources import dialects
 from ipuopts.sources.documents import Document, locate, open_document, shipped
+from ipuopts.sources.key_maps import KeyMap
 from ipuopts.sources.layer import Layer
-from ipuopts.sources.native import read_native
+from ipuopts.sources.reading import read_source
+from ipuopts.sources.relevance import Relevance
+from ipuopts.sources.sections import Search
 from ipuopts.sources.text import ReadBytes
+from ipuopts.sources.tree import Sheet
 
 MOST_LEVELS = 64
-_HINTS = ("system", "replicas")
+# The keys of later layers on which the meaning of another tool's file can depend.
+HINTS = ("system", "replicas", "inference.replicas")
+_NO_KEY_MAP = KeyMap()
+
+
+def key_map_in(hints: Mapping[str, Any]) -> KeyMap:
+    """Return the key map of the later layers, which travels with their hints."""
+    key_map: KeyMap = hints.get("key_map", _NO_KEY_MAP)
+    return key_map
 
 
 class Resolver:
@@ -21,27 +32,33 @@ class Resolver:
 
     def __init__(self, read_bytes: ReadBytes | None = None) -> None:
         self._read_bytes = read_bytes
-        self._documents: dict[tuple[str, str | None], Document] = {}
+        self._documents: dict[tuple[str, str | None, KeyMap], Document] = {}
         self._flattened: dict[tuple[Any, ...], tuple[Layer, int]] = {}
         self._open: list[tuple[str, str | None]] = []
         self._heights: list[int] = []
 
     def find(
-        self, reference: str, asked_at: Origin, folder: str = "", dialect: str | None = None
+        self, reference: str, asked_at: Origin, hints: Mapping[str, Any], folder: str = "", dialect: str | None = None
     ) -> tuple[Document, str | None]:
+        """Return the file or preset that a reference names, and what follows its colon."""
         path, is_preset, entry = locate(reference, asked_at, folder)
         if is_preset:
             return shipped(path), entry
-        if (path, dialect) not in self._documents:
-            self._documents[path, dialect] = open_document(path, None, dialect, self._read_bytes)
-        return self._documents[path, dialect], entry
+        key = (path, dialect, key_map_in(hints))
+        if key not in self._documents:
+            self._documents[key] = open_document(path, None, dialect, self._read_bytes, key_map_in(hints))
+        return self._documents[key].with_map_at(entry), entry
+
+    def relevance(self, document: Document, hints: Mapping[str, Any], may_be_unrelated: bool = False) -> Relevance:
+        """Return the judge of whether a file holds IPU configs."""
+        return Relevance(document, key_map_in(hints), self._read_bytes, may_be_unrelated)
 
     def entry(self, document: Document, entry: str | None, hints: Mapping[str, Any]) -> Layer:
         """Return an entry with all that it builds on."""
         content = document.entries[entry]
         self._open.append((document.path, entry))
         try:
-            layer = self.flatten(content, document.origin.at(content), hints, document, entry)
+            layer = self.flatten(content, document.origin.at(content), hints, document, entry, document.dialect)
         finally:
             self._open.pop()
         layer.report(*document.problems_of(entry, layer.origins.values()))
@@ -56,17 +73,21 @@ class Resolver:
         entry: str | None = None,
         dialect: str | None = None,
     ) -> Layer:
-        dialect = (document.dialect if document else dialect) or self._dialect_of(content, origin)
-        if dialect == "native":
-            own = read_native(content, origin)
-        else:
-            own = dialects.read_dialect(dialect, content, origin, hints)
-        own.dialects = (*(name for name in own.dialects if name != dialect), dialect)
-        return self.inherit(own, hints, document, entry)
+        """Return a config over its parents. If any of them brings a key map, all are read again with it."""
 
-    def _dialect_of(self, content: Mapping[Any, Any], origin: Origin) -> str:
-        stated = read_native({"dialect": content["dialect"]}, origin).values if "dialect" in content else {}
-        return stated.get("dialect") or dialects.infer(content, origin.file)
+        def read(hints: Mapping[str, Any]) -> Layer:
+            search = Search(key_map_in(hints))
+            if document:
+                search = search._replace(address=document.address_of(entry), reused=document.reused)
+            own = read_source(Sheet(content, origin), search, hints, dialect, self._read_bytes)
+            return self.inherit(own, hints, document, entry)
+
+        layer = read(hints)
+        key_map = KeyMap.of(layer)
+        if not key_map or origin.label == "preset":
+            return layer
+        key_map = key_map.under(key_map_in(hints))
+        return layer if key_map == key_map_in(hints) else read({**hints, "key_map": key_map})
 
     def inherit(
         self, own: Layer, hints: Mapping[str, Any], document: Document | None = None, entry: str | None = None
@@ -78,7 +99,7 @@ class Resolver:
             return own
         if asked_at.label == "file":
             own.extended_at = asked_at
-        hints = {key: hints.get(key, own.values.get(key)) for key in _HINTS if key in hints or key in own.values}
+        hints = {**{key: own.values[key] for key in HINTS if key in own.values}, **hints}
         merged = Layer()
         for reference in parents:
             try:
@@ -90,21 +111,23 @@ class Resolver:
     def _parent(
         self, reference: str, asked_at: Origin, hints: Mapping[str, Any], document: Document | None, child: str | None
     ) -> Layer:
-        if document and reference != child and reference in document.entries:
-            entry: str | None = reference
+        entry: str | None
+        sibling = document.beside(child, reference) if document else None
+        if sibling:
+            document, entry = sibling
         else:
             try:
                 folder = os.path.dirname(document.path) if document else ""
-                document, entry = self.find(reference, asked_at, folder)
+                document, entry = self.find(reference, asked_at, hints, folder)
             except ConfigError:
                 if not document or reference != child:
                     raise
                 entry = child
-            document.require_options()
+            self.relevance(document, hints).require_options()
             entry = document.pick(entry, asked_at)
         if (document.path, entry) in self._open:
             raise ConfigError.at(asked_at, "circular-reference", f"extends leads back to {document.name_of(entry)}")
-        key = (document.path, entry, *hints.items())
+        key = (document.path, entry, frozenset(hints.items()))
         if key not in self._flattened and len(self._heights) < MOST_LEVELS:
             self._heights.append(0)
             try:

@@ -7,6 +7,7 @@ from typing import Any, Collection, Iterable
 from ipuopts.diagnostics import Diagnostic, Origin
 from ipuopts.options import OPTIONS, option_of
 from ipuopts.options.schema.option import TRAINING_FIRST
+from ipuopts.sources.unknown_keys import is_settled
 
 SECTION = "inference."
 _ACCUMULATED = [prefix + name for name, option in OPTIONS.items() if option.accumulates for prefix in ("", SECTION)]
@@ -28,6 +29,7 @@ class Layer:
         "problems",
         "stated_elsewhere",
         "shadowed",
+        "mapped",
         "dialects",
         "extended_at",
     )
@@ -45,6 +47,8 @@ class Layer:
         """Options whose absence says nothing, because the format keeps them in another file."""
         self.shadowed: set[str] = set()
         """The keys whose value hides that of an earlier layer."""
+        self.mapped: set[str] = set()
+        """The keys whose value was found in an IPU section, or through `key_map`."""
         self.dialects: tuple[str, ...] = ()
         """The dialects of the sources that make it up, each once, with the latest last."""
         self.extended_at: Origin | None = None
@@ -75,6 +79,8 @@ class Layer:
         """Put `later` over this layer, in place."""
         if self.values or self.extra:
             self._clear_for(later)
+        if self.problems:
+            self.problems = {problem: None for problem in self.problems if not is_settled(problem, later.values)}
         for key in _ACCUMULATED:
             if key in later.values and key in self.values:
                 later = Layer().add(later)
@@ -91,6 +97,8 @@ class Layer:
         self.also_read |= later.also_read
         self.problems.update(later.problems)
         self.shadowed |= later.shadowed
+        self.mapped = self.mapped.difference(later.values) if self.mapped else self.mapped
+        self.mapped |= later.mapped
         if later.dialects:
             self.dialects = (*(name for name in self.dialects if name not in later.dialects), *later.dialects)
         self.extended_at = later.extended_at or self.extended_at

@@ -10,8 +10,9 @@ from collections.abc import Mapping
 from typing import Any, Final
 
 from ipuopts.diagnostics import ERROR, NOTE, WARNING, ConfigError, Diagnostic, Origin, Severity
-from ipuopts.fixes import Fix
+from ipuopts.fixes import Fix, set_key
 from ipuopts.options import OPTIONS
+from ipuopts.options.evidence import is_common
 from ipuopts.options.names import Named, canonical_key, named_by, spelled
 from ipuopts.options.schema.kinds import MOST_ITEMS, Choice, Unreadable
 from ipuopts.options.schema.maps import Map, PassedThrough, Section
@@ -19,7 +20,9 @@ from ipuopts.options.schema.nodes import NODES, Table, is_null, to_python
 from ipuopts.options.schema.option import FACT, Option
 from ipuopts.options.schema.structures import Structure
 from ipuopts.sources.layer import SECTION, Layer
+from ipuopts.sources.objects import as_data, as_map, attributes_of_section
 from ipuopts.sources.unknown_keys import MOST_KEYS_JUDGED, Surroundings, is_unremarkable, judge_unknown
+from ipuopts.sources.unread import as_unread
 from ipuopts.sources.yaml_tree import parse_value
 from ipuopts.wording import shown
 
@@ -30,10 +33,13 @@ _SIMPLE = frozenset((int, float, bool, str, type(None)))
 _MOST_MAP_DEPTH = 8
 
 
-def read_native(mapping: Mapping[Any, object], origin: Origin) -> Layer:
-    """Return the options among a mapping's keys, with all other keys as the layer's `extra`."""
+def read_native(mapping: Mapping[Any, object], origin: Origin, prefix: str = "") -> Layer:
+    """Return the options among a mapping's keys, with all other keys as the layer's `extra`.
+
+    With the prefix `inference.`, the mapping is read as that section.
+    """
     layer = Layer()
-    _Reader(layer, origin, "").read(mapping)
+    _Reader(layer, origin, prefix).read(mapping)
     return layer
 
 
@@ -46,7 +52,7 @@ class _Reader:
         self.spelling_of: dict[str, str] = {}  # option: the key that gave it
 
     def read(self, mapping: Mapping[Any, object]) -> None:
-        weak, unknown, also_extra = [], [], []
+        weak, unknown, also_extra, left_empty = [], [], [], []
         section: dict[object, object] = {}
         for key, raw in mapping.items():
             named = named_by(key)
@@ -58,7 +64,10 @@ class _Reader:
                 also_extra.append((named, key, raw))
                 continue
             if is_null(raw) and not (raw == "None" and (entry or option.kind.reads_none)):
+                if self.origin.file:
+                    left_empty.append(option)
                 continue
+            inner = attributes_of_section(raw) if isinstance(option.kind, Section) and not entry else None
             if alias and alias.weak:
                 weak.append((named, key, raw))
             elif self.prefix and option.top_level_only:
@@ -67,8 +76,8 @@ class _Reader:
                 )
             elif isinstance(option.kind, Section) and entry:
                 section[entry] = raw
-            elif isinstance(option.kind, Section) and isinstance(raw, Mapping):
-                section.update(raw)
+            elif inner is not None:
+                section.update(inner)
             else:
                 self._read_option(named, key, raw)
         for named, key, raw in weak:
@@ -79,7 +88,10 @@ class _Reader:
         for named, key, raw in also_extra:
             self._read_also_extra(named, key, raw)
         self._drop_overruled()
-        self._read_unknown(unknown, mapping.merged if isinstance(mapping, Table) else frozenset())
+        merged = mapping.merged if isinstance(mapping, Table) else frozenset()
+        self._read_unknown(
+            unknown, Surroundings(self.origin, self.prefix, self.spelling_of, merged, mapping, left_empty)
+        )
         if section:
             _Reader(self.layer, self.origin, SECTION).read(section)
 
@@ -97,10 +109,15 @@ class _Reader:
             self.layer.put_all(trial.layer)
             self.layer.also_read.add(self.prefix + key)
             self.spelling_of.update(trial.spelling_of)
+            return
+        faults = [found.replace(rule="unread-value", severity=WARNING) for found in trial.layer.problems]
+        is_meant = trial.layer.values or any(found.rule == "unknown-key-typo" for found in trial.layer.problems)
+        if option.name == "key_map" and is_meant:
+            self.layer.report(*map(as_unread, faults))
         elif self.in_arguments or isinstance(raw, Mapping) != (isinstance(option.kind, Map) and not named.entry):
             self._report_foreign(raw, key, raw, self.prefix + key)
         else:
-            self.layer.report(*(found.replace(rule="unread-value", severity=WARNING) for found in trial.layer.problems))
+            self.layer.report(*faults)
 
     def _report_foreign(self, node: object, key: str, raw: object, name: str) -> None:
         message = f"{key}: {shown(raw)} is taken to be the application's own, and passes through unread"
@@ -112,8 +129,7 @@ class _Reader:
                 for rival in OPTIONS[name].overrules(self.layer.values[self.prefix + name]):
                     self.layer.remove([self.prefix + rival])
 
-    def _read_unknown(self, items: list[tuple[Any, object]], merged: frozenset[str]) -> None:
-        around = Surroundings(self.origin, self.prefix, self.spelling_of, merged)
+    def _read_unknown(self, items: list[tuple[Any, object]], around: Surroundings) -> None:
         for count, (key, raw) in enumerate(items):
             is_judged = count < MOST_KEYS_JUDGED
             if is_judged and type(raw) in _SIMPLE and type(key) is str and is_unremarkable(key):
@@ -138,10 +154,11 @@ class _Reader:
     def _read_option(self, named: Named, key: str, raw: object) -> None:
         option, alias, entry = named
         first_spelling = self.spelling_of.setdefault(option.name, key)
+        data = raw if isinstance(raw, (*NODES, int, float, str)) or option.name == "application_keys" else as_data(raw)
         try:
             if isinstance(option.kind, Map):
-                return self._read_map(option, entry, key, raw)
-            converted = alias.convert(raw) if alias and alias.convert else raw
+                return self._read_map(option, entry, key, data)
+            converted = alias.convert(data) if alias and alias.convert else data
             if converted is None:
                 return None
             value = option.kind.parse(converted)
@@ -183,6 +200,8 @@ class _Reader:
             return self._pass_through(key if key == entry else entry, raw, option.name)
         if not entry and isinstance(raw, str) and raw.lstrip().startswith("{"):
             raw = self._parse_flow(raw)
+        elif not entry:
+            raw = as_map(raw) or raw
         if isinstance(raw, Mapping) and not (entry and isinstance(kind.values, Structure)):
             if len(raw) > MOST_ITEMS or depth > _MOST_MAP_DEPTH or len(self.layer.values) > 4 * MOST_ITEMS:
                 raise Unreadable(f"holds more than {MOST_ITEMS} keys, or is nested too deeply", raw, "input-too-large")
@@ -208,7 +227,14 @@ class _Reader:
             self._store(name, entry_kind.parse(raw), self.origin.at(raw), name, name)
         except Unreadable as problem:
             rule = kind.mistyped_rule if problem.rule == "invalid-value" else problem.rule
-            self._report(place, rule, ERROR, problem.message(self.prefix + name[:200]), self.prefix + name, problem.fix)
+            self._report_unreadable(place, rule, problem, self.prefix + name[:200], self.prefix + name)
+
+    def _report_unreadable(self, node: object, rule: str, problem: Unreadable, spelling: str, key: str) -> None:
+        fix = problem.fix
+        if problem.meant is not None:
+            fix = set_key(key, problem.meant)
+        found = Diagnostic.at(self.origin.at(node), rule, ERROR, problem.message(spelling), key, fix)
+        self.layer.report(as_unread(found) if rule == "unresolved-reference" else found)
 
     def _parse_flow(self, text: str) -> object:
         try:
@@ -220,13 +246,18 @@ class _Reader:
         option, alias, _ = named
         name, message = self.prefix + option.name, problem.message(self.prefix + key)
         node = problem.node if isinstance(problem.node, NODES) else raw
-        if option.is_foreign(problem, self.in_arguments) or (alias and alias.weak and self.in_arguments):
+        is_common_name = (alias is not None and alias.weak) or is_common(option)
+        is_section = is_common_name and not isinstance(option.kind, Map) and as_map(raw) is not None
+        if option.is_foreign(problem, self.in_arguments) or is_section or (alias and alias.weak and self.in_arguments):
             self._report_foreign(node, key, raw, name)
         elif option.role == FACT:
             rule = "unreadable-fact" if problem.rule == "invalid-value" else problem.rule
             found = Diagnostic.at(self.origin.at(node), rule, NOTE if self.in_arguments else WARNING, message, name)
-            self.layer.report(found.replace(details=("the checks that need it are skipped",)))
+            fixes = () if problem.meant is None or node is not raw else (set_key(name, problem.meant),)
+            self.layer.report(found.replace(details=("the checks that need it are skipped",), fixes=fixes))
             self.layer.extend(self.prefix + "unset", (option.name,), self.origin)
         else:
-            return self._report(node, problem.rule, ERROR, message, name, problem.fix)
+            if problem.meant is not None and problem.node is not raw:
+                problem.meant = option.kind.mended(raw)
+            return self._report_unreadable(node, problem.rule, problem, self.prefix + key, name)
         return self._pass_through(key, raw)

@@ -32,9 +32,16 @@ def _is_call_per_line(text: str, path: str) -> bool:
     return is_statement and (sign == "(" or not path.endswith(_YAML.suffixes))
 
 
-_YAML = Syntax((".yaml", ".yml", ".json"), lambda text, path: True, parse_yaml)
+def _parse_toml(text: str, origin: Origin) -> Tree:
+    from ipuopts.sources.toml_tree import parse_toml  # most checks need none of it
+
+    return parse_toml(text, origin)
+
+
+_YAML = Syntax((".yaml", ".yml", ".json", ".jsonc"), lambda text, path: True, parse_yaml)
 # The first that recognises a file reads it.
 SYNTAXES = (
+    Syntax((".toml",), lambda text, path: path.lower().endswith(".toml"), _parse_toml),
     Syntax((".config",), _is_call_per_line, lambda text, origin: Tree(text), CALLS),
     _YAML,
 )

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Collection, NamedTuple, Sequence
+from typing import Any, Collection, Mapping, NamedTuple, Sequence
 
-from ipuopts.diagnostics import Diagnostic
+from ipuopts.diagnostics import Diagnostic, Origin
 
 
 class Tree(NamedTuple):
@@ -16,3 +16,12 @@ class Tree(NamedTuple):
     """Faults that did not stop the parse, such as a key given twice."""
     reused: Collection[int] = ()
     """The ids of the maps that others merge or alias."""
+
+
+class Sheet(NamedTuple):
+    """One of the maps that a config is made of."""
+
+    content: Mapping[Any, Any]
+    origin: Origin
+    problems: tuple[Diagnostic, ...] = ()
+    """What was noticed while its file was parsed."""

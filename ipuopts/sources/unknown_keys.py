@@ -1,29 +1,45 @@
-"""What to say about a key that is no option: nothing, unless it is a typo, ambiguous, or hides options."""
+"""What to say about a key that is no option: nothing, unless it is a typo, is misplaced, or seems to mean one."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Collection, NamedTuple
+from typing import Any, Collection, NamedTuple
 
 from ipuopts.diagnostics import ERROR, WARNING, Diagnostic, Origin, Severity
 from ipuopts.fixes import advice, rename_key
-from ipuopts.options import SPELLINGS
-from ipuopts.options.names import is_ipu_option, near_miss, spelled
+from ipuopts.options import OPTIONS, SPELLINGS
+from ipuopts.options.evidence import Evidence, evidence_of, is_setter, map_that_takes
+from ipuopts.options.names import near_miss, spelled
+from ipuopts.options.pipeline import LAYOUT_KEYS
+from ipuopts.options.schema.kinds import Unreadable
+from ipuopts.options.schema.maps import Map
 from ipuopts.options.schema.nodes import to_python
-from ipuopts.options.schema.option import META
+from ipuopts.options.schema.option import Option
+from ipuopts.sources.unread import as_unread
 from ipuopts.wording import listed, shown
 
 MOST_KEYS_JUDGED = 2000
+_LAYOUTS = ("pipeline", "pipelined_layers")
+# Keys that applications use in several senses, each with the options that say what is meant.
 _AMBIGUOUS = {
-    "pipeline": "layers_per_ipu, pipeline_splits or stage_ipus",
-    "pipelined_layers": "layers_per_ipu or stage_ipus",
-    "amp": "available_memory_proportion or precision",
-    "num_ipus": "replicas and ipus_per_replica, or system",
-    "num_IPUs": "replicas and ipus_per_replica, or system",
-    "half": "precision, half_partial and enable_stochastic_rounding",
-    "ipus": "ipus_per_replica or system",
+    "pipeline": ("layers_per_ipu", "pipeline_splits", "stage_ipus"),
+    "pipelined_layers": ("layers_per_ipu", "stage_ipus"),
+    "amp": ("available_memory_proportion", "precision"),
+    "num_ipus": ("replicas", "ipus_per_replica", "system"),
+    "num_IPUs": ("replicas", "ipus_per_replica", "system"),
+    "half": ("precision", "half_partial", "enable_stochastic_rounding"),
+    "ipus": ("ipus_per_replica", "system"),
 }
+# Keys that most likely mean an option of the optimizer. They are not read: `eps` may be a norm layer's, and a script
+# that has `max_norm` may clip by itself.
+_PROBABLE = {
+    **dict.fromkeys(("eps", "opt_eps", "optim_eps", "adam_epsilon"), "optimizer_eps"),
+    **dict.fromkeys(("beta1", "beta2", "beta_1", "beta_2", "adam_beta1", "adam_beta2", "opt_betas"), "betas"),
+    **dict.fromkeys(("max_norm", "clip_grad_norm", "grad_clip_norm", "max_gradient_norm"), "max_grad_norm"),
+    "wd": "weight_decay",
+}
+_OWN = advice("move it under application_keys")
 
 
 class Surroundings(NamedTuple):
@@ -36,24 +52,80 @@ class Surroundings(NamedTuple):
     """For each option that the map gives, the key that gives it."""
     merged: Collection[str]
     """The keys that came from a YAML merge."""
+    items: Mapping[Any, object]
+    left_empty: Collection[Option]
+    """The options that a file names without a value, as it does when the lines below one lack their indent."""
 
 
 @lru_cache(maxsize=4096, typed=True)
 def is_unremarkable(key: object) -> bool:
     """Say whether a key is like no option at all, as most of a Namespace is."""
-    return isinstance(key, str) and key.isidentifier() and key not in _AMBIGUOUS and near_miss(key) is None
+    if not isinstance(key, str) or not key.isidentifier() or not key.islower():
+        return False
+    return key not in _AMBIGUOUS and key not in _PROBABLE and near_miss(key) is None
 
 
 def judge_unknown(key: object, raw: object, around: Surroundings) -> Diagnostic | None:
     """Return what is wrong with a key that is no option, if anything is."""
-    name, origin = spelled(key), around.origin.at(key)
-    if name in _AMBIGUOUS and to_python(raw) is not False:
-        message = f"{key}: {shown(raw)} went unread, since applications mean different things by it"
-        return Diagnostic.at(origin, "ambiguous-key", WARNING, message, around.prefix + name, f"use {_AMBIGUOUS[name]}")
+    name = spelled(key)
+    if name in _AMBIGUOUS or name in _PROBABLE:
+        found = _ambiguous(key, raw, around) if name in _AMBIGUOUS else _probable(key, raw, around)
+        return (
+            None if found is None or is_settled(found, [around.prefix + one for one in around.spelling_of]) else found
+        )
     meant = near_miss(name)
     if meant is not None:
         return _typo(key, meant, around)
-    return None if around.prefix else _lost_options(key, raw, origin)
+    return _joined_to_its_value(key, around.origin.at(key)) or _misplaced(key, raw, around)
+
+
+def is_settled(problem: Diagnostic, given: Collection[str]) -> bool:
+    """Say whether these flat keys state what a key that went unread was about."""
+    if problem.rule not in ("ambiguous-key", "other-spelling"):
+        return False
+    prefix, dot, name = str(problem.key).rpartition(".")
+    options = (_PROBABLE[name],) if name in _PROBABLE else _AMBIGUOUS.get(name, ())
+    if name in (*_LAYOUTS, "ipus"):
+        options = (*options, *(key for key in LAYOUT_KEYS if key != "execution"))
+    return any(prefix + dot + option in given for option in options)
+
+
+def _ambiguous(key: object, raw: object, around: Surroundings) -> Diagnostic | None:
+    name, value = spelled(key), to_python(raw)
+    if value is False:
+        return None
+    message = f"{key}: {shown(raw)} went unread, since applications mean different things by it"
+    options = _AMBIGUOUS[name]
+    found = Diagnostic.at(around.origin.at(key), "ambiguous-key", WARNING, message, around.prefix + name)
+    mapping = f"say which with key_map: {{{options[0]}: {key}}}, or with the application's app: base"
+    found = found.replace(fixes=(advice(f"use {listed(options, 'or')}"), advice(mapping)))
+    return as_unread(found) if name in _LAYOUTS and around.origin.file and _holds_counts(value) else found
+
+
+def _holds_counts(value: object) -> bool:
+    """Tell a layout, such as [4, 4] or [[layer3, 1]], from a pipeline of data transforms."""
+    if not isinstance(value, (list, dict)) or not value:
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return all(type(item[-1] if isinstance(item, list) and item else item) is int for item in items)
+
+
+def _probable(key: object, raw: object, around: Surroundings) -> Diagnostic | None:
+    name = spelled(key)
+    option = OPTIONS[_PROBABLE[name]]
+    is_half = name[-1] in "12"
+    try:
+        option.kind.parse([raw, raw] if is_half else raw)
+    except Unreadable:
+        return None  # such as a `wd` that is a folder
+    fix = rename_key(str(key), option.name)
+    if is_half:
+        pair = [around.items.get(name[:-1] + digit, f"BETA{digit}") for digit in "12"]
+        fix = advice(f"give both as betas: {shown(pair)}")
+    message = f"{key}: {shown(raw)} went unread; build_optimizer takes {option.name}"
+    found = Diagnostic.at(around.origin.at(key), "other-spelling", WARNING, message, around.prefix + name)
+    mapping = [] if is_half else [advice(f"add key_map: {{{option.name}: {key}}}")]
+    return found.replace(fixes=(fix, *mapping, _OWN))
 
 
 def _typo(key: object, meant: str, around: Surroundings) -> Diagnostic | None:
@@ -65,25 +137,40 @@ def _typo(key: object, meant: str, around: Surroundings) -> Diagnostic | None:
     severity: Severity = WARNING if around.origin.label == "arguments" or beside or name.isupper() else ERROR
     message = f"{shown(key)} is not an option; did you mean {meant}?"
     found = Diagnostic.at(around.origin.at(key), "unknown-key-typo", severity, message, around.prefix + name)
-    return found.replace(fixes=(rename_key(str(key), meant), advice("move it under application_keys")))
+    found = found.replace(fixes=(rename_key(str(key), meant), _OWN))
+    is_in_capitals = name.isupper() and around.origin.file and evidence_of(key, around.items[key]) >= Evidence.LIKELY
+    return as_unread(found) if is_in_capitals else found
 
 
-def _lost_options(key: object, raw: object, origin: Origin) -> Diagnostic | None:
-    """Report options that a slip of the syntax has hidden inside an unknown key."""
+def _joined_to_its_value(key: object, origin: Origin) -> Diagnostic | None:
+    """Report an option that a slip of the syntax has hidden inside a key, as in `replicas:4`."""
     name = spelled(key)
     head = name.replace("=", ":").replace(" ", ":").partition(":")[0]
-    if head != name and head in SPELLINGS and origin.file:
-        fix = f"write {head}: VALUE, with a space after the colon"
-        return Diagnostic.at(origin, "invalid-syntax", ERROR, f"{shown(key)} is read as one key", head, fix)
-    if isinstance(raw, Mapping) or type(raw).__name__.endswith("Namespace"):
-        inner_keys = [inner for inner in (raw if isinstance(raw, Mapping) else vars(raw)) if isinstance(inner, str)]
-        nested = [inner for inner in inner_keys[:MOST_KEYS_JUDGED] if _is_setting(inner) or _is_setting(inner.lower())]
-        if nested:
-            message = f"{listed(nested)} under {shown(key)} went unread"
-            fix = "move them to the top level, or make every top-level key a named entry"
-            return Diagnostic.at(origin, "nested-options", WARNING, message, name, fix)
-    return None
+    if head == name or head not in SPELLINGS or not origin.file:
+        return None
+    fix = f"write {head}: VALUE, with a space after the colon"
+    return Diagnostic.at(origin, "invalid-syntax", ERROR, f"{shown(key)} is read as one key", head, fix)
 
 
-def _is_setting(key: str) -> bool:
-    return key in SPELLINGS and is_ipu_option(key) and SPELLINGS[key][0].role != META
+def _misplaced(key: object, raw: object, around: Surroundings) -> Diagnostic | None:
+    """Report a raw key that stands outside its map, or a setter's name among the options."""
+    if not isinstance(key, str):
+        return None
+    is_ours = evidence_of(key, raw) >= Evidence.LIKELY
+    homes = (option.name for option in around.left_empty if isinstance(option.kind, Map) and key in option.kind.known)
+    home = next(homes, map_that_takes(key) if is_ours else None)
+    if home:
+        message = f"{shown(key)} is a key of {home}, and went unread outside it"
+        fix = rename_key(str(key), f"{home}.{key}")
+        fixes = (advice(f"indent it under {home}"), fix, _OWN)
+    elif is_ours and is_setter(key):
+        message = f"{shown(key)} is the name of a setter, and went unread among the options"
+        fixes = (
+            advice("use the option that sets it, which `ipuopts explain` lists"),
+            advice(f"add key_map: {{OPTION: {key}}}"),
+            _OWN,
+        )
+    else:
+        return None
+    found = Diagnostic.at(around.origin.at(key), "misplaced-key", WARNING, message, around.prefix + key)
+    return as_unread(found.replace(fixes=fixes))

@@ -11,21 +11,22 @@ from typing import Any, Iterable, Iterator
 import yaml
 
 from ipuopts.diagnostics import ERROR, WARNING, ConfigError, Diagnostic, Origin, Severity
+from ipuopts.fixes import advice, remove_keys
 from ipuopts.options.schema.nodes import Plain, Scalar, Sequence, Table, is_null, to_python
 from ipuopts.sources.tree import Tree
-from ipuopts.sources.yaml_limits import MOST_DEPTH, TOO_DEEP, enforce_limits, may_pass_a_limit
+from ipuopts.sources.yaml_limits import MOST_DEPTH, MOST_WRITTEN, TOO_DEEP, enforce_limits, may_pass_a_limit
 from ipuopts.wording import shown
 
 _STANDARD = "tag:yaml.org,2002:"
 _TAGS = {"!", *(_STANDARD + name for name in "str int float bool null map seq merge python/tuple".split())}
 _PARSER: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_STRING_OR_COMMENT = r"""("[^"\\\n]*(?:\\.[^"\\\n]*)*"?|'[^'\n]*'|#.*)|(?<!:)//.*|/\*(?s:.*?)(?:\*/|\Z)"""
 _NO_KEYS: frozenset[str] = frozenset()
 
 
 def parse_yaml(text: str, origin: Origin) -> Tree:
     """Return the values of a YAML or JSON text. Raises `ConfigError` for a fault of syntax or a passed limit."""
-    if text[:4096].lstrip().startswith(("{", "//")):
-        text = json_as_yaml(text)
+    text = json_as_yaml(text)
     try:
         if may_pass_a_limit(text):
             enforce_limits(_events(text), origin)
@@ -134,13 +135,15 @@ class _Builder:
 
     def _report_duplicate(self, first: Scalar, before: object, key: Scalar, value: object) -> None:
         severity: Severity
+        fix = advice("remove one of them")
         if to_python(before) == to_python(value) or before == value:
             severity, message = WARNING, f"{shown(key)} is given twice, here and on line {first.line}"
+            fix = remove_keys(str(key))
         else:
             severity = ERROR
             message = f"{shown(key)} is {shown(value)} here but {shown(before)} on line {first.line}"
         origin = self.origin.at(key)
-        self.problems.append(Diagnostic.at(origin, "duplicate-key", severity, message, str(key), "remove one of them"))
+        self.problems.append(Diagnostic.at(origin, "duplicate-key", severity, message, str(key), fix))
 
 
 def parse_value(text: str, origin: Origin) -> Any:
@@ -154,7 +157,14 @@ def parse_value(text: str, origin: Origin) -> Any:
 
 
 def json_as_yaml(text: str) -> str:
-    """Mend what YAML refuses in JSON as people save it: a leading tab, // comment lines, and surrogate pairs."""
+    """Mend what YAML refuses in JSON as people save it: a leading tab, comments, and surrogate pairs."""
+    if not text[:4096].lstrip().startswith(("{", "//", "/*")):
+        return text
+
+    def blanked(match: re.Match[str]) -> str:
+        if match[1] or (match[0].startswith("/*") and not match[0].endswith("*/")):
+            return match[0]
+        return "\n".join(" " * len(line) for line in match[0].split("\n"))  # each value keeps its line and column
 
     def joined(match: re.Match[str]) -> str:
         if not match[1]:
@@ -162,8 +172,9 @@ def json_as_yaml(text: str) -> str:
         return f"\\U{0x10000 + ((int(match[1], 16) - 0xD800) << 10) + int(match[2], 16) - 0xDC00:08x}"
 
     pair = r"\\\\|\\u([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})"
-    if "//" in text:
-        text = re.sub(r"^[ \t]*//", "#", text, count=100_000, flags=re.MULTILINE)
+    if "//" in text or "/*" in text:
+        is_json = re.match(r"""\s*(/|\{\s*["/])""", text)  # in YAML's flow style, a bare path may look like a comment
+        text = re.sub(_STRING_OR_COMMENT if is_json else "(?m)()^[ \t]*//.*", blanked, text, count=MOST_WRITTEN * 2)
     return (re.sub(pair, joined, text, count=100_000) if "\\u" in text else text).lstrip("\t")
 
 
@@ -184,4 +195,6 @@ def _syntax_error(error: Exception, text: str, origin: Origin) -> ConfigError:
     shown_line = re.match(rf"(?:.*\n){{{min(line, 100_000)}}}(.*)", text)
     if shown_line and "\t" in shown_line[1][: column + 1]:
         problem, fix = "a tab indents this line, and YAML allows only spaces there", "replace the tab with spaces"
+    elif shown_line and "/*" in shown_line[1] and text.lstrip().startswith(("{", "/*")):
+        problem, fix = "a comment on this line is never closed", "end it with */"
     return ConfigError.at(where, "invalid-syntax", f"cannot be read as YAML or JSON: {problem}", fix=fix)

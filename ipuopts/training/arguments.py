@@ -33,7 +33,7 @@ _EXCLUSIVE = (
     ("compile_only", "log_cycle_count"),
     ("use_ipu_model", "ipu_id"),
 )
-_ABOUT_UNKNOWN_KEYS = ("unknown-key-typo", "ambiguous-key", "nested-options", "foreign-value")
+_ABOUT_UNKNOWN_KEYS = ("unknown-key-typo", "ambiguous-key", "other-spelling", "nested-options", "foreign-value")
 _REPEATABLE_TYPES = (None, int, float, str, bool, Path)  # converting their result again changes nothing
 _SCRIPT = Origin(ARGUMENTS)
 

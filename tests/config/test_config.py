@@ -207,7 +207,7 @@ def test_an_applications_value_may_hold_itself(write):
 
 def test_options_nested_in_arguments_are_reported():
     for nested in ({"DEVICE_ITERATIONS": 4}, Namespace(gradientAccumulation=4)):
-        assert rules(Namespace(ipu=nested, amp=False, loader={"inference": 1})) == ["nested-options"]
+        assert rules(Namespace(chip=nested, amp=False, loader={"inference": 1})) == ["nested-options"]
 
 
 def test_a_second_load_equals_the_first():

@@ -73,7 +73,7 @@ declare(
         bad="device_iteratons: 4",
         good="device_iteratons: null, device_iterations: 4",
         doc="A key at most two edits from an option of eight letters or more, which is not set beside it, is taken for"
-        " a typo: an error in a file, a warning in a Namespace.",
+        " a typo, unless it is another word: an error in a file, a warning in a Namespace.",
     ),
     Rule(
         "unknown-keys",
@@ -87,22 +87,62 @@ declare(
         WARNING,
         bad="replicas: 1, amp: 0.2",
         good="amp: null, available_memory_proportion: 0.2",
-        doc="Applications mean different things by pipeline, amp, half, ipus and num_ipus, so none is guessed at.",
+        doc="Applications mean different things by pipeline, amp, half, ipus and num_ipus, so none is guessed at. "
+        "A layout that goes unread in a file fails a check.",
+    ),
+    Rule(
+        "other-spelling",
+        WARNING,
+        bad="replicas: 1, wd: 0.01",
+        good="weight_decay: 0.01",
+        doc="eps, wd, beta1, beta2, max_norm and the like probably mean an option of the optimizer, but a script may "
+        "have its own use for them. They are not read, and the warning ends once the option is given.",
     ),
     Rule(
         "nested-options",
+        ERROR,
+        bad="seed: 1, hardware: {replicas: 4}",
+        good="key_map: {replicas: hardware.replicas}",
+        doc="Options are read at the top level, in sections whose names say IPU or PopTorch, and where key_map says. "
+        "Any others fail a check; a builder warns, and goes on without them.",
+    ),
+    Rule(
+        "misplaced-key",
+        ERROR,
+        bad="replicas: 1, outlineThreshold: 10",
+        good="outlineThreshold: null, popart: {outlineThreshold: 10}",
+        doc="A raw key outside its map, or a setter's name among the options, sets nothing. A builder only warns.",
+    ),
+    Rule(
+        "key-map-dead-end",
         WARNING,
-        bad="seed: 1, ipu: {replicas: 4}",
-        good="ipu: null, replicas: 4",
-        doc="Options are read at the top level of a config, not inside the application's own sections.",
+        bad="replicas: 1, steps: 4, key_map: {device_iterations: step}",
+        good="key_map: {device_iterations: steps}",
+        doc="A path of key_map that no entry of the source has is probably misspelt.",
+    ),
+    Rule(
+        "unread-defaults",
+        ERROR,
+        form=FILE,
+        bad="replicas: 2; defaults: [machine, _self_]",
+        good="replicas: 2; defaults: [_self_]",
+        doc="The files of Hydra's defaults list are read too. One that is not there, such as a config that the "
+        "script registers in code, may hold options. A builder only warns.",
+    ),
+    Rule(
+        "unresolved-reference",
+        ERROR,
+        bad="model_cache_path: '${root}/cache'",
+        good="model_cache_path: cache",
+        doc="ipuopts fills in no ${...}, and makes no folder of that name. A builder warns, and leaves the value out.",
     ),
     Rule(
         "foreign-value",
         NOTE,
         bad="replicas: 1, data: {path: images}",
         good="data: synthetic",
-        doc="Applications have their own mode, execution, inference, system, data and version. In a Namespace, a value"
-        " that is not one of ours passes through; in a file, that holds for data and version.",
+        doc="A section that only shares an option's name, such as data, optimizer or execution, is the "
+        "application's. So is a value that is plainly none of ours, such as mode: min.",
     ),
     Rule(
         "unread-value",

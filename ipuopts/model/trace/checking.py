@@ -12,8 +12,8 @@ from ipuopts.checker.problems import unknown_keys
 from ipuopts.config import Config
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import TRAIN, ConfigError, Diagnostic, Mode, Origin, errors_in, mode_named
-from ipuopts.model.function import ModelFunction, make_model
 from ipuopts.model.callers import definition_of, user_place
+from ipuopts.model.function import ModelFunction, make_model
 from ipuopts.model.trace.judging import Compile
 from ipuopts.model.trace.verdict import check_micro_batch, not_traced
 from ipuopts.sdk.settings import Settings, is_options

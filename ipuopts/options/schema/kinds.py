@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Iterable
 
 from ipuopts.fixes import Fix
-from ipuopts.options.schema.nodes import BOOLEANS, Plain
-from ipuopts.wording import listed, shown, suggestion
+from ipuopts.options.schema.nodes import BOOLEANS, Plain, is_unresolved
+from ipuopts.wording import edits, listed, shown, suggestion
 
 MOST_ITEMS = 4096
 _LONGEST_NUMBER = 64
@@ -21,6 +21,13 @@ class Unreadable(Exception):
     def __init__(self, problem: str, node: object = None, rule: str | None = None, fix: Fix | str = "") -> None:
         self.problem, self.node, self.fix = problem, node, fix
         self.rule = rule or "invalid-value"
+        self.meant: object = None
+        """The value that was surely meant, if there is one."""
+
+    def meaning(self, value: object) -> Unreadable:
+        """Note the value that was meant, so that the finding can offer it."""
+        self.meant = value
+        return self
 
     def message(self, key: str) -> str:
         """Return the whole sentence."""
@@ -54,14 +61,23 @@ class Kind:
 
     def refuse(self, raw: object, hint: str = "", rule: str | None = None) -> Unreadable:
         """Return the error for a value that is not of this kind."""
+        if is_unresolved(raw):
+            hint, rule = "; ipuopts fills in no ${...}, so give the value, or pass the config once it is resolved", None
         return Unreadable(f"must be {self.expected}, not {shown(raw)}{hint}", raw, rule)
+
+    def mended(self, raw: object) -> object:
+        """Return a whole value with what was surely meant in place of each part that is not read, or None."""
+        try:
+            return self.parse(raw)
+        except Unreadable as problem:
+            return problem.meant if problem.node is raw else None
 
 
 def unboxed(raw: Any) -> Any:
     """Return a numpy or torch value as the Python number or list that it holds."""
     if type(raw).__name__ in ("float32", "float16"):
         return float(str(raw))  # 0.15, not 0.15000000596
-    if hasattr(raw, "tolist") and not isinstance(raw, type):
+    if hasattr(type(raw), "tolist"):
         return [unboxed(item) for item in raw] if getattr(raw, "ndim", 0) else raw.tolist()
     return raw
 
@@ -153,14 +169,14 @@ class Proportion(Float):
         self.expected = "a proportion above 0 and at most 1"
 
     def parse(self, raw: object) -> float:
-        share = super().parse(raw)
+        has_sign = isinstance(raw, str) and raw.endswith("%") and _number(raw[:-1]) is not None
+        share = super().parse(str(raw)[:-1] if has_sign else raw)
+        if (1 < share <= 100) or (has_sign and 0 < share <= 1):
+            problem = self.refuse(raw, f"; for {share:g}% write {share / 100:g}", self.rule)
+            # 1.5 or 2 is as likely a slip as a percentage.
+            raise problem.meaning(float(f"{share / 100:g}")) if has_sign or share >= 5 else problem
         if not 0 < share <= 1:
-            hint = ""
-            if share == 0:
-                hint = "; decimals take a point, as in 0.2"
-            elif 1 < share <= 100:
-                hint = f"; for {share:g}% write {share / 100:g}"
-            raise self.refuse(raw, hint, self.rule)
+            raise self.refuse(raw, "; decimals take a point, as in 0.2" if share == 0 else "", self.rule)
         return share
 
     def schema(self) -> dict[str, Any]:
@@ -185,6 +201,43 @@ class Text(Kind):
 
     def schema(self) -> dict[str, Any]:
         return {"type": "string"}
+
+
+class Folder(Text):
+    """A folder that may be switched off. `~` is the home folder, and `off` is what off, no, none and false give."""
+
+    def __init__(self, off: str | bool = "") -> None:
+        super().__init__("a path, or false")
+        self.off = off
+        self.annotation = "str" if isinstance(off, str) else "str | bool"
+
+    def parse(self, raw: object) -> Any:
+        word = raw.strip().lower() if isinstance(raw, str) else None
+        if raw is False or word in ("off", "no", "none", "false"):
+            return self.off
+        if type(raw) is Plain and word in ("on", "yes"):
+            raise self.refuse(raw)
+        return os.path.expanduser(resolved(super().parse(raw), raw))
+
+    def schema(self) -> dict[str, Any]:
+        return {"anyOf": [super().schema(), {"const": False}]}
+
+
+def resolved(text: str, raw: object) -> str:
+    """Return text that is meant as it stands. Raises `Unreadable` if another program was to fill it in."""
+    if is_unresolved(text):
+        problem = f"is {shown(text)}, which nothing has filled in, so it is left out"
+        raise Unreadable(problem, raw, "unresolved-reference", "write the value out, or pass it as an override")
+    return text
+
+
+def slip_of(word: str, names: Iterable[str]) -> str | None:
+    """Return the one name that a word is a slip of the fingers away from. Another digit is no slip."""
+    word = _folded(word[:100])
+    limit = 1 if len(word) < 8 else 2
+    digits = [letter for letter in word if letter.isdigit()]
+    near = [name for name in names if len(word) > 2 and edits(word, _folded(name), limit) <= limit]
+    return near[0] if len(near) == 1 and digits == [letter for letter in near[0] if letter.isdigit()] else None
 
 
 def _is_bare_boolean(raw: object) -> bool:
@@ -216,13 +269,13 @@ class Choice(Kind):
         if self.enum:
             spellings.update({str(number): name for number, name in enumerate(self.names)})
         if _folded(text) not in spellings or text.startswith("-"):
-            raise self.refuse(raw, suggestion(text, self.names), self.rule)
+            raise self.refuse(raw, suggestion(text, self.names), self.rule).meaning(slip_of(text, self.names))
         return spellings[_folded(text)]
 
-    def _name_of(self, raw: object) -> str:
+    def _name_of(self, raw: Any) -> str:
         """Return the text that stands for an enum's member, a dtype or a number."""
-        name = getattr(raw, "name", None)
-        if isinstance(name, str) and hasattr(raw, "value"):
+        if hasattr(type(raw), "__members__"):  # Python's enums and pybind11's
+            name = str(raw.name)
             if self.enum and type(raw).__name__ != self.enum:
                 raise self.refuse(f"{type(raw).__name__}.{name}")
             return name
@@ -279,6 +332,10 @@ class List(Kind):
         if self.length is not None and len(items) != self.length:
             raise self.refuse(raw)
         return tuple([self.item.parse(item) for item in items])
+
+    def mended(self, raw: object) -> object:
+        items = [None] if isinstance(raw, Mapping) else [self.item.mended(item) for item in self._items(raw)]
+        return None if None in items else items
 
     def _items(self, raw: object) -> Sequence[Any]:
         if isinstance(raw, str):

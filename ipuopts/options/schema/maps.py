@@ -6,7 +6,20 @@ import os
 from functools import lru_cache
 from typing import Any, Iterable, Mapping
 
-from ipuopts.options.schema.kinds import BOOL, Choice, Float, Int, Kind, List, Text, Unreadable, unboxed
+from ipuopts.fixes import Fix, rename_key
+from ipuopts.options.schema.kinds import (
+    BOOL,
+    Choice,
+    Float,
+    Int,
+    Kind,
+    List,
+    Text,
+    Unreadable,
+    resolved,
+    slip_of,
+    unboxed,
+)
 from ipuopts.options.schema.nodes import BOOLEANS, Plain
 from ipuopts.sdk import popart_keys
 from ipuopts.sdk.settings import TYPES
@@ -55,7 +68,7 @@ class Fields(Map):
     def kind_of(self, key: str) -> Kind:
         if key not in self.special:
             hint = suggestion(key, self.special) or f"; the fields are {', '.join(self.special)}"
-            raise Unreadable(f"is not a known field{hint}")
+            raise Unreadable(f"is not a known field{hint}", fix=_renaming(key, self.special))
         return self.special[key]
 
     def schema(self) -> dict[str, Any]:
@@ -77,7 +90,9 @@ class Spelled(Kind):
             return repr(value if isinstance(value, float) else int(value))
         if not isinstance(value, (str, os.PathLike)):
             raise self.refuse(raw, rule="map-value-type")
-        text = Text().parse(value)
+        text = resolved(Text().parse(value), raw)
+        if text.startswith("~/"):
+            return os.path.expanduser(text)
         return text.lower() if text in ("True", "False") else text
 
     def schema(self) -> dict[str, Any]:
@@ -85,6 +100,11 @@ class Spelled(Kind):
 
 
 SPELLED = Spelled()
+
+
+class _RawPath(Text):
+    def parse(self, raw: object) -> str:
+        return os.path.expanduser(resolved(super().parse(raw), raw))
 
 
 class _Digits(Int):
@@ -125,7 +145,18 @@ def unknown_popart_key(key: str) -> Unreadable:
     if key in TYPES:
         return Unreadable("is one of PopTorch's own settings, and has an option of its own", rule="raw-key-collides")
     hint = suggestion(key, popart_keys.KEYS)
-    return Unreadable(f"is not a PopART key that PopTorch accepts{hint}", rule="raw-key-unknown")
+    return Unreadable(
+        f"is not a PopART key that PopTorch accepts{hint}", None, "raw-key-unknown", _renaming(key, popart_keys.KEYS)
+    )
+
+
+def _renaming(key: str, names: Iterable[str]) -> Fix:
+    """Return the fix for a misspelt key. Only its last part is renamed, since the others may be on lines above."""
+    meant = slip_of(key, names)
+    if meant is None:
+        return Fix()
+    (parents, _, old), (meant_parents, _, new) = key.rpartition("."), meant.rpartition(".")
+    return rename_key(old, new) if parents == meant_parents else rename_key(key, meant)
 
 
 @lru_cache(maxsize=None)  # an unknown key raises, so only PopART's own are kept
@@ -137,6 +168,8 @@ def _popart_kind(key: str) -> Kind:
         return _enum(name)
     if name in popart_keys.LARGEST:
         return Int(max=popart_keys.LARGEST[name])
+    if key in ("cachePath", "logDir", "saveInitializersToFile"):
+        return _RawPath()
     if key == "hardwareInstrumentations":
         return List(_enum("Instrumentation"))
     if key == "accumulateOuterFragmentSettings.excludedVirtualGraphs":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Dict, List
+from typing import Any, Dict, List, Mapping, TypeVar
 
 NULLS = frozenset(("", "~", "null", "Null", "NULL", "None"))
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -41,12 +41,34 @@ class Table(Dict[Any, Any]):
 
 
 NODES = (Scalar, Sequence, Table)
+_Node = TypeVar("_Node", Scalar, Plain, Sequence, Table)
 _CONTAINERS = frozenset((Sequence, Table, list, dict, tuple, set))
 
 
 def is_null(raw: object) -> bool:
     """Say whether a value means "not given"."""
     return raw is None or (type(raw) is Plain and raw in NULLS)
+
+
+def is_unresolved(raw: object) -> bool:
+    """Say whether a value is text that some other program was to fill in, such as `${root}/cache`."""
+    return isinstance(raw, str) and ("${" in raw or raw == "???")
+
+
+def placed_like(node: _Node, model: object) -> _Node:
+    """Give a new node the position of the one that it stands for."""
+    if isinstance(model, NODES):
+        node.line, node.column = model.line, model.column
+    return node
+
+
+def table_like(items: Mapping[Any, Any], model: object) -> dict[Any, Any]:
+    """Return a map of these items, at the position of `model` if that has one."""
+    if not isinstance(model, NODES):
+        return dict(items)
+    table = placed_like(Table(items), model)
+    table.merged = model.merged if isinstance(model, Table) else frozenset()
+    return table
 
 
 def to_python(raw: Any, copies: dict[int, Any] | None = None, depth: int = 0) -> Any:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import importlib
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Callable
 
 from ipuopts.diagnostics import Origin
 from ipuopts.options.dialects import DIALECTS
@@ -26,3 +26,12 @@ def read_dialect(dialect: str, content: object, origin: Origin, hints: Mapping[s
     module = importlib.import_module(f"{__name__}.{dialect}")
     layer: Layer = module.read(content, origin, hints)
     return layer
+
+
+def hook(dialect: str, name: str) -> Callable[..., Layer] | None:
+    """Return a function that a dialect's module may have beside `read`.
+
+    `read_sheets(sheets, hints)` reads a config that Hydra composes of several files, and
+    `read_overrides(content, origin, source)` reads overrides in the spelling of the source's tool.
+    """
+    return None if dialect == "native" else getattr(importlib.import_module(f"{__name__}.{dialect}"), name, None)

@@ -16,10 +16,11 @@ from typing import Iterator, Mapping, NamedTuple, Sequence
 from ipuopts.diagnostics import ERROR, NOTE, ConfigError, Diagnostic, Origin
 from ipuopts.options.schema.nodes import is_null, to_python
 from ipuopts.options.tuning import is_for_training
-from ipuopts.sources.dialects.linked_files import Sheet, find_linked, open_linked
+from ipuopts.sources.dialects.linked_files import find_linked, open_linked
 from ipuopts.sources.dialects.replay import Replay
 from ipuopts.sources.layer import SECTION, Layer
 from ipuopts.sources.native import read_native
+from ipuopts.sources.tree import Sheet
 from ipuopts.wording import shown
 
 _ACCUMULATION = "gradient_accumulation"

@@ -4,21 +4,13 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Mapping, NamedTuple
+from typing import Mapping
 
-from ipuopts.diagnostics import ConfigError, Diagnostic, Origin
+from ipuopts.diagnostics import ConfigError, Origin
 from ipuopts.sources.text import read_text
+from ipuopts.sources.tree import Sheet
 from ipuopts.sources.yaml_tree import parse_yaml
 from ipuopts.wording import shown
-
-
-class Sheet(NamedTuple):
-    """One of the maps that a config is made of."""
-
-    content: Mapping[str, object]
-    origin: Origin
-    problems: tuple[Diagnostic, ...] = ()
-    """What was noticed while its file was parsed."""
 
 
 def find_linked(name: str, named_at: Origin) -> str | None:

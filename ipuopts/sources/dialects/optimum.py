@@ -16,9 +16,9 @@ from ipuopts.options.pipeline import layout_of
 from ipuopts.options.schema.kinds import Choice, Unreadable
 from ipuopts.options.schema.nodes import is_null, to_python
 from ipuopts.sdk.settings import TEMPORARY_FILE
-from ipuopts.sources.dialects.linked_files import Sheet
 from ipuopts.sources.layer import SECTION, Layer
 from ipuopts.sources.native import ARGUMENTS, read_native
+from ipuopts.sources.tree import Sheet
 from ipuopts.sources.unknown_keys import MOST_KEYS_JUDGED
 from ipuopts.sources.yaml_tree import parse_value
 from ipuopts.wording import counted, edits, listed, shown

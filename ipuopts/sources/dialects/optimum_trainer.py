@@ -10,10 +10,11 @@ from typing import Mapping
 
 from ipuopts.diagnostics import ERROR, WARNING, Diagnostic, Origin
 from ipuopts.options.schema.nodes import is_null, to_python
-from ipuopts.sources.dialects.linked_files import Sheet, find_linked, open_linked
+from ipuopts.sources.dialects.linked_files import find_linked, open_linked
 from ipuopts.sources.dialects.optimum import DEFAULTS, read_overrides, read_sheets
 from ipuopts.sources.layer import Layer
 from ipuopts.sources.native import ARGUMENTS, read_native
+from ipuopts.sources.tree import Sheet
 from ipuopts.wording import shown
 
 __all__ = ["read", "read_overrides"]

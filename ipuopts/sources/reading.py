@@ -1,0 +1,68 @@
+"""Read one config of a source into a layer, in its dialect, but without what it extends."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ipuopts.diagnostics import Origin
+from ipuopts.options.names import is_ipu_option
+from ipuopts.sources import dialects
+from ipuopts.sources.layer import Layer
+from ipuopts.sources.native import read_native
+from ipuopts.sources.sections import Search, add_mapped, read_config
+from ipuopts.sources.text import ReadBytes
+from ipuopts.sources.tree import Sheet
+from ipuopts.sources.unread import is_unread
+
+
+def read_source(
+    sheet: Sheet, search: Search, hints: Mapping[str, Any], dialect: str | None, read_bytes: ReadBytes | None
+) -> Layer:
+    """Return what a config says itself, and through Hydra's defaults list. With no `dialect`, its keys decide."""
+    content, origin, _ = sheet
+    if not (origin.file and isinstance(content, Mapping) and isinstance(content.get("defaults"), list)):
+        return _read_sheet(sheet, search, hints, dialect)
+    from ipuopts.sources.hydra_defaults import compose
+
+    sheets = compose(content, origin, read_bytes)
+    for name in [dialect] if dialect else [_dialect_of(one.content, one.origin) for one in sheets]:
+        read_sheets = dialects.hook(name, "read_sheets")
+        if read_sheets:
+            layer: Layer = read_sheets(sheets, hints)
+            layer.report(*(problem for one in sheets for problem in one.problems))
+            layer.dialects = (name,)
+            return layer
+    layer = Layer()
+    for one in sheets:
+        is_own = one.content is content
+        part = _read_sheet(one, search if is_own else search._replace(address=""), hints, dialect)
+        part.report(*one.problems)
+        layer.add(part if is_own else _as_included(part))
+    return layer
+
+
+def _as_included(layer: Layer) -> Layer:
+    """A file that Hydra merges in is the application's, and is not faulted unless it holds IPU options."""
+    layer.extra.clear()
+    if not any(map(is_ipu_option, layer.values)):
+        layer.problems = {one: None for one in layer.problems if is_unread(one) or is_ipu_option(one.key)}
+    return layer
+
+
+def _read_sheet(sheet: Sheet, search: Search, hints: Mapping[str, Any], dialect: str | None) -> Layer:
+    content, origin, _ = sheet
+    dialect = dialect or _dialect_of(content, origin)
+    if dialect == "native":
+        layer = read_native(content, origin) if origin.label == "preset" else read_config(content, origin, search)
+    else:
+        layer = dialects.read_dialect(dialect, content, origin, hints)
+        if search.key_map and isinstance(content, Mapping):
+            add_mapped(layer, search.key_map.read(content, origin), content, origin)
+    layer.dialects = (*(name for name in layer.dialects if name != dialect), dialect)
+    return layer
+
+
+def _dialect_of(content: Mapping[Any, Any], origin: Origin) -> str:
+    stated = read_native({"dialect": content["dialect"]}, origin).values if "dialect" in content else {}
+    return stated.get("dialect") or dialects.infer(content, origin.file)

@@ -1,0 +1,140 @@
+"""Whether a file, or an entry of one, is an IPU config at all."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Mapping
+
+from ipuopts.diagnostics import ConfigError
+from ipuopts.options import SPELLINGS
+from ipuopts.options.evidence import Evidence, evidence_of, evidence_of_name, is_common, says_only_ipu
+from ipuopts.options.names import is_ipu_option, near_miss, spelled
+from ipuopts.options.schema.maps import Map
+from ipuopts.sources import dialects
+from ipuopts.sources.documents import Document
+from ipuopts.sources.key_maps import KeyMap
+from ipuopts.sources.layer import Layer
+from ipuopts.sources.reading import read_source
+from ipuopts.sources.sections import Search
+from ipuopts.sources.text import MOST_BYTES, ReadBytes
+from ipuopts.sources.tree import Sheet
+from ipuopts.sources.unknown_keys import MOST_KEYS_JUDGED
+from ipuopts.sources.unread import failing_unread, is_unread
+from ipuopts.wording import listed, shown
+
+_GENERIC = ("version", "data", "lr", "learning_rate", "batch_size", "mode", "key_map")
+
+
+class Unrelated(ConfigError):
+    """A file that was parsed and searched, and holds no IPU option."""
+
+
+class Relevance:
+    """Judges one file. With `may_be_unrelated`, as in a folder, only what no other tool's file has counts."""
+
+    def __init__(self, document: Document, key_map: KeyMap, read_bytes: ReadBytes | None, may_be_unrelated: bool):
+        self._document, self._key_map, self._read_bytes = document, key_map, read_bytes
+        self._may_be_unrelated = may_be_unrelated
+
+    def require_options(self) -> None:
+        """Raise `ConfigError` unless some option of the file is read. It names those that would go unread."""
+        document = self._document
+        if any(map(self._states_options, document.entries)):
+            return
+        layers = [self._read(entry) for entry in document.entries]
+        if any(map(self._has_options, layers)):
+            return
+        unread = [problem for layer in layers for problem in layer.problems if is_unread(problem)]
+        if any(problem.rule != "unread-defaults" or not self._may_be_unrelated for problem in unread):
+            raise ConfigError(failing_unread(unread))
+        keys = [shown(key) for key in itertools.islice(document.root or (), 6)]
+        message = "the file holds no IPU option" + (f": its keys include {listed(keys)}" if keys else "")
+        (entry, content), *others = document.entries.items()
+        if entry is not None and not others:
+            message = f"{document.name_of(entry)} holds no IPU option"
+        fix = "see `ipuopts explain` for the options, or say where the file keeps them with key_map"
+        raise Unrelated.at(document.origin.at(content), "no-ipu-options", message, fix=fix)
+
+    def configs(self) -> list[str | None]:
+        """Return the entries that are configs: those with options, and those that are like one that has some."""
+        entries = self._document.entries
+        if len(entries) == 1:
+            return list(entries)
+        holders = {name for name in entries if self._states_options(name, certainly=True) or self._hides_options(name)}
+        if not holders:
+            return list(entries)
+        keys = {key for name in holders for key in entries[name]}
+        return [name for name, entry in entries.items() if name in holders or not keys.isdisjoint(entry)]
+
+    def _hides_options(self, entry: str | None) -> bool:
+        layer = self._read(entry)
+        return any(map(is_ipu_option, layer.values)) or bool(layer.mapped) or any(map(is_unread, layer.problems))
+
+    def _states_options(self, entry: str | None, certainly: bool = False) -> bool:
+        """The quick test, which looks only at the top level."""
+        content, certainly = self._document.entries[entry], certainly or self._may_be_unrelated
+        if self._document.dialect not in (None, "native") or dialects.infer(content, self._document.path) != "native":
+            return True
+        items = itertools.islice(content.items(), MOST_KEYS_JUDGED)
+        return content.get("data") == "synthetic" or any(_counts(key, raw, certainly) for key, raw in items)
+
+    def _read(self, entry: str | None) -> Layer:
+        document = self._document
+        content = document.entries[entry]
+        search = Search(self._key_map, document.address_of(entry), document.reused, self._may_be_unrelated)
+        return read_source(Sheet(content, document.origin.at(content)), search, {}, None, self._read_bytes)
+
+    def _has_options(self, layer: Layer) -> bool:
+        """Say whether a section, a key map or a defaults list gave an option, or a value that is at fault."""
+        if "key_map" in layer.also_read and not self._may_be_unrelated:
+            return True
+        faulted = [problem.key for problem in layer.problems if problem.severity == "error"]
+        found = [key for key in layer.values if key in layer.mapped or layer.origins[key].file != self._document.path]
+        return any(
+            is_ipu_option(key) or (key in layer.mapped and not self._may_be_unrelated) for key in (*found, *faulted)
+        )
+
+
+def _counts(key: str, raw: object, certainly: bool) -> bool:
+    """Say whether a key is an option or a typo of one; `certainly`, one that only an IPU config would have."""
+    name = spelled(key).partition(".")[0]
+    if name not in SPELLINGS:
+        meant = near_miss(name)
+        return meant is not None and (not certainly or _is_telling(meant, raw))
+    option = SPELLINGS[name][0]
+    is_section = isinstance(raw, Mapping) and is_common(option) and not isinstance(option.kind, Map)
+    return not is_section and (_is_telling(key, raw) if certainly else name not in _GENERIC)
+
+
+def _is_telling(key: str, raw: object) -> bool:
+    name = spelled(key).partition(".")[0]
+    if not is_ipu_option(key) or name == "key_map":
+        return False
+    if name == "inference" and isinstance(raw, Mapping):
+        return any(evidence_of(inner, value) for inner, value in raw.items())
+    option = SPELLINGS[name][0]
+    if name == "extends" or not is_common(option) or option.role == "meta":
+        return name != "inference" or "." in key
+    return evidence_of(key, raw) > Evidence.NONE
+
+
+def looks_like_a_config(path: str) -> bool:
+    """Judge by its text a file that could not be parsed. Other tools' files are not ours to fault."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MOST_BYTES)
+    except OSError:
+        return True
+    text = data.replace(b"\0", b"")  # a key is ASCII in every encoding, once the padding is gone
+    names = {name.decode() for name in set(re.findall(rb"(?<![\w-])([A-Za-z][\w-]{2,60})[\"' ]{0,4}[:=(\]]", text))}
+    evidence = [evidence_of_name(name) for name in names]
+    if Evidence.CERTAIN in evidence or evidence.count(Evidence.LIKELY) > 1:
+        return True
+    # One that other tools have too counts near the top level of a file that was written by hand.
+    starts = re.findall(rb"^(?:\xef\xbb\xbf)?[ \t{\[\"']{0,5}([\w-]+)[\"' ]*[:=\]]", text[:65536], re.MULTILINE)
+    is_small = len(data) < 2**20
+    return is_small and any(
+        evidence_of_name(name) == Evidence.LIKELY or name == "extends" or says_only_ipu(name)
+        for name in map(bytes.decode, starts)
+    )
