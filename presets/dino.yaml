@@ -8,6 +8,9 @@ base-pod16:
   gradient_accumulation: 64
   output_mode: all
   layers_per_ipu: [1, 2, 2, 2, 2, 2, 1, 0]
+  # As traced: the student twice, the teacher's moving average, then the teacher. So accumulation is at least 61.
+  stage_ipus: [0, 1, 2, 3, 4, 5, 6, 0, 1, 2, 3, 4, 5, 6, 7, 0, 1, 2, 3, 4, 5, 6, 7, 0, 1, 2, 3, 4, 5, 6, 7]
+  ignore: [revisit-needs-auto-increment]  # each pass opens the same blocks again, and Graphcore runs it so
   precision: "16.16"
   half_partial: true
   enable_stochastic_rounding: true
@@ -27,6 +30,7 @@ small-pod16:
   replicas: 4
   gradient_accumulation: 128
   layers_per_ipu: [4, 4, 4, 0]
+  stage_ipus: [0, 1, 2, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3]
   precision: "32.32"
   optimizer_location: {min_elements_for_sharding: 4}
   lr: 0.002
