@@ -5,7 +5,7 @@ CONFIGS ?= presets examples/config.yaml
 REQUIREMENTS ?= requirements/test.txt
 BIN := $(VENV)/bin
 
-.PHONY: show test lint docs bench check compile
+.PHONY: show test lint docs bench check trace compile
 
 show: $(VENV)/.installed  ## set up, and show a preset
 	@$(BIN)/ipuopts show $(PRESET)
@@ -21,15 +21,19 @@ lint: $(VENV)/.lint
 docs: $(VENV)/.installed  ## rewrite the generated pages and types
 	$(BIN)/python tools/generate.py
 
-bench:  ## in an environment that holds only the package, as a user's would
+bench: $(VENV)/.test  ## in an environment that holds only the package, as a user's would; `trace` needs torch too
 	$(PYTHON) -m venv --clear $(VENV)-bench
 	$(VENV)-bench/bin/pip install -q .
 	$(VENV)-bench/bin/python benchmarks/run.py
+	$(BIN)/python benchmarks/trace.py
 
 check: $(VENV)/.installed  ## the first stage of CI: runs anywhere
 	$(BIN)/ipuopts check $(CONFIGS) --strict --quiet
 
-compile:  ## the second stage: run it where the Poplar SDK is enabled
+trace: $(VENV)/.test  ## the second stage: needs torch
+	$(BIN)/ipuopts trace --compiles all --strict examples/train.py --config examples/config.yaml
+
+compile:  ## the third stage: run it where the Poplar SDK is enabled
 	$(PYTHON) -m ipuopts compile examples/config.yaml --model examples.model:build
 
 $(VENV)/.installed: pyproject.toml
