@@ -16,6 +16,7 @@ from ipuopts.config.internal import is_base_entry
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import Diagnostic, Mode
 from ipuopts.model.function import ModelError, load_function
+from ipuopts.model.trace.checking import check_model_function
 
 Check = Callable[[Config, Mode], Sequence[Diagnostic]]
 
@@ -33,13 +34,13 @@ class ModelChecker(Checker):
             # It may lack keys that the function needs, and that the entries which build on it give.
             self.skipped.append(f"the model of {config.name} for {mode} (a base entry)")
             return super().findings_of(config, mode)
-        return [one.replace(file=_as_the_user_names_it(one.file)) for one in found]
+        return [_with_short_paths(one) for one in found]
 
 
 def run(args: argparse.Namespace, loader: Loader, report: Callable[[argparse.Namespace, Checker], int]) -> int:
     """Check the sources, have `report` write out the findings, and return the exit status."""
     try:
-        from ipuopts.model.trace.checking import check_model_function
+        import torch  # noqa: F401
     except (ImportError, OSError) as error:
         tell(f"error: --model needs torch 2, which cannot be imported ({error}); pip install 'ipuopts[torch]'")
         return NOT_CHECKED
@@ -59,7 +60,8 @@ def run(args: argparse.Namespace, loader: Loader, report: Callable[[argparse.Nam
     return status
 
 
-def _as_the_user_names_it(file: str | None) -> str | None:
+def _with_short_paths(found: Diagnostic) -> Diagnostic:
     """Python knows a module by its absolute path, and annotations in CI need one within the checkout."""
     inside = os.path.join(os.getcwd(), "")
-    return file[len(inside) :] if file and file.startswith(inside) else file
+    file = found.file[len(inside) :] if found.file and found.file.startswith(inside) else found.file
+    return found.replace(file=file, details=tuple(detail.replace(f" at {inside}", " at ") for detail in found.details))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import os
 import sys
 import traceback
@@ -42,13 +43,20 @@ def _flush_stdout() -> None:
 
 @contextlib.contextmanager
 def poptorch_importable() -> Iterator[None]:
-    """Let the model's code import `poptorch`: the real one where it is installed, and otherwise the stand-in."""
+    """Let the model's code import `poptorch`: the real one where that works, and otherwise the stand-in."""
     from ipuopts.standin.importing import PACKAGES, is_stand_in
 
-    sys.path.append(PACKAGES)
+    unusable = {}
+    try:
+        importlib.import_module("poptorch")
+    except ImportError:  # also where it is installed, and the SDK has not been enabled
+        unusable = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == "poptorch"}
+        sys.path.insert(0, PACKAGES)
     try:
         yield
     finally:
-        sys.path.remove(PACKAGES)
+        if PACKAGES in sys.path:
+            sys.path.remove(PACKAGES)
         for name in [name for name in sys.modules if is_stand_in(name)]:
             del sys.modules[name]
+        sys.modules.update(unusable)

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Callable
 
 from ipuopts.config import Config
+from ipuopts.diagnostics import INFERENCE, TRAIN
 from ipuopts.wording import printable, suggestion
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ def load_function(spec: str) -> ModelFunction:
 
 
 def make_model(function: ModelFunction, config: Config) -> tuple[torch.nn.Module, object]:
-    """Return the model and its example inputs. What the function itself raises passes through."""
+    """Return the model, set to the config's mode, and its example inputs. What the function raises passes through."""
     import inspect
 
     import torch
@@ -84,6 +85,10 @@ def make_model(function: ModelFunction, config: Config) -> tuple[torch.nn.Module
         raise ModelError(
             f"{name} must return (model, example_inputs), where the model is a torch.nn.Module, not {_described(model)}"
         )
+    if config.mode == INFERENCE:
+        model.eval()
+    elif config.mode == TRAIN and not model.training:  # otherwise, layers that the function froze stay frozen
+        model.train()
     return model, example_inputs
 
 

@@ -37,6 +37,18 @@ HANDLED = frozenset(
 # The dispatcher deals with these itself (poptorch/source/dispatch_tracer/), so they need no handler.
 DISPATCHED = frozenset("_weight_norm_interface alias copy empty empty_strided fill zero".split())
 
+# PopTorch takes `adaptive_avg_pool2d` and its like whole. Elsewhere they end in these.
+ADAPTIVE_POOLS = ("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
+
+# Other libraries whose ops PopTorch has handlers for.
+OTHER_NAMESPACES = ("torch_cluster", "torch_scatter", "torch_spline_conv")
+
+# These take only a shape and a type from their tensor. Torch makes an empty tensor before PopTorch sees them.
+LIKE_ANOTHER = frozenset(
+    """empty_like full_like new_empty new_empty_strided new_full new_ones new_zeros ones_like rand_like randint_like
+    randn_like zeros_like""".split()
+)
+
 # Losses that PopTorch takes before torch can decompose them. `cross_entropy` is not one: with class indices it
 # ends in one of CLASS_LOSSES, and with probabilities in no loss at all.
 WHOLE_LOSSES = frozenset(

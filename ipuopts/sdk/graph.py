@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 from typing import Any, Literal, Mapping, NamedTuple
 
-from ipuopts.diagnostics import Diagnostic, Origin
+from ipuopts.diagnostics import Diagnostic, Origin, Severity
+from ipuopts.fixes import Fix
 from ipuopts.sdk.aten import LOSSES
 
 Kind = Literal["input", "parameter", "buffer", "constant", "activation"]
@@ -38,7 +39,7 @@ class Value(NamedTuple):
     id: int
     shape: tuple[int, ...]
     dtype: str  # torch's name without the prefix, such as "float16"
-    kind: Kind  # a constant depends on no input and no floating-point weight
+    kind: Kind  # a constant depends on no input, no floating-point weight and no random number
     name: str | None  # of a parameter, buffer or input
     requires_grad: bool
     storage: int  # the id of the value whose memory this one shares; its own, unless it is a view
@@ -69,10 +70,26 @@ class Block(NamedTuple):
     place: Origin  # the line that made the block
 
 
+class Site(NamedTuple):
+    """Where in a model something happens."""
+
+    place: Origin  # the nearest line of the user's code
+    module: str = ""  # the path of the innermost module that is running; empty for the model itself
+    library: str = ""  # the line of an installed package that the user's line has led to, if it has
+
+    def finding(
+        self, rule: str, severity: Severity, message: str, fix: Fix | str = "", key: str | None = None
+    ) -> Diagnostic:
+        """Return a finding at the user's line. That line may call a whole library, so it says the rest as well."""
+        found = Diagnostic.at(self.place, rule, severity, message, key, fix)
+        within = [text for text in (self.module and f"the module {self.module}", self.library) if text]
+        return found.replace(details=(f"in {', at '.join(within)}",)) if within else found
+
+
 class Op(NamedTuple):
     """One operation of the forward pass."""
 
-    name: str  # ATen's without the overload, such as "addmm", or PopTorch's, such as "poptorch.identity_loss"
+    name: str  # ATen's without the overload, such as "addmm", or another library's, such as "poptorch.identity_loss"
     function: str  # the torch call that it is part of, such as "linear"
     module: str  # the path of the innermost module that was running; empty for the model itself
     block: Block | None  # None after a `with Block` has closed
@@ -83,6 +100,11 @@ class Op(NamedTuple):
     writes: bool  # whether it changes a tensor in place
     is_supported: bool  # False if PopTorch seems to have nothing for it
     place: Origin  # the line of the user's code that led to it
+    library: str = ""  # as in `Site`
+
+    @property
+    def site(self) -> Site:
+        return Site(self.place, self.module, self.library)
 
     @property
     def ipu(self) -> int | None:
@@ -124,11 +146,17 @@ class Trace(NamedTuple):
         """The stages in order of execution. An op outside any block counts for the stage before it."""
         runs: list[tuple[list[Block], list[Op]]] = []
         ops_at: dict[int, list[Op]] = {}
+        in_phases: dict[tuple[int, int], tuple[list[Block], list[Op]]] = {}
         for block in self.blocks:
-            if not runs or runs[-1][0][0].ipu != block.ipu:
-                runs.append(([], []))
-            runs[-1][0].append(block)
-            ops_at[block.position] = runs[-1][1]
+            run = in_phases.get((block.phase, block.ipu))  # a phase runs once, however often forward enters it
+            if run is None:
+                if not runs or runs[-1][0][0].ipu != block.ipu:
+                    runs.append(([], []))
+                run = runs[-1]
+            if block.phase >= 0:
+                in_phases[block.phase, block.ipu] = run
+            run[0].append(block)
+            ops_at[block.position] = run[1]
         current = runs[0][1]
         for op in self.ops:
             if op.block is not None:

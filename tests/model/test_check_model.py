@@ -99,7 +99,9 @@ def test_a_fault_of_the_models_own_is_no_refusal():
 def test_the_rules_see_the_precision_the_optimizer_and_the_overlap():
     model, scaled = Model(), offline.Options()
     scaled.Training.setAutomaticLossScaling(True)
-    assert rules(ipuopts.check_model(model, X, scaled)) == rules(ipuopts.check(scaled, "train", precision="32.32")) != []
+    assert (
+        rules(ipuopts.check_model(model, X, scaled)) == rules(ipuopts.check(scaled, "train", precision="32.32")) != []
+    )
     assert rules(ipuopts.check_model(Model().half(), X.half(), scaled)) == []
     for optimizer, rule in [
         (torch.optim.Adagrad(model.parameters()), "optimizer-unsupported"),
@@ -209,6 +211,13 @@ def test_the_command(cli, write, function, status, found):
     reported = json.loads(result.out)["diagnostics"]
     assert [(one["rule"], one["file"], one["line"], one["mode"]) for one in reported] == found
     assert result.status == status
+
+
+def test_the_stand_in_serves_where_the_sdk_is_installed_but_not_enabled(python, write, monkeypatch):
+    write(NET, "net.py")
+    write("raise ImportError('libpoplar.so: cannot open shared object file')", "sdk/poptorch/__init__.py")
+    monkeypatch.setenv("PYTHONPATH", "sdk")
+    assert python("-m", "ipuopts", "check", write("replicas: 1\n"), "--model", "net.py:good").status == 0
 
 
 def test_the_command_excuses_a_base_entry_and_refuses_a_missing_function(cli, write):

@@ -1,5 +1,6 @@
 """What a trace records, and that it leaves the model alone."""
 
+import collections
 import inspect
 import subprocess
 import sys
@@ -75,6 +76,18 @@ def test_each_strategy_numbers_the_blocks(strategy, stages, ipus, merged):
 def test_phases_are_numbered_by_position():
     trace = trace_model(five_layers(), (X,), {}, with_strategy(offline.SerialPhasedExecution("a", ["b", "c"], "d")))
     assert [block.phase for block in trace.blocks[1:]] == [0, 1, 1, 2]
+
+
+def test_a_phase_counts_once_however_often_it_is_entered():
+    def alternating(x):
+        for name, ipu in [("a", 0), ("b", 2)] * 2:
+            with ops.Block(name, ipu):
+                x = x + 1
+        return x
+
+    strategy = offline.ParallelPhasedExecution([offline.Stage("a"), offline.Stage("b")])
+    trace = trace_model(alternating, (X,), {}, with_strategy(strategy))
+    assert [(stage.ipu, len(stage.ops)) for stage in trace.stages] == [(0, 2), (2, 2)]
 
 
 def test_blocks_without_ipus_start_at_ipu_1_and_a_module_keeps_its_id():
@@ -243,7 +256,7 @@ def test_a_missing_meta_kernel_is_no_refusal():
     with pytest.raises(NotTraced) as stop:
         trace_model(lambda x: torch.geqrf(x), (X,))
     assert not stop.value.is_refusal
-    assert isinstance(stop.value.__cause__, NotImplementedError)
+    assert str(stop.value).endswith("cannot run geqrf without data (aten::geqrf)")
 
 
 class Restless(nn.Module):
@@ -281,6 +294,30 @@ def test_the_model_is_left_as_it_was(fails):
     assert torch.equal(torch.get_rng_state(), generator)
 
 
+class Cache:
+    table = None
+
+
+def test_the_users_own_objects_are_left_as_they_were():
+    def body(self, x):
+        self.cache.table = x
+        self.recent[0].append(x)
+        return x + 1
+
+    model = Model(body)
+    model.cache, model.recent = Cache(), (collections.deque([1], maxlen=1),)
+    trace_model(model, (X,))
+    assert (model.cache.table, list(model.recent[0])) == (None, [1])
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_torchscript_is_traced_and_keeps_its_weights():
+    model = torch.jit.script(nn.Linear(4, 2))
+    weight = model.weight.clone()
+    assert trace_model(model, (X,)).stages[0].parameters == ("weight", "bias")
+    assert torch.equal(model.weight, weight)
+
+
 def test_a_model_on_meta_and_inputs_by_name():
     with torch.device("meta"):
         model = nn.Bilinear(4, 4, 1)
@@ -311,5 +348,7 @@ def test_hugging_face_models(name):
 
 
 def test_the_rules_and_the_types_need_no_torch():
-    code = "import sys, ipuopts.checker.rules as r; assert 'no-loss' in r.every_rule(); sys.exit('torch' in sys.modules)"
+    code = (
+        "import sys, ipuopts.checker.rules as r; assert 'no-loss' in r.every_rule(); sys.exit('torch' in sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

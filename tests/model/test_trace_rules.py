@@ -33,7 +33,7 @@ class Poptorch:
 
 def findings(rule, passing, path):
     path.write_text("\n".join(example_lines(rule, passing)))
-    given = dict(model=Model(), options=offline.Options(), inputs=torch.ones(2, 4))
+    given = {"model": Model(), "options": offline.Options(), "inputs": torch.ones(2, 4)}
     try:
         names = runpy.run_path(str(path), dict(given, poptorch=Poptorch(), torch=torch, F=torch.nn.functional))
     except Exception as error:
@@ -41,7 +41,9 @@ def findings(rule, passing, path):
     if "forward" in names:
         names["forward"].__globals__.update(names)  # runpy may clear them
         names["model"].forward = names["forward"].__get__(names["model"])
-    found = check_model(names["model"], names["inputs"], names["options"], rule.mode or "inference")
+    found = check_model(
+        names["model"], names["inputs"], names["options"], rule.mode or "inference", names.get("optimizer")
+    )
     return [one for one in found if one.severity != "note"]
 
 

@@ -7,7 +7,7 @@ from typing import Iterable
 import torch
 
 from ipuopts.diagnostics import ERROR, Diagnostic
-from ipuopts.model.ops.recording import current_place
+from ipuopts.model.ops.recording import current_site
 
 
 class Error(Exception):
@@ -25,7 +25,7 @@ class Error(Exception):
 def refusal(rule: str, message: str, fix: str = "", kind: type[Exception] = Error) -> Exception:
     """Return an exception of the kind that PopTorch raises here. Its `diagnostics` point at the user's line."""
     error = kind(message)
-    vars(error)["diagnostics"] = [Diagnostic.at(current_place(), rule, ERROR, message, fix=fix)]
+    vars(error)["diagnostics"] = [current_site().finding(rule, ERROR, message, fix)]
     return error
 
 

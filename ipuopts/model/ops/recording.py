@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Callable, Iterator, TypeVar
 
 import torch
 
-from ipuopts.diagnostics import Origin
 from ipuopts.model.callers import user_place
+from ipuopts.sdk.graph import Site
 
 if TYPE_CHECKING:
     from ipuopts.model.trace.recorder import Recorder
@@ -39,10 +39,10 @@ def isRunningOnIpu() -> bool:
     return active_recorder() is not None
 
 
-def current_place() -> Origin:
-    """Return the user's line that is running."""
+def current_site() -> Site:
+    """Return where the user's code is running."""
     recorder = active_recorder()
-    return user_place() if recorder is None else recorder.place()
+    return Site(user_place()) if recorder is None else recorder.site()
 
 
 def run_op(name: str, compute: Callable[[], T], /, **arguments: object) -> T:

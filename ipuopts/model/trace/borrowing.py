@@ -7,45 +7,72 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from typing import Any, Iterator
+import operator
+from argparse import Namespace
+from collections import OrderedDict, defaultdict, deque
+from types import SimpleNamespace
+from typing import Any, Callable, Iterator
 
 import torch
 from torch import nn
 
+from ipuopts.model.callers import is_users_class
 from ipuopts.model.ops.blocks import as_block_hook
 from ipuopts.model.trace.recorder import Recorder
 from ipuopts.sdk.graph import Kind, Value
 
-_CONTAINERS = (dict, list, set)
+_CONTAINERS = (dict, list, set, OrderedDict, defaultdict, deque)
+_HOLDERS = (nn.Module, SimpleNamespace, Namespace)
 _MAY_REPLACE_BUFFERS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 
 
 @contextlib.contextmanager
 def restored_afterwards(model: nn.Module) -> Iterator[None]:
-    """Put back each module's attributes, and the contents of the dicts, lists and sets among them."""
-    saved: dict[int, tuple[Any, Any]] = {}
-    pending: list[Any] = [vars(module) for module in model.modules()]
-    while pending:
-        container = pending.pop()
-        if id(container) not in saved:
-            is_dict = isinstance(container, dict)
-            saved[id(container)] = container, list(container.items() if is_dict else container)
-            items = container.values() if is_dict else container
-            pending.extend(item for item in items if _is_plain_container(item))
+    """Put back each module's attributes, and what they hold in containers and in objects of the user's classes."""
+    saved = [(container, _contents(container)) for container in _containers_of(model)]
+    weights = [(table, key, table[key]) for _, _, table, key in _slots(model)]  # TorchScript keeps them in no dict
     try:
         yield
     finally:
-        for container, contents in saved.values():
-            container.clear()
-            if isinstance(container, list):
-                container.extend(contents)
-            else:
-                container.update(dict(contents) if isinstance(container, dict) else contents)
+        for container, contents in saved:
+            now = _contents(container)
+            if len(now) != len(contents) or not all(map(operator.is_, now, contents)):
+                _refill(container, contents)
+        for table, key, tensor in weights:
+            table[key] = tensor
 
 
-def _is_plain_container(value: object) -> bool:
-    """A subclass from elsewhere, such as a frozen config, may refuse to be refilled."""
-    return isinstance(value, _CONTAINERS) and type(value).__module__ in ("builtins", "collections")
+def _containers_of(model: nn.Module) -> Iterator[Any]:
+    is_users: Callable[[type], bool] = functools.lru_cache(None)(is_users_class)
+    seen = set()
+    pending: list[Any] = list(model.modules())
+    while pending:
+        value = pending.pop()
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if type(value) in _CONTAINERS:  # a subclass, such as a frozen config, may refuse to be refilled
+            yield value
+            pending.extend(_contents(value))
+        elif isinstance(value, tuple):
+            pending.extend(value)
+        elif hasattr(value, "__dict__") and (isinstance(value, _HOLDERS) or is_users(type(value))):
+            pending.append(vars(value))
+
+
+def _contents(container: Any) -> list[Any]:
+    """Those of a dict are its keys and then its values."""
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+
+
+def _refill(container: Any, contents: list[Any]) -> None:
+    container.clear()
+    if isinstance(container, dict):
+        container.update(zip(contents, contents[len(contents) // 2 :]))
+    elif isinstance(container, set):
+        container.update(contents)
+    else:
+        container.extend(contents)
 
 
 def move_to_meta(model: nn.Module, recorder: Recorder) -> list[Value]:
@@ -80,6 +107,8 @@ def follow_modules(model: nn.Module, recorder: Recorder) -> None:
             pass
 
     for path, module in model.named_modules():
+        if isinstance(module, torch.jit.ScriptModule):
+            continue  # it takes no hooks
         hooks = module._forward_pre_hooks
         hooks.update({key: as_block_hook(hook) or hook for key, hook in hooks.items()})
         module.register_forward_pre_hook(functools.partial(enter, path), prepend=True)

@@ -1,11 +1,11 @@
-"""Check a model together with its config or its options: `check_model`, and `ipuopts check --model`."""
+"""Check a model together with its config or its options: `check_model`, and `ipuopts check --model`.
+
+Torch is imported only in the calls, so that `from ipuopts import *` works without it.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-
-from torch import nn
+from typing import TYPE_CHECKING, Any, Dict, Tuple, cast
 
 from ipuopts.checker.examine import examine
 from ipuopts.checker.problems import unknown_keys
@@ -14,9 +14,12 @@ from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import TRAIN, ConfigError, Diagnostic, Mode, Origin, errors_in, mode_named
 from ipuopts.model.callers import definition_of, user_place
 from ipuopts.model.function import ModelFunction, make_model
-from ipuopts.model.trace.judging import Compile
-from ipuopts.model.trace.verdict import check_micro_batch, not_traced
 from ipuopts.sdk.settings import Settings, is_options
+
+if TYPE_CHECKING:
+    from torch import nn
+
+Arguments = Tuple[Tuple[Any, ...], Dict[str, Any]]
 
 
 def check_model(
@@ -25,50 +28,55 @@ def check_model(
     """Trace one micro batch through a model, and return all that is wrong with it and its config or options.
 
     `inputs` is a tensor, a tuple or list of forward's arguments, or a dict of them by name. The model is left as it
-    was. A bad config or a bad model never raises.
+    was, and is traced as it is: call `eval()` first for inference. A bad config or a bad model never raises.
     """
+    from ipuopts.model.inputs import full_step
+    from ipuopts.model.trace.judging import Compile
+    from ipuopts.model.trace.verdict import check_micro_batch
+
     if not callable(model):
         raise TypeError(f"check_model takes the model first, not {type(model).__name__}")
-    checked_mode, place = mode_named(mode), user_place()
+    if inputs is None:
+        raise TypeError("check_model takes a micro batch of inputs second, not None")
+    if any(kind.__name__ == "PoplarExecutor" for kind in type(model).__mro__):
+        model = cast(Any, model).model  # calling the executor would compile it
+    checked_mode, place, arguments = mode_named(mode), user_place(), full_step(inputs, 1)
     if is_options(source_or_options):
         job = Compile(Settings.of(source_or_options), checked_mode, place, {})
-        return check_micro_batch(model, *_arguments(inputs), job, optimizer).diagnostics
+        return check_micro_batch(model, *arguments, job, optimizer).diagnostics
     try:
         config = Loader.with_overrides({}, checked_mode).load(source_or_options)
     except ConfigError as error:
         return error.diagnostics
-    return _with_config(model, inputs, config, checked_mode, place, optimizer) + unknown_keys(config)
+    return _with_config(model, arguments, config, checked_mode, place, optimizer) + unknown_keys(config)
 
 
 def check_model_function(function: ModelFunction, config: Config, mode: Mode) -> list[Diagnostic]:
     """Return the findings on one mode of a config, and on the model that a `--model` function makes for it."""
+    from ipuopts.model.inputs import full_step
+    from ipuopts.model.trace.verdict import not_traced
+
     static = examine(config, mode).diagnostics
     if errors_in(config.diagnostics) or config.mode not in (None, mode):
         return static  # the function would get a config with values missing
     place = definition_of(function, Origin("script"))
     try:
         model, inputs = make_model(function, config.for_mode(mode))
+        arguments = full_step(inputs, 1)
     except (Exception, SystemExit) as error:
         found = getattr(error, "diagnostics", None) or [not_traced(error, "the model function", place)]
         return [*static, *(one.replace(config=config.name, mode=mode) for one in found)]
-    if mode != TRAIN:
-        model.eval()
-    elif not model.training:  # otherwise, layers that the function froze stay frozen
-        model.train()
-    return _with_config(model, inputs, config, mode, place)
+    return _with_config(model, arguments, config, mode, place)
 
 
 def _with_config(
-    model: nn.Module, inputs: Any, config: Config, mode: Mode, place: Origin, optimizer: Any = None
+    model: nn.Module, arguments: Arguments, config: Config, mode: Mode, place: Origin, optimizer: Any = None
 ) -> list[Diagnostic]:
+    from ipuopts.model.trace.judging import Compile
+    from ipuopts.model.trace.verdict import check_micro_batch
+
     examination = examine(config, mode)
     if config.mode not in (None, mode):
         return examination.diagnostics
     job = Compile(examination.plan.settings, mode, place, {}, config, is_static=True)
-    return check_micro_batch(model, *_arguments(inputs), job, optimizer).diagnostics
-
-
-def _arguments(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    if isinstance(inputs, Mapping):
-        return (), dict(inputs)
-    return (tuple(inputs) if isinstance(inputs, (tuple, list)) else (inputs,)), {}
+    return check_micro_batch(model, *arguments, job, optimizer).diagnostics

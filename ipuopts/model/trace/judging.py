@@ -20,7 +20,7 @@ from ipuopts.model.trace.facts import Fact
 from ipuopts.options import OPTIONS
 from ipuopts.options.pipeline import PLACEMENT_KEYS
 from ipuopts.options.schema.option import FACT
-from ipuopts.sdk.graph import Trace
+from ipuopts.sdk.graph import Site, Trace
 from ipuopts.sdk.setters import calls_for
 from ipuopts.sdk.settings import Settings
 from ipuopts.sources.native import read_native
@@ -84,8 +84,9 @@ def _of_trace(trace: Trace, examination: Examination, job: Compile) -> Iterator[
         rule = RULES[name]
         for finding in check(trace, examination.settings) if rule.mode in (None, job.mode) else ():
             place = finding.place or _place_of_key(finding.key, job) or job.place
-            found = Diagnostic.at(place, name, rule.severity, finding.message, finding.key, finding.fix)
-            yield found.replace(fixes=_fixes_at(place, found, job))
+            site = place if isinstance(place, Site) else Site(place)
+            found = site.finding(name, rule.severity, finding.message, finding.fix, finding.key)
+            yield found.replace(fixes=_fixes_at(site.place, found, job))
 
 
 def _placed(found: Diagnostic, job: Compile, facts: Mapping[str, Fact]) -> Diagnostic:

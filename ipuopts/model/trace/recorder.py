@@ -9,10 +9,10 @@ from typing import Any, Callable, Iterable, Mapping, Sequence, TypeVar
 import torch
 
 from ipuopts.diagnostics import ERROR, Diagnostic, Origin
-from ipuopts.model.callers import user_place
+from ipuopts.model.callers import callers, library_among, user_place
 from ipuopts.model.ops.structure import tensors_in
 from ipuopts.model.trace.numbering import Numbering
-from ipuopts.sdk.graph import Kind, Op, Trace, Value
+from ipuopts.sdk.graph import Kind, Op, Site, Trace, Value
 
 T = TypeVar("T")
 
@@ -29,6 +29,7 @@ class Recorder:
         self.running_modules = [""]
         self.called_modules: dict[str, None] = {}
         self._caller, self._start = caller, start
+        self._mistakes: set[object] = set()
         self._ids = itertools.count()
         self._values: dict[int, tuple[torch.Tensor, Value]] = {}  # holding the tensor keeps its id() its own
         self._parameters: dict[int, str] = {}  # by storage
@@ -38,9 +39,17 @@ class Recorder:
         """Return the user's line that is running."""
         return user_place(self._caller, self._start)
 
+    def site(self) -> Site:
+        """Return that line with the module and the library's line that are running."""
+        return Site(self.place(), self.running_modules[-1], library_among(callers(self._caller)))
+
     def fault(self, rule: str, message: str, fix: str = "", place: Origin | None = None) -> None:
         """Note what PopTorch would stop at, and go on, so that one run finds the rest as well."""
-        self.faults.append(Diagnostic.at(place or self.place(), rule, ERROR, message, fix=fix))
+        site = Site(place) if place else self.site()
+        mistake = rule, message, site.place, site.library
+        if mistake not in self._mistakes:  # a loop over layers repeats it
+            self._mistakes.add(mistake)
+            self.faults.append(site.finding(rule, ERROR, message, fix))
 
     def declare(self, tensor: torch.Tensor, kind: Kind, name: str) -> Value:
         """Give a parameter, buffer or input its value, before any op reads it."""
@@ -78,11 +87,12 @@ class Recorder:
         viewed: torch.Tensor | None = None,
         written: Sequence[torch.Tensor] = (),
         is_supported: bool = True,
+        is_random: bool = False,
     ) -> None:
         """Add an op. Its `results` share the memory of `viewed`, if given; it changed the `written` in place."""
         inputs: list[Value] = []
         described = {key: self._described(argument, inputs) for key, argument in arguments.items()}
-        is_varying = any(value.storage in self._varying for value in inputs)
+        is_varying = is_random or any(value.storage in self._varying for value in inputs)
         kind: Kind = "activation" if is_varying else "constant"
         has_gradient = name != "detach" and torch.is_grad_enabled() and any(value.requires_grad for value in inputs)
         outputs = []
@@ -93,9 +103,9 @@ class Recorder:
         if is_varying:
             self._varying.update(value.storage for value in outputs)
         read = tuple(dict.fromkeys(self._parameters[v.storage] for v in inputs if v.storage in self._parameters))
-        module, block = self.running_modules[-1], self.blocks.current
+        site, block = self.site(), self.blocks.current
         flow = tuple(inputs), tuple(outputs), read, described, bool(written)
-        self.ops.append(Op(name, function, module, block, *flow, is_supported, self.place()))
+        self.ops.append(Op(name, function, site.module, block, *flow, is_supported, site.place, site.library))
 
     def finish(self, inputs: Iterable[Value], results: Iterable[torch.Tensor], weights: Iterable[Value]) -> Trace:
         """Return the trace of a forward pass that returned these tensors."""
@@ -106,8 +116,7 @@ class Recorder:
         before_any, *blocks = self.blocks.opened
         if not blocks or any(op.block is before_any and op.is_placed for op in ops):
             blocks.insert(0, before_any)
-        faults = tuple(dict.fromkeys(self.faults))
-        return Trace(ops, tuple(blocks), inputs, outputs, weights, tuple(self.called_modules), faults)
+        return Trace(ops, tuple(blocks), inputs, outputs, weights, tuple(self.called_modules), tuple(self.faults))
 
     def _described(self, argument: Any, inputs: list[Value]) -> Any:
         if isinstance(argument, torch.Tensor):

@@ -1,4 +1,4 @@
-"""The results of the ops that PopTorch takes whole, and for which torch's meta device reads values or is slow."""
+"""The shapes of results where PopTorch, on its torch 2.0.1, finds them in another way than the meta device does."""
 
 from __future__ import annotations
 
@@ -25,6 +25,18 @@ def named_arguments(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> d
     if name in RECURRENT and not isinstance(arguments["has_biases"], bool):
         return None
     return arguments
+
+
+def refuse_hidden_dynamic_shape(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    """Refuse the calls that the SDK's torch, 2.0.1, computes by way of a dynamic shape. A newer torch does not."""
+    if name == "repeat_interleave" and kwargs.get("output_size") is None:
+        message = "repeat_interleave has no output_size, so the SDK's torch takes its shape from the data"
+        raise refusal("dynamic-output-shape", message, "pass the length of the result's dimension as output_size")
+    if name == "cross_entropy" and kwargs.get("label_smoothing") and not args[1].is_floating_point():
+        is_mean = kwargs.get("size_average") is kwargs.get("reduce") is None and kwargs.get("reduction") == "mean"
+        if is_mean:
+            message = "with label_smoothing, the SDK's torch takes cross_entropy's mean over a dynamic shape"
+            raise refusal("dynamic-output-shape", message, "use reduction='sum', and divide by the batch size")
 
 
 def _like(source: Tensor, shape: Sequence[int]) -> Tensor:

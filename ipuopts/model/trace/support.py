@@ -7,10 +7,16 @@ from typing import Any, Sequence
 import torch
 
 from ipuopts.model.ops.structure import map_tensors, tensors_in
-from ipuopts.sdk.aten import DISPATCHED, HANDLED
+from ipuopts.sdk.aten import ADAPTIVE_POOLS, DISPATCHED, HANDLED, OTHER_NAMESPACES
 
 _COMPOSITE = ("CompositeImplicitAutograd", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 _WIDER = {torch.int32: torch.int64, torch.float16: torch.float32, torch.float64: torch.float32}
+
+
+def name_of(func: Any) -> str:
+    """Return an op's name as `Op.name` has it."""
+    name: str = func.overloadpacket.__name__
+    return name if func.namespace == "aten" else f"{func.namespace}.{name}"
 
 
 def is_supported(func: Any, function: str) -> bool:
@@ -19,7 +25,9 @@ def is_supported(func: Any, function: str) -> bool:
     It may if it has a handler for either, or if torch has a kernel that turns the op into other ops. A kernel that
     only calls the op's own `out` form does not count.
     """
-    if _is_known(func.overloadpacket.__name__) or function in HANDLED or func.namespace != "aten":
+    if func.namespace != "aten":
+        return func.namespace in (*OTHER_NAMESPACES, "prims")  # the last are torch's own parts of ATen ops
+    if _is_known(name_of(func)) or name_of(func) in ADAPTIVE_POOLS or function in HANDLED:
         return True
     packet = func.overloadpacket
     forms = [func, *(getattr(packet, overload) for overload in packet.overloads() if overload.endswith("out"))]
@@ -31,11 +39,21 @@ def meta_results(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     try:
         return func(*args, **kwargs)
     except NotImplementedError:
-        if not _is_known(func.overloadpacket.__name__) or torch.Tag.dynamic_output_shape in func.tags:
+        if not _is_known(name_of(func)) or torch.Tag.dynamic_output_shape in func.tags:
             raise
         return _from_zeros(func, args, kwargs)
-    except (RuntimeError, AssertionError) as error:
+    except (RuntimeError, AssertionError, ValueError) as error:
+        if func is torch.ops.aten.view.default and not args[0].is_contiguous():  # every tensor on an IPU is
+            return func(args[0].new_empty(args[0].shape), *args[1:])
         return _with_wider_types(func, args, kwargs, error)
+
+
+def with_one_float_type(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Sequence[Any], dict[str, Any]]:
+    """Cast as PopTorch does where half and float meet. A newer torch's convolutions refuse that before any op runs."""
+    tensors = tensors_in([args, kwargs])
+    if not all(tensor.is_meta for tensor in tensors) or {one.dtype for one in tensors} != {torch.half, torch.float}:
+        return args, kwargs
+    return map_tensors(tuple(args), torch.Tensor.float), map_tensors(kwargs, torch.Tensor.float)
 
 
 def _is_known(name: str) -> bool:
@@ -59,7 +77,7 @@ def _with_wider_types(func: Any, args: Sequence[Any], kwargs: dict[str, Any], er
 
     try:
         result = func(*map_tensors(tuple(args), widened), **kwargs)
-    except (RuntimeError, AssertionError):
+    except (RuntimeError, AssertionError, ValueError):
         raise error from None
     return args[0] if func._schema.is_mutable else result
 

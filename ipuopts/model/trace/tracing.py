@@ -39,7 +39,7 @@ class NotTraced(Exception):
     """Forward did not finish. `__cause__` is what it raised, and `diagnostics` what PopTorch would have refused by
     then. `is_refusal` says whether the cause is one of those."""
 
-    def __init__(self, cause: Exception, faults: Sequence[Diagnostic]) -> None:
+    def __init__(self, cause: BaseException, faults: Sequence[Diagnostic]) -> None:
         super().__init__(f"{type(cause).__name__}: {cause}")
         refused = [found for found in getattr(cause, "diagnostics", ()) if isinstance(found, Diagnostic)]
         self.is_refusal = bool(refused)
@@ -80,7 +80,7 @@ def run_forward(
             with _as_on_an_ipu(recorder):
                 result = model(*args, **kwargs)
             _note_replaced_weights(before, fixed_weights(module), recorder, definition_of(_forward(model), start))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise NotTraced(error, recorder.faults) from error
     return ForwardPass(recorder.finish(inputs, tensors_in(result), weights), result)
 
@@ -141,9 +141,16 @@ def _as_on_an_ipu(recorder: Recorder) -> Iterator[None]:
         if hasattr(getattr(torch, "compiler", None), "is_compiling"):
             # Libraries such as transformers 5 ask this before they take a short cut that reads a tensor's value.
             stack.enter_context(replaced(torch.compiler, "is_compiling", lambda: True))
+        if hasattr(nn.modules.transformer, "_detect_is_causal_mask"):
+            # Newer torch reads a transformer's mask to choose a kernel. The SDK's torch does not.
+            stack.enter_context(replaced(nn.modules.transformer, "_detect_is_causal_mask", _is_said_to_be_causal))
         for context in (redirected(recorder), recording_to(recorder), functions, dispatch):
             stack.enter_context(context)
         yield
+
+
+def _is_said_to_be_causal(mask: object, is_causal: bool | None = None, size: object = None) -> bool:
+    return is_causal is True
 
 
 def _undo_writes(dispatch: DispatchTracer) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import traceback
-from typing import Any, Mapping, NamedTuple, Sequence
+from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 
 import torch
 
@@ -13,16 +13,18 @@ from ipuopts.checker.rules.traced.agreement import LAYOUT_DIFFERS, NOT_TRACED
 from ipuopts.config import Config
 from ipuopts.config.loading import from_settings
 from ipuopts.diagnostics import ERROR, TRAIN, ConfigError, Diagnostic, Mode, Origin, errors_in
-from ipuopts.model.callers import place_among, user_place
+from ipuopts.model.callers import library_among, place_among, user_place
+from ipuopts.model.function import ModelError
 from ipuopts.model.ops.errors import Error
 from ipuopts.model.ops.structure import map_tensors, tensors_in
 from ipuopts.model.trace.differences import differences
 from ipuopts.model.trace.facts import Fact, facts_of_optimizer, facts_of_trace, optimizer_name
 from ipuopts.model.trace.judging import Compile, judge
 from ipuopts.model.trace.tracing import Model, NotTraced, run_forward
-from ipuopts.sdk.graph import Trace
+from ipuopts.sdk.graph import Site, Trace
 from ipuopts.sdk.settings import Settings
 from ipuopts.sdk.value_types import well_typed
+from ipuopts.wording import counted
 
 _NARROWED = {torch.int64: torch.int32, torch.float64: torch.float32}
 
@@ -69,8 +71,8 @@ def check_compile(
     job = Compile(Settings.of(options), mode, user_place(), origins or {}, config)
     micro_batch, uneven = _first_micro_batch((tuple(args), dict(kwargs)), job)
     if uneven is not None:
-        found = judge(job, None, {})
-        return Verdict(_finished([uneven, *found], job), None, None, _traced_config(job, {}), None, None)
+        found = _finished(judge(job, None, {}), job)
+        return Verdict([uneven.replace(mode=mode), *found], None, None, _traced_config(job, {}), None, None)
     return check_micro_batch(model, micro_batch[0], micro_batch[1], job, optimizer)
 
 
@@ -84,15 +86,14 @@ def check_micro_batch(
     if optimizer is not None and job.mode == TRAIN:
         made_at = job.origins.get("optimizer")
         facts.update(facts_of_optimizer(optimizer, made_at))
-        if optimizer_name(optimizer) is None:
-            message = f"PopTorch has no {type(optimizer).__name__}: it has SGD, Adam, AdamW, RMSprop and LAMB"
-            found.append(Diagnostic.at(made_at or job.place, "optimizer-unsupported", ERROR, message))
+        found += _optimizer_faults(optimizer, model, made_at or job.place)
     trace = output = failure = None
     try:
         trace, result = run_forward(model, args, kwargs, job.settings, job.place)
     except NotTraced as stop:
         found += stop.diagnostics
-        if not stop.is_refusal:
+        # A config may ignore the refusal, but the rest of forward is unseen all the same.
+        if not stop.is_refusal or not _finished(stop.diagnostics[-1:], job):
             failure = stop.__cause__
             found.append(not_traced(failure or stop, "forward", job.place))
     else:
@@ -114,12 +115,30 @@ def finding_here(rule: str, message: str, fix: str = "") -> Diagnostic:
 
 def not_traced(error: BaseException, culprit: str, default: Origin) -> Diagnostic:
     """Return the finding for an exception that is no refusal, at the last of the user's lines that it passed."""
-    frames = list(traceback.walk_tb(error.__traceback__))
-    place = place_among(((frame.f_code.co_filename, line) for frame, line in reversed(frames)), default)
-    # Torch follows a missing kernel with a page of advice.
-    reason = str(error).strip().partition("\n")[0].partition(" This could be because")[0]
-    message = f"the model could not be checked: {culprit} raised {type(error).__name__}: {reason}"
-    return Diagnostic.at(place, NOT_TRACED, ERROR, message.rstrip(": "))
+    lines = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)][::-1]
+    reason = str(error).strip().partition("\n")[0]
+    if not isinstance(error, ModelError):  # whose message is whole
+        reason = f"{culprit} raised {type(error).__name__}: {reason}".rstrip(": ")
+    site = Site(place_among(lines, default), library=library_among(lines))
+    return site.finding(NOT_TRACED, ERROR, f"the model could not be checked: {reason}")
+
+
+def _optimizer_faults(optimizer: Any, model: Model, place: Origin) -> Iterator[Diagnostic]:
+    if optimizer_name(optimizer) is None:
+        message = f"PopTorch has no {type(optimizer).__name__}: it has SGD, Adam, AdamW, RMSprop and LAMB"
+        yield Diagnostic.at(place, "optimizer-unsupported", ERROR, message)
+    if isinstance(model, torch.nn.Module):
+        weights = (*model.parameters(), *model.buffers())
+        own = {weight.data_ptr() for weight in weights if not torch.nn.parameter.is_lazy(weight)}
+        held = [weight for group in optimizer.param_groups for weight in group["params"]]
+        others = [one for one in held if not torch.nn.parameter.is_lazy(one) and one.data_ptr() not in own]
+        if others:
+            message = (
+                f"the optimizer holds {counted(len(others), 'parameter')} that the model does not, "
+                f"such as one of shape {list(others[0].shape)}"
+            )
+            fix = "make the optimizer last, from the parameters of the model that trainingModel gets"
+            yield Diagnostic.at(place, "optimizer-for-another-model", ERROR, message, fix=fix)
 
 
 def _first_micro_batch(step: Any, job: Compile) -> tuple[Any, Diagnostic | None]:

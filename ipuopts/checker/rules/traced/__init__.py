@@ -5,6 +5,7 @@ from ipuopts.checker.rules.traced import (  # noqa: F401  (importing a topic reg
     blocks,
     control,
     inputs,
+    layers,
     losses,
     ops,
     overlap,

@@ -71,7 +71,8 @@ TOPIC.declare(
     "dynamic-output-shape",
     ERROR,
     "Every shape must be known at compile time, so `nonzero`, `unique` and indexing by a mask are refused. Assigning "
-    "through a mask is fine.",
+    "through a mask is fine. On the SDK's torch, `repeat_interleave` without `output_size` has such a shape too, and "
+    "so has the mean of a `cross_entropy` with `label_smoothing`.",
     source=f"{_DISPATCHER}/RegisterMetaOps.cpp.inc:241",
     bad=forward("return x[x > 0].sum()"),
     good=forward("return torch.where(x > 0, x, torch.zeros_like(x)).sum()"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipuopts.checker.effective import EffectiveSettings
 from ipuopts.checker.rules.rule import SCRIPT
-from ipuopts.checker.rules.traced.rule import Topic, TraceFinding, TraceFindings, forward
+from ipuopts.checker.rules.traced.rule import Topic, TraceFinding, TraceFindings, at_op, forward
 from ipuopts.diagnostics import ERROR, WARNING
 from ipuopts.sdk.graph import BYTES_ON_IPU, Trace
 
@@ -56,13 +56,19 @@ def _zero_sized(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
 )
 def _dtype(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
     """An IPU takes bool, uint8, int8, int16, int32, float16 and float32. PopTorch narrows int64 and float64, and
-    refuses all other types, for weights as for inputs."""
+    refuses all other types, for weights and the results of ops as for inputs."""
     reported = set()
     for value in (*trace.inputs, *trace.weights):
         if value.dtype not in BYTES_ON_IPU and (value.kind, value.dtype) not in reported:
             reported.add((value.kind, value.dtype))
             message = f"{value.kind} {value.name} is of type {value.dtype}, which an IPU lacks"
             yield TraceFinding(message, fix="cast it to float16 or float32" if "float" in value.dtype else "")
+    if not reported:
+        for op in trace.ops:
+            lacking = [value.dtype for value in op.outputs if value.dtype not in BYTES_ON_IPU]
+            if lacking:
+                yield at_op(op, f"{op.function.strip('_')} gives a tensor of type {lacking[0]}, which an IPU lacks")
+                return
 
 
 @TOPIC.rule(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ipuopts.checker.effective import EffectiveSettings
-from ipuopts.checker.rules.traced.rule import Topic, TraceFinding, TraceFindings, at_op, forward, once_a_line
+from ipuopts.checker.rules.traced.rule import HANDLERS, Topic, TraceFinding, TraceFindings, at_op, forward, once_a_line
 from ipuopts.diagnostics import ERROR, TRAIN
 from ipuopts.sdk.aten import CLASS_LOSSES, LOSSES
 from ipuopts.sdk.graph import Op, Trace
@@ -13,6 +13,7 @@ TOPIC = Topic("The model's loss")
 
 _TWO_LOSSES = "both = F.mse_loss(self.first(x), x) + F.l1_loss(self.second(x), x)"
 _WITH_LABELS = "labels = x.argmax(1)"
+_CTC = "return F.ctc_loss(x[:, None], torch.tensor([[1]]), [2], [1], reduction='{}')"
 
 
 @TOPIC.rule(
@@ -26,10 +27,20 @@ _WITH_LABELS = "labels = x.argmax(1)"
 def _no_loss(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
     """The backward pass starts from a loss that `forward` computes and returns: one of torch's that PopTorch knows,
     or any tensor that went through `identity_loss`."""
-    if not trace.losses:
-        last = trace.ops[-1].place if trace.ops else None
+    if trace.losses:
+        return
+    lookalikes = [op for op in trace.ops if op.function.endswith("_loss") or op.function == "cross_entropy"]
+    if lookalikes:
+        op = lookalikes[-1]
+        what = "cross_entropy with probabilities for targets" if op.function == "cross_entropy" else op.function
+        yield at_op(op, f"PopTorch does not take {what} for a loss", "return poptorch.identity_loss(loss, 'none')")
+    elif not trace.outputs:
+        message = "this model is for training, but forward returns no tensor"
+        yield TraceFinding(message, fix="return the loss, alone or in a tuple, list or dict")
+    else:
+        message = "this model is for training, but nothing that it returns comes from a loss"
         fix = "compute the loss in forward and return it; pass one of your own through poptorch.identity_loss"
-        yield TraceFinding("this model is for training, but nothing that it returns comes from a loss", last, fix)
+        yield TraceFinding(message, trace.ops[-1].site if trace.ops else None, fix)
 
 
 @TOPIC.rule(
@@ -44,7 +55,7 @@ def _several_losses(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
     """A model has one final loss. Adding two is not enough: their sum must go through `identity_loss`."""
     final = _final_losses(trace)
     if len(final) > 1:
-        named = listed(dict.fromkeys(f"{op.function} on line {op.place.line}" for op in final))
+        named = listed(dict.fromkeys(f"{op.function} at {op.library or f'line {op.place.line}'}" for op in final))
         message = f"the model has {len(final)} losses that feed no other loss: {named}"
         yield TraceFinding(message, final[-1].place, "return poptorch.identity_loss(their sum, 'none')")
 
@@ -64,7 +75,7 @@ def _final_losses(trace: Trace) -> list[Op]:
 @TOPIC.rule(
     "loss-weight-unsupported",
     ERROR,
-    source="poptorch:poptorch/source/popart_canonicalization/LossOps.cpp:101",
+    source=f"{HANDLERS}/LossOps.cpp:101",
     bad=forward(_WITH_LABELS, "return F.cross_entropy(self.first(x), labels, weight=self.total)"),
     good=forward(
         _WITH_LABELS,
@@ -77,3 +88,16 @@ def _class_weights(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
     for op in once_a_line([op for op in trace.named(*CLASS_LOSSES) if op.arguments.get("weight") is not None]):
         fix = "use reduction='none', multiply by weight[target], and pass that through poptorch.identity_loss"
         yield at_op(op, f"{op.function} is given class weights, which PopTorch refuses", fix)
+
+
+@TOPIC.rule(
+    "ctc-needs-reduction",
+    ERROR,
+    source=f"{HANDLERS}/LossOps.cpp:579",
+    bad=forward(_CTC.format("none")),
+    good=forward(_CTC.format("sum")),
+)
+def _ctc_reduction(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
+    """`ctc_loss` gives only the sum or the mean of a micro batch."""
+    for op in once_a_line([op for op in trace.named("ctc_loss") if op.arguments.get("reduction") in ("none", 0)]):
+        yield at_op(op, "PopTorch has no ctc_loss with reduction='none'", "use 'sum' or 'mean'")

@@ -12,14 +12,16 @@ from ipuopts.checker.effective import EffectiveSettings
 from ipuopts.checker.rules.rule import MODEL, ExampleForm, Rule, declare
 from ipuopts.diagnostics import Mode, Origin, Severity
 from ipuopts.fixes import Fix
-from ipuopts.sdk.graph import Op, Trace
+from ipuopts.sdk.graph import Op, Site, Trace
+
+HANDLERS = "poptorch:poptorch/source/popart_canonicalization"  # where PopTorch turns each op into PopART's
 
 
 class TraceFinding(NamedTuple):
     """What a rule reports of a trace."""
 
     message: str
-    place: Origin | None = None  # None for the setting that `key` names, or else for the compile as a whole
+    place: Site | Origin | None = None  # None for the setting that `key` names, or else for the compile as a whole
     fix: Fix | str = ""
     key: str | None = None  # the config key involved, if there is one
 
@@ -70,13 +72,13 @@ def forward(*body: str, before: str = "") -> str:
 
 
 def at_op(op: Op, message: str, fix: Fix | str = "", key: str | None = None) -> TraceFinding:
-    """Return a finding at an op's line. That line may call a whole library, so the message names the module too."""
-    return TraceFinding(f"{message} (in {op.module})" if op.module else message, op.place, fix, key)
+    """Return a finding where an op runs."""
+    return TraceFinding(message, op.site, fix, key)
 
 
 def once_a_line(ops: list[Op]) -> list[Op]:
     """Keep the first op of each line, since a loop over layers repeats one mistake."""
-    first: dict[Origin, Op] = {}
+    first: dict[tuple[Origin, str], Op] = {}
     for op in ops:
-        first.setdefault(op.place, op)
+        first.setdefault((op.place, op.library), op)
     return list(first.values())

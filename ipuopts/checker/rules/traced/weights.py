@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipuopts.checker.effective import EffectiveSettings
 from ipuopts.checker.rules.traced.rule import Topic, TraceFinding, TraceFindings, at_op, forward
-from ipuopts.diagnostics import ERROR
+from ipuopts.diagnostics import ERROR, TRAIN
 from ipuopts.fixes import set_key
 from ipuopts.sdk.graph import Trace
 from ipuopts.wording import suggestion
@@ -13,6 +13,9 @@ TOPIC = Topic("The model's parameters and buffers")
 
 _IN_PLACE = ("self.total += x.sum(0)", "return x + self.total")
 _UPDATABLE = "updatableNamedBuffers"
+_LOSS = "return F.mse_loss(self.first(x), x)"
+_OPTIMIZER = "optimizer = torch.optim.SGD(model.parameters(), lr=0.1)"
+_NEW_LAYER = "model.first = torch.nn.Linear(4, 4)"
 
 TOPIC.declare(
     "buffer-removed-in-forward",
@@ -30,6 +33,16 @@ TOPIC.declare(
     source="poptorch:python/_impl.py:446",
     bad=forward("self.total = self.total + x.sum(0)", "return x + self.total"),
     good=forward(*_IN_PLACE),
+)
+TOPIC.declare(
+    "optimizer-for-another-model",
+    ERROR,
+    "Each parameter of the optimizer must be one of the model's. PopTorch fails with a bare `KeyError` if the model "
+    "was copied, or a layer replaced, after the optimizer was made.",
+    source="poptorch:python/_poplar_executor.py:834",
+    mode=TRAIN,
+    bad=forward(_LOSS, before=f"{_OPTIMIZER}; {_NEW_LAYER}"),
+    good=forward(_LOSS, before=f"{_NEW_LAYER}; {_OPTIMIZER}"),
 )
 
 
