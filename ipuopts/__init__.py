@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         load,
         train_settings,
     )
+    from ipuopts.commands import compare, compare_ranks, describe, scale
     from ipuopts.config import Config
     from ipuopts.diagnostics import ConfigError, ConfigWarning, Diagnostic, Origin
     from ipuopts.model.trace.checking import check_model
@@ -41,12 +42,16 @@ __all__ = [
     "build_train_options",
     "check",
     "check_model",
+    "compare",
+    "compare_ranks",
+    "describe",
     "dump",
     "from_options",
     "inference_settings",
     "load",
     "offline",
     "parse_args",
+    "scale",
     "set_seed",
     "setup",
     "train_settings",
@@ -55,6 +60,7 @@ __all__ = [
 # Each name is imported when it is first used, so that a command pays only for what it needs.
 _MODULES = {
     "Config": "config",
+    **dict.fromkeys(("compare", "compare_ranks", "describe", "scale"), "commands"),
     "ParsedArguments": "training.parsed",
     **dict.fromkeys(("ConfigError", "ConfigWarning", "Diagnostic", "Origin"), "diagnostics"),
     "build_dataloader": "training.loaders",

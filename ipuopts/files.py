@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import stat
-from typing import Iterator
+from typing import Callable, Iterator
 
 
 def write_atomically(path: str, data: bytes) -> None:
@@ -43,3 +44,14 @@ def _written_beside(target: str, data: bytes) -> Iterator[str]:
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.remove(scratch)
+
+
+def reading_once(most_bytes: int) -> Callable[[str], bytes]:
+    """Return a reader of files for a job that looks at one twice, since a pipe gives its content only once."""
+
+    @functools.lru_cache(maxsize=None)
+    def read(path: str) -> bytes:
+        with open(path, "rb") as file:
+            return file.read(most_bytes)
+
+    return read

@@ -38,7 +38,8 @@ def _node(config: Config) -> dict[str, Any]:
     node: dict[str, Any] = {
         name: {} if isinstance(OPTIONS[name].kind, Map) else None for name in OPTIONS if name != "unset"
     }
-    node.update(_nested(given))
+    # Whoever picks a preset has chosen its tuning, even the default one, which `to_dict` leaves out.
+    node.update(_nested(given), tuning=config.tuning)
     if "gradient_accumulation" in given:
         # Hydra flattens its layers, so accumulation must step back by itself when a global batch is given.
         node["gradient_accumulation"] = f"${{ipuopts.unless:{config.gradient_accumulation},${{.global_batch_size}}}}"

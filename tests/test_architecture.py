@@ -20,7 +20,7 @@ LAYERS = [
     "report",
     "model",
     "api",
-    "training",
+    "commands training",
     "processes",
     "compile fit standin hydra",
     "cli",

@@ -49,3 +49,7 @@ def test_values_can_be_taken_away_and_dotted_keys_overridden():
     config = compose("+ipu=bert-large", "ipu.seed=null", "ipu.engine_options.opt.useAutoloader=false").ipu
     built = build(config).toDict()
     assert ("random_seed" in built, built["engineOptions"]["opt.useAutoloader"]) == (False, "false")
+
+
+def test_a_preset_brings_its_tuning_as_a_choice():
+    assert [compose(f"+ipu={name}").ipu.tuning for name in ("resnet50", "bert-large")] == ["reference", "none"]

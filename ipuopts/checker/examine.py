@@ -11,7 +11,7 @@ from ipuopts.checker.problems import is_ignored, reading_problems
 from ipuopts.checker.rules import CHECKS
 from ipuopts.checker.rules.rule import Finding, Rule
 from ipuopts.config import Config
-from ipuopts.config.internal import copy_layer, is_base_entry, is_stated_elsewhere, start_of, with_layer
+from ipuopts.config.internal import copy_layer, extends_of, is_base_entry, is_stated_elsewhere, start_of, with_layer
 from ipuopts.config.launch import under_launch
 from ipuopts.config.planning import plan_config
 from ipuopts.diagnostics import DEFAULT, ERROR, HELD, NOTE, RAISED, TUNING, Diagnostic, Mode, Origin, Severity
@@ -111,6 +111,8 @@ def _diagnostic(rule: Rule, finding: Finding, settings: EffectiveSettings, mode:
     origins = {key: config.origin(key) for key in finding.keys}
     placed_key = _key_to_point_at(origins)
     place = origins[placed_key] if placed_key else _place_without_key(config, origins.values(), severity)
+    if place.label == "preset" and start_of(config).label == "file":  # the preset is outside the user's repository
+        place, placed_key = extends_of(config) or start_of(config), None
     return Diagnostic(
         rule.id,
         severity,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import NoReturn, Sequence
+from typing import NoReturn, Sequence, TextIO
 
 FINE, FINDINGS, WRONG_USAGE, NOT_CHECKED = range(4)
 
@@ -34,8 +34,26 @@ def run() -> NoReturn:
         finally:
             sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard(sys.stdout)
         status = 141
+    except OSError as error:
+        status = _give_up(error)
     except KeyboardInterrupt:
         status = 130
     sys.exit(status)
+
+
+def _give_up(error: OSError) -> int:
+    """Say what the system refused, as on a full disk. A result that did not arrive is no pass."""
+    _discard(sys.stdout)
+    subject = "the output cannot be written" if error.filename is None else ascii(error.filename)
+    try:
+        print(f"ipuopts: error: {subject}: {error.strerror or error}", file=sys.stderr, flush=True)
+    except OSError:
+        _discard(sys.stderr)
+    return NOT_CHECKED
+
+
+def _discard(stream: TextIO) -> None:
+    """Python flushes both streams as it exits, which would fail again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -33,6 +33,11 @@ def arguments(parser: argparse.ArgumentParser) -> None:
         help="also trace the model of this function, which takes the Config and returns (model, example_inputs)",
     )
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
+    parser.add_argument(
+        "--skip-unrelated",
+        action="store_true",
+        help="skip a named file that holds no IPU option, as in a folder; for hooks that pass files by name",
+    )
     parser.add_argument("-q", "--quiet", action="store_true", help="leave out the notes")
     fixes = parser.add_argument_group("fixes")
     fixes.add_argument("--fix", action="store_true", help="apply the safe fixes to your files, then check them")
@@ -64,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
         from ipuopts.cli import check_model
 
         return check_model.run(args, loader, report)
-    checker = Checker(loader, args.mode)
+    checker = Checker(loader, args.mode, args.skip_unrelated)
     for source in args.sources:
         checker.check(source)
     return report(args, checker)
@@ -80,7 +85,7 @@ def report(args: argparse.Namespace, checker: Checker) -> int:
     else:
         sys.stdout.write(_for_machines(args, checker, diagnostics))
         sys.stderr.write(text.summary(checker))
-    return status_of(diagnostics, args.strict) or (0 if checker.results else NOT_CHECKED)
+    return status_of(diagnostics, args.strict) or (0 if checker.results or args.skip_unrelated else NOT_CHECKED)
 
 
 def _for_machines(args: argparse.Namespace, checker: Checker, diagnostics: list[Diagnostic]) -> str:

@@ -7,11 +7,14 @@ import sys
 from typing import Any, Sequence
 
 from ipuopts.checker.examine import examine
+from ipuopts.checker.problems import reading_problems
 from ipuopts.cli import FINDINGS, FINE, WRONG_USAGE
 from ipuopts.config import Config
 from ipuopts.config.loading import OVERRIDE, Loader
 from ipuopts.diagnostics import ERROR, WARNING, ConfigError, Diagnostic, Mode, errors_in
 from ipuopts.report.text import render, wants_colour
+from ipuopts.sources.text import ReadBytes
+from ipuopts.sources.unread import failing_unread
 from ipuopts.sources.yaml_tree import parse_value
 from ipuopts.wording import printable
 
@@ -32,15 +35,29 @@ def _items(value: Any) -> list[Any]:
     return value if isinstance(value, list) else str(value).replace(",", " ").split()
 
 
-def load_one(args: argparse.Namespace, source: str) -> tuple[Config, Mode]:
+def load_one(
+    args: argparse.Namespace, source: str, takes_run_folder: bool = False, read_bytes: ReadBytes | None = None
+) -> tuple[Config, Mode]:
     """Return a source's config and the mode to use. Raises `ConfigError`, with all findings, if it cannot be read."""
-    config = Loader.with_overrides(overrides_of(args), args.mode).load(source)
+    if takes_run_folder:
+        from ipuopts.diff.records import config_of
+
+        source = config_of(source)
+    config = Loader.with_overrides(overrides_of(args), args.mode, read_bytes).load(source)
     mode = args.mode or config.modes[0]
     if errors_in(config.diagnostics) or mode not in config.modes:
         errors = errors_in(examine(config, mode).diagnostics)
         if errors:
             raise ConfigError(errors)
     return config, mode
+
+
+def require_whole(config: Config) -> Config:
+    """Return the config, unless some of its IPU options went unread, so that any verdict on it would be a guess."""
+    errors = errors_in(failing_unread(reading_problems(config)))
+    if errors:
+        raise ConfigError(errors)
+    return config
 
 
 def status_of(diagnostics: Sequence[Diagnostic], strict: bool = False) -> int:

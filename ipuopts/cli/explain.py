@@ -1,8 +1,9 @@
-"""Explain an option, a PopART key or a rule. With no name, list them.
+"""Explain an option, a PopART key, a rule or the outcome of a compile. With no name, list them.
 
 ipuopts explain gradient_accumulation
 ipuopts explain popart.outlineThreshold
-ipuopts explain pipeline-accumulation-too-small"""
+ipuopts explain pipeline-accumulation-too-small
+ipuopts explain out-of-memory"""
 
 from __future__ import annotations
 
@@ -12,23 +13,28 @@ import textwrap
 
 from ipuopts.checker.rules import every_rule
 from ipuopts.checker.rules.unchecked import NEEDS
+from ipuopts.compile.levers import LEVERS
+from ipuopts.compile.results import MEANINGS
 from ipuopts.options import OPTIONS, SPELLINGS
 from ipuopts.options.maps import POPART
 from ipuopts.report.reference import explain_option, explain_rule
+from ipuopts.report.text import table
 from ipuopts.sdk.popart_keys import KEYS
 from ipuopts.sources.native import spelled
 from ipuopts.wording import shown, suggestion
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", nargs="?", metavar="NAME", help="an option, an alias, a PopART key or a rule")
+    parser.add_argument(
+        "name", nargs="?", metavar="NAME", help="an option, an alias, a PopART key, a rule or an outcome"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     name = (args.name or "").strip("[]")
     text = _explained(name) if name else _index()
     if text is None:
-        hint = suggestion(name, [*SPELLINGS, *every_rule(), *NEEDS, *KEYS])
+        hint = suggestion(name, [*SPELLINGS, *every_rule(), *NEEDS, *MEANINGS, *KEYS])
         args.parser.error(f"{shown(name)} is no option or rule{hint or '; `ipuopts explain` lists them'}")
     sys.stdout.write(str(text))
     return 0
@@ -38,12 +44,23 @@ def _explained(name: str) -> str | None:
     key = name[len("popart.") :] if name.startswith("popart.") else name
     if name in every_rule():
         return explain_rule(every_rule()[name])
+    if name in MEANINGS:
+        return _outcome(name)
     if name in NEEDS:
         return f"{name}\n\nA static check cannot find this. It needs {NEEDS[name]}\n"
     if spelled(name) in SPELLINGS:
         option = SPELLINGS[spelled(name)][0]
         return explain_option(option) + (_group("Keys", list(KEYS)) if option.name == "popart" else "")
     return _popart_key(key) if key in KEYS else None
+
+
+def _outcome(name: str) -> str:
+    text = f"{name} (an outcome of `compile` and `diagnose`)\n\n{textwrap.fill(MEANINGS[name], 100)}\n"
+    if name in LEVERS:
+        text += "\nWhat can help, with the least disruptive first:\n"
+        text += table([(str(lever), lever.effect) for lever in LEVERS[name]], indent="  ")
+        text += "\n`ipuopts diagnose LOG SOURCE` lists only those that your config has not used.\n"
+    return text
 
 
 def _popart_key(key: str) -> str:
@@ -65,4 +82,6 @@ def _index() -> str:
     for option in OPTIONS.values():
         topics.setdefault(option.topic, []).append(option.name)
     groups = [_group(topic, names) for topic, names in topics.items()]
-    return "".join([*groups, _group("Rules", sorted(every_rule()))]).lstrip()
+    return "".join(
+        [*groups, _group("Rules", sorted(every_rule())), _group("Outcomes of a compile", list(MEANINGS))]
+    ).lstrip()

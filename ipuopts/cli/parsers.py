@@ -18,6 +18,7 @@ COMMANDS = {
     "check": "find what the SDK would refuse or ignore, with no SDK",
     "trace": "run a script with no SDK, and check the model that it would compile (needs torch)",
     "compile": "compile each config for an offline target (needs the SDK)",
+    "diagnose": "name the failure in a log, and the levers that the config has not used",
     "fit": "give a lower bound on each IPU's memory (needs torch)",
     "scale": "move a config to another number of IPUs at the same global batch",
     "diff": "compare two configs or a run's ranks, and say what recompiles",

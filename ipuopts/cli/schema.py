@@ -9,8 +9,8 @@ from __future__ import annotations
 import argparse
 import sys
 
+from ipuopts.report.json_schema import json_schema
 from ipuopts.report.machine import as_json
-from ipuopts.report.reference import json_schema
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,8 +7,12 @@ import re
 from ipuopts.compile.results import CRASHED, INVALID_OPTIONS, OUT_OF_MEMORY, STREAM_TOO_LARGE, UNSUPPORTED_OP, Result
 from ipuopts.wording import listed
 
+# PopTorch writes a message of over 80 lines to this file in the working folder, and raises only a pointer to it.
+ERROR_LOG = "poptorch_error.log"
+ERROR_LOG_POINTER = f"See {ERROR_LOG} for details"
+
 _LONGEST_HEADLINE = 200
-_ENVELOPE = re.compile(r"^(In \S+:\d+: )?'[\w:]+': ")
+_ENVELOPE = re.compile(r"^(poptorch[\w.]*Error: )?(In \S+:\d+: )?'[\w:]+': ")
 _STREAM = re.compile(r"Single stream of length (\d+)|stream_memory_allocation_error")
 _TILE_FIGURES = re.compile(r"Out of memory on tile (\d+): (\d+) bytes used but tiles only have (\d+) bytes")
 _TILE_ALONE = re.compile(r"[Tt]ile (\d+) (?:receives more data than it has total memory|_poplar_start must be)")
@@ -18,7 +22,16 @@ _OPS = re.compile(r"Unsupported ops found in compiled model: \[([^\]]*)\]|Operat
 _OPTIONS = re.compile(
     r"Unknown [\w /]+ option \S|Unknown option '|poplar_invalid_option|Too many IPUs requested"
     r"|(?:gradientAccumulation|deviceIterations) must be greater than or equal"
+    r"|Overlapped IO is not supported with|No IO tiles allocated|Unsupported output mode for overlapped IO"
+    r"|does not support broadcasting buffers|only supported for serial phase execution"
+    r"|not supported for the IPU model|targeting a specific id not supported|only supported on actual IPU hardware"
 )
+# How PopTorch's C++ layer refuses one use of an op or a type, such as "bidirectional LSTM not supported".
+_REFUSED = re.compile(
+    r"[Uu]nsupported|not support|[Oo]nly support|supports only|Only .* supported|poptorch\.set_overlap_for_\w+ "
+)
+_INTERNAL = re.compile(r"Unreachable|\[Internal\]|internal_(exception|error)")
+_OP_NAMES = re.compile(r"\b(?:aten::\w+|poptorch\.\w+|torch\.triu|LSTM|GRU|RNN|CTCLoss)")
 
 
 def classify(text: str, is_sdk_error: bool) -> Result:
@@ -34,7 +47,17 @@ def classify(text: str, is_sdk_error: bool) -> Result:
     if unsupported:
         ops = (unsupported[1] or unsupported[2] or "").replace(",", " ").split()
         return Result(UNSUPPORTED_OP, f"PopTorch does not support {listed(ops)}", text, {"ops": ops})
-    return Result(INVALID_OPTIONS if is_sdk_error and _OPTIONS.search(text) else CRASHED, headline(text), text)
+    if is_sdk_error and _OPTIONS.search(text):
+        return Result(INVALID_OPTIONS, headline(text), text)
+    message = headline(text)
+    if is_sdk_error and _REFUSED.search(message) and not _INTERNAL.search(text):
+        return Result(UNSUPPORTED_OP, message, text, {"ops": list(dict.fromkeys(_OP_NAMES.findall(message)))})
+    return Result(CRASHED, message, text)
+
+
+def is_known(line: str) -> bool:
+    """Say whether a line has words that only one of the compiler's failures has, whoever printed it."""
+    return any(pattern.search(line) for pattern in (_STREAM, _ANY_TILE, _TILE_ALONE, _OPS))
 
 
 def headline(text: str) -> str:

@@ -42,6 +42,12 @@ def as_text(jobs: Sequence[Job], colour: bool = False) -> str:
     return "".join(line + "\n" for line in lines) + summary(jobs)
 
 
+def described(job: Job, colour: bool = False) -> str:
+    """Return one job's outcome and details."""
+    lines = [headline(job), *(f"   {line}".rstrip() for line in _details(job, colour).splitlines())]
+    return "".join(line + "\n" for line in lines)
+
+
 def summary(jobs: Sequence[Job]) -> str:
     """Count the outcomes, and say that nothing was run."""
     counts = Counter(_result(job).outcome for job in jobs)
@@ -53,11 +59,13 @@ def as_json(jobs: Sequence[Job]) -> str:
     """Return the results, with the jobs that were skipped or left unfinished apart."""
     data: dict[str, list[dict[str, object]]] = {"results": [], SKIPPED: [], UNFINISHED: []}
     for job in jobs:
-        result, entry = _result(job), {"config": job.name, "mode": job.mode}
+        result = _result(job)
         if result.outcome in (SKIPPED, UNFINISHED):
-            data[result.outcome].append({**entry, "message": result.message, "log": job.log})
+            data[result.outcome].append(
+                {"config": job.name, "mode": job.mode, "message": result.message, "log": job.log}
+            )
         else:
-            data["results"].append({**entry, **_fields(job, result)})
+            data["results"].append(as_data(job))
     return machine.as_json(data)
 
 
@@ -79,11 +87,15 @@ def _result(job: Job) -> Result:
 
 
 def _levers(job: Job) -> list[Lever]:
-    return levers_for(_result(job).outcome, job.config) if job.config else []
+    return levers_for(_result(job).outcome, job.config)
 
 
-def _fields(job: Job, result: Result) -> dict[str, object]:
+def as_data(job: Job) -> dict[str, object]:
+    """Return one result as JSON holds it."""
+    result = _result(job)
     return {
+        "config": job.name,
+        "mode": job.mode,
         "outcome": result.outcome,
         "message": result.message,
         **result.facts,
@@ -104,7 +116,8 @@ def _details(job: Job, colour: bool = False) -> str:
         # The bar keeps the SDK's and the model's lines from passing for ours, or for commands to a CI runner.
         details += "".join(f"| {printable(line.expandtabs())}\n" for line in result.error.splitlines())
     if levers:
-        details += "not tried yet:\n" + table([(str(lever), lever.effect) for lever in levers], indent="  ")
+        title = "not tried yet" if job.config else "what can help"
+        details += f"{title}:\n" + table([(str(lever), lever.effect) for lever in levers], indent="  ")
     if result.outcome == STREAM_TOO_LARGE:
         details += "note: a large output is a common cause; return only what the host needs\n"
     return details + "".join(f"note: {printable(note)}\n" for note in job.notes + result.notes)

@@ -12,6 +12,7 @@ from ipuopts.compile.results import INVALID_OPTIONS, SKIPPED, Job, Result
 from ipuopts.config import Config
 from ipuopts.config.internal import is_base_entry
 from ipuopts.diagnostics import NOTE, Diagnostic, Mode, errors_in
+from ipuopts.sources.unread import failing_unread
 
 
 def plan_jobs(checker: Checker, sources: Iterable[str], ipu_version: int | None) -> list[Job]:
@@ -34,11 +35,11 @@ def plan_jobs(checker: Checker, sources: Iterable[str], ipu_version: int | None)
 def _job(config: Config, mode: Mode, ipu_version: int | None, may_be_incomplete: bool) -> Job:
     job = Job(str(config.name), mode, may_be_incomplete=may_be_incomplete)
     examination = examine(config, mode)
-    if not errors_in(examination.diagnostics):
+    if not errors_in(failing_unread(examination.diagnostics)):
         job.config = target.offline_config(examination.config, ipu_version)
         job.notes = target.changes(examination.config, job.config)
         examination = examine(job.config, mode, CheckContext())
-    job.diagnostics = [found for found in examination.diagnostics if found.severity != NOTE]
+    job.diagnostics = [found for found in failing_unread(examination.diagnostics) if found.severity != NOTE]
     left_unset = errors_in(examination.excused)
     if may_be_incomplete and left_unset and not errors_in(job.diagnostics):
         job.result = Result(SKIPPED, f"an incomplete base entry: {left_unset[0].message}")

@@ -21,6 +21,7 @@ Outcome = Literal[
     "skipped",
     "bad-model",
     "unfinished",
+    "unrecognised",
 ]
 COMPILED: Final = "compiled"
 OUT_OF_MEMORY: Final = "out-of-memory"
@@ -33,10 +34,23 @@ NO_SDK: Final = "no-sdk"
 FAILURES = (OUT_OF_MEMORY, STREAM_TOO_LARGE, UNSUPPORTED_OP, INVALID_OPTIONS, CRASHED)
 UNDECIDED = (TIMEOUT, NO_SDK)
 
+MEANINGS: dict[str, str] = {
+    OUT_OF_MEMORY: "At least one tile needs more memory than it has, for weights, optimizer state, activations, "
+    "temporaries and code together. `ipuopts fit` tells whether the weights and their state alone are too much.",
+    STREAM_TOO_LARGE: "One transfer between the host and the IPUs is too large for its buffer. The SDK says that it is "
+    "out of memory, but no tile is full. A large output is a common cause: return only what the host needs.",
+    UNSUPPORTED_OP: "The model uses an operation, or a form of one, that PopTorch cannot compile. No option mends "
+    "that. `ipuopts check --model` and `ipuopts trace` find many of them at their line, with no SDK.",
+    INVALID_OPTIONS: "The static check found an error in the config, or PopTorch refused the options for this model.",
+    CRASHED: "An exception that ipuopts does not know, which is shown whole, or the process died. SIGKILL often means "
+    "that the host ran out of memory.",
+}
+
 # These say nothing about the config, so they are never reported among the results.
 SKIPPED: Final = "skipped"
 BAD_MODEL: Final = "bad-model"
 UNFINISHED: Final = "unfinished"
+UNRECOGNISED: Final = "unrecognised"  # by `diagnose`
 
 
 @dataclass

@@ -21,10 +21,12 @@ from ipuopts.builder import backends
 from ipuopts.builder.building import prepare_build
 from ipuopts.builder.reporting import report
 from ipuopts.compile import failures, target
+from ipuopts.compile.failures import ERROR_LOG, ERROR_LOG_POINTER
 from ipuopts.compile.results import BAD_MODEL, COMPILED, CRASHED, INVALID_OPTIONS, NO_SDK, SKIPPED, Result
 from ipuopts.config import Config
 from ipuopts.diagnostics import TRAIN, ConfigError
 from ipuopts.model.function import ModelError, load_function, make_model
+from ipuopts.sdk.settings import MEAN_STRATEGY, RUNNING_MEAN
 from ipuopts.training.optimizers import build_optimizer
 from ipuopts.wording import listed
 
@@ -34,9 +36,6 @@ _OPTIONS = "building the options"
 _MODEL = "building the model"
 _COMPILING = "compiling"
 
-# PopTorch writes a message of over 80 lines to this file in the working folder, and raises only a pointer to it.
-_ERROR_LOG = "poptorch_error.log"
-_POINTER = f"See {_ERROR_LOG} for details"
 # How a model function fails on a base entry that lacks one of the application's keys.
 _MISSING_KEY = (LookupError, AttributeError, TypeError)
 
@@ -79,11 +78,8 @@ class Worker:
         self._enter(_COMPILING)
         args, kwargs = self._full_step(example, settings)
         if self._config.mode == TRAIN:
-            if not model.training:  # otherwise, layers that the function froze stay frozen
-                model.train()
             executor = poptorch.trainingModel(model, options=options, optimizer=build_optimizer(model, self._config))
         else:
-            model.eval()
             executor = poptorch.inferenceModel(model, options=options)
         with _no_lock_left(settings):
             executor.compile(*args, **kwargs)
@@ -97,8 +93,15 @@ class Worker:
             raise ValueError(f"the built options are not for an offline target, since {listed(hazards)}")
         validate = getattr(getattr(poptorch, "poptorch_core", None), "_validateOptions", None)
         if validate is not None:
-            validate(options.toDict())
+            validate(self._as_compiled(options.toDict()))
         return options
+
+    def _as_compiled(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """For float16 accumulators, `trainingModel` replaces the mean strategy before PopART ever sees it."""
+        config = self._config
+        if config.mode == TRAIN and config.accum_type == "float16" and config.optimizer != "sgd_combined":
+            return {**settings, MEAN_STRATEGY: RUNNING_MEAN}
+        return settings
 
     def _full_step(self, example: object, settings: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         from ipuopts.model import inputs  # it needs torch, which a machine with no SDK may lack
@@ -107,7 +110,8 @@ class Worker:
         if sizes and expected and expected not in sizes:
             found = listed(sorted(sizes), "or")
             self._notes.append(f"micro_batch_size is {expected}, but the example inputs hold {found} samples")
-        return inputs.full_step(example, inputs.micro_batches_per_step(settings))
+        parser_of = getattr(sys.modules.get("poptorch._utils"), "getCustomParser", None)
+        return inputs.full_step(example, inputs.micro_batches_per_step(settings), parser_of)
 
     def _failure(self, error: BaseException) -> Result:
         said = f"{type(error).__name__}: {error}".rstrip(": ")
@@ -132,11 +136,11 @@ class Worker:
 
     def _with_error_log(self, text: str) -> tuple[str, float | None]:
         """Return the text with its moved message put back, and when that was read."""
-        if _POINTER in text and _error_log_stamp() != self._old_error_log:
-            with contextlib.suppress(OSError), open(_ERROR_LOG, encoding="utf-8", errors="replace") as file:
+        if ERROR_LOG_POINTER in text and _error_log_stamp() != self._old_error_log:
+            with contextlib.suppress(OSError), open(ERROR_LOG, encoding="utf-8", errors="replace") as file:
                 moved = file.read()
-                print(f"{_ERROR_LOG}:\n{moved}", file=sys.stderr)
-                return text.replace(_POINTER, moved), time.time()
+                print(f"{ERROR_LOG}:\n{moved}", file=sys.stderr)
+                return text.replace(ERROR_LOG_POINTER, moved), time.time()
         return text, None
 
 
@@ -168,7 +172,7 @@ def _traceback(error: BaseException) -> str:
 
 def _error_log_stamp() -> tuple[int, int] | None:
     try:
-        status = os.stat(_ERROR_LOG)
+        status = os.stat(ERROR_LOG)
     except OSError:
         return None
     return status.st_mtime_ns, status.st_size

@@ -203,6 +203,11 @@ class Config(ConfigFields):
         name, place, is_base = state["source"]
         Config.__init__(self, layer, name, Origin(**place), is_base)
 
+    def _repr_html_(self) -> str:
+        from ipuopts.config.notebook import as_html
+
+        return as_html(self)
+
     def __repr__(self) -> str:
         return f"Config({', '.join(f'{key}={value!r}' for key, value in self.to_dict().items())})"
 

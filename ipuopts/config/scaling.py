@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, Mapping, NamedTuple
 
 from ipuopts.config import Config
+from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import TRAIN, ConfigError, Mode, Origin
+from ipuopts.options.names import canonical_key
 from ipuopts.options.pipeline import layout_of
 from ipuopts.sdk.hardware import SYSTEMS, rounded_up
 from ipuopts.sdk.layout import least_accumulation
+from ipuopts.sources.text import ReadBytes
 from ipuopts.wording import counted
 
 _LARGEST_MICRO_BATCH_TRIED = 4096
@@ -54,6 +57,13 @@ class Scaling(NamedTuple):
             if choice.global_batch_size == batch and choice.gradient_accumulation >= self.least_accumulation:
                 return choice
         return None
+
+    def refusal(self) -> str:
+        """Say that no choice keeps the global batch."""
+        message = f"a global batch of {self.config.global_batch_size} cannot be kept on {self.ipus} IPUs"
+        if self.least_accumulation > 1:
+            message += f", where the pipeline needs accumulation of at least {self.least_accumulation}"
+        return message
 
     def describe(self, choice: Choice) -> str:
         drift = choice.global_batch_size / self.config.global_batch_size - 1
@@ -112,6 +122,24 @@ def scaling_to(source: Config, mode: Mode, ipus: int) -> Scaling:
     choices = [Choice(micro, accumulation, replicas) for accumulation in accumulations]
     choices.sort(key=lambda choice: (abs(choice.global_batch_size - batch), choice))
     return Scaling(config, ipus, least, choices)
+
+
+def scaled_config(
+    scaling: Scaling,
+    config: Config,
+    source: object,
+    overrides: Mapping[str, Any],
+    mode: Mode | None,
+    read_bytes: ReadBytes,
+) -> Config:
+    """Return the nearest choice as a config. `config` is what `source` gave under `overrides`, for `mode`."""
+    changes = scaling.overrides()
+    # The source is read again, since a dialect's values can depend on the replicas.
+    others = {key: value for key, value in overrides.items() if canonical_key(key) != "replicas"}
+    reread = Loader.with_overrides({**others, "replicas": changes["replicas"]}, mode, read_bytes).load(source)
+    if scaling.training:
+        changes["inference.replicas"] = config.inference.get("replicas")
+    return Loader.with_overrides(changes).load(reread)
 
 
 def _replicas_on(ipus: int, ipus_per_replica: int) -> int:

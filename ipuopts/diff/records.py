@@ -8,6 +8,7 @@ import re
 from typing import Any, NamedTuple
 
 from ipuopts.diagnostics import MODES, ConfigError, Mode, Origin
+from ipuopts.sources.presets import preset_path
 
 CONFIG_FILE = "config.yaml"
 _MOST_PROCESSES = 65536
@@ -59,8 +60,13 @@ def read_folder(folder: str, mode: Mode) -> Folder:
     return found
 
 
-def latest_config(folder: str) -> str:
-    """Return the path of the config that a run folder was last launched with, for training if it ever trained."""
+def config_of(source: Any) -> Any:
+    """Return a source as it is, but for a run folder the config of its latest launch: of training, if it trained."""
+    if not isinstance(source, (str, os.PathLike)) or not os.path.isdir(source):
+        return source
+    if isinstance(source, str) and preset_path(source):
+        return source
+    folder = os.fsdecode(source)
     for mode in MODES:
         first_rank = [record for record in read_folder(folder, mode).records if record.rank == 0]
         if first_rank:

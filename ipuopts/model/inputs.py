@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, MutableMapping
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
@@ -19,15 +19,23 @@ def micro_batches_per_step(settings: Mapping[str, Any]) -> int:
     return int(settings["device_iterations"] * settings["gradient_accumulation"] * groups)
 
 
-def full_step(example: object, micro_batches: int) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """Return positional and keyword arguments: a tuple or list gives the first, and a mapping the second."""
+def full_step(
+    example: object, micro_batches: int, has_parser: Callable[[object], object] | None = None
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Return positional and keyword arguments: a tuple or list gives the first, and a mapping the second.
+
+    Within an argument, PopTorch divides the tensors of a `dict` (_utils.py:99). It does so for another mapping, such as
+    Hugging Face's BatchEncoding, only if a parser is registered for it, which `has_parser` tells.
+    """
     if example is None:
         raise ModelError("example_inputs is None; it must be a tensor, a tuple or list, or a dict of arguments")
     if isinstance(example, Mapping):
         if not all(isinstance(name, str) for name in example):
             raise ModelError("example_inputs is a dict, so its keys must be the names of forward's arguments")
-        return (), _expanded(dict(example), micro_batches)
-    return _expanded(tuple(example) if isinstance(example, (tuple, list)) else (example,), micro_batches), {}
+        return (), _expanded(dict(example), micro_batches, has_parser)
+    return _expanded(
+        tuple(example) if isinstance(example, (tuple, list)) else (example,), micro_batches, has_parser
+    ), {}
 
 
 def first_dimensions(value: object) -> set[int]:
@@ -41,15 +49,15 @@ def first_dimensions(value: object) -> set[int]:
     return {size for item in value for size in first_dimensions(item)}
 
 
-def _expanded(value: Any, times: int) -> Any:
+def _expanded(value: Any, times: int, has_parser: Callable[[object], object] | None) -> Any:
     if isinstance(value, torch.Tensor):
         return _repeated(value, times)
-    if isinstance(value, MutableMapping):
+    if isinstance(value, dict) or (isinstance(value, MutableMapping) and has_parser and has_parser(value)):
         twin = copy.copy(value)
-        twin.update({key: _expanded(item, times) for key, item in value.items()})
+        twin.update({key: _expanded(item, times, has_parser) for key, item in value.items()})
         return twin
     if isinstance(value, (tuple, list)):
-        items = [_expanded(item, times) for item in value]
+        items = [_expanded(item, times, has_parser) for item in value]
         kind: Any = type(value)
         return kind(*items) if hasattr(value, "_fields") else kind(items)
     return value

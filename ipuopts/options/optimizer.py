@@ -14,6 +14,9 @@ _DTYPE = Choice(
     rule="accumulator-dtype",
 )
 _AMOUNT = Float(min=0)
+# Rules refuse the bounds, and only where the optimizer takes the key.
+_ABOVE_ZERO = Float(min=0, expected="a number above 0")
+_RATE = Float(min=0, expected="a number from 0 to below 1")
 
 
 def _fact(kind: Kind, doc: str, *aliases: str | Alias, default: Any = None) -> Option:
@@ -48,14 +51,14 @@ weight_decay = _fact(_AMOUNT, "Weight decay. Biases and norms get none unless de
 decay_biases_and_norms = _fact(BOOL, "Apply weight decay to one-dimensional parameters too.", default=False)
 momentum = _fact(_AMOUNT, "Momentum, for SGD and RMSprop.")
 nesterov = _fact(BOOL, "Nesterov momentum, for SGD.")
-betas = _fact(List(_AMOUNT, length=2), "The two decay rates of Adam, AdamW and LAMB.", Alias("adam_betas", weak=True))
-optimizer_eps = _fact(_AMOUNT, "The term that keeps the denominator from zero.", Alias("adam_eps", weak=True))
+betas = _fact(List(_RATE, length=2), "The two decay rates of Adam, AdamW and LAMB.", Alias("adam_betas", weak=True))
+optimizer_eps = _fact(_ABOVE_ZERO, "The term that keeps the denominator from zero.", Alias("adam_eps", weak=True))
 bias_correction = _fact(BOOL, "Correct the moments' bias. LAMB can do without; AdamW takes false, and ignores it.")
 rmsprop_decay = _fact(_AMOUNT, "RMSprop's smoothing constant, alpha.")
 loss_scaling = _fact(
-    _AMOUNT, "The loss scale; with auto_loss_scaling, its first value.", Alias("loss_scale", weak=True)
+    _ABOVE_ZERO, "The loss scale; with auto_loss_scaling, its first value.", Alias("loss_scale", weak=True)
 )
-velocity_scaling = _fact(_AMOUNT, "The velocity's scale in sgd_combined. It defaults to the loss scale.")
+velocity_scaling = _fact(_ABOVE_ZERO, "The velocity's scale in sgd_combined. It defaults to the loss scale.")
 max_grad_norm = _fact(Float(min=0, finite=False), "Clip gradients to this norm (SGD, Adam, AdamW). 0 is no clipping.")
 max_weight_norm = _fact(_AMOUNT, "LAMB's limit on the weight norm in its trust ratio.")
 accum_type = _fact(_DTYPE, "The type of the gradient accumulators.")

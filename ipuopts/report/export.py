@@ -12,13 +12,15 @@ import yaml
 
 from ipuopts.checker.examine import examine
 from ipuopts.config import Config
-from ipuopts.diagnostics import Mode
+from ipuopts.config.loading import Loader
+from ipuopts.diagnostics import ConfigError, Mode, Origin
 from ipuopts.options.meta import FORMAT_VERSION
 from ipuopts.options.schema.kinds import unboxed
 from ipuopts.options.schema.nodes import plain_value
 from ipuopts.sdk.hardware import MOST_IPUS_PER_PROCESS, fewest_processes, rounded_up
 from ipuopts.sdk.setters import calls_for
 from ipuopts.sdk.settings import TEMPORARY_FILE, Settings
+from ipuopts.values import thaw
 from ipuopts.wording import printable
 
 # As in the multi-host scripts of graphcore/examples. The shell stops at a variable that is not set, and says why.
@@ -79,6 +81,23 @@ def complete(config: Config) -> dict[str, Any]:
     own = {key: plain_data(value) for key, value in config.extra.items()}
     own = {key: value for key, value in own.items() if key not in data or (key != "data" and data[key] != value)}
     return {**data, "application_keys": own} if own else data
+
+
+def extension(parent: str, config: Config) -> dict[str, Any]:
+    """Return the few keys that make `config` of the source named `parent`, which they extend."""
+    data: dict[str, Any] = {"extends": parent, "replicas": config.replicas}
+    inherited = Loader().load(data)
+    data.update({key: thaw(value) for key, value in config.given.items() if inherited.given.get(key) != value})
+    own = {key: plain_data(value) for key, value in config.extra.items() if inherited.extra.get(key) != value}
+    data.update({"application_keys": own} if own else {})
+    extended = Loader().load(data)
+    left_over = [key for key in (*extended.given, *extended.extra) if key not in (*config.given, *config.extra)]
+    unset = list(dict.fromkeys([*data.pop("unset", ()), *left_over]))
+    data.update({"unset": unset} if unset else {})
+    if Loader().load(data) != config:
+        message = f"a file that extends {parent} cannot say all that the overrides do"
+        raise ConfigError.at(Origin("override"), "invalid-value", message, fix="--format yaml")
+    return data
 
 
 def batch_figures(config: Config) -> dict[str, int]:

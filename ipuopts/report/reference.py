@@ -1,15 +1,13 @@
-"""Explanations of options and rules, and the JSON Schema, all derived from their declarations."""
+"""Explanations of options and rules, derived from their declarations."""
 
 from __future__ import annotations
 
 import textwrap
-from typing import Any, Mapping
+from typing import Mapping
 
 from ipuopts.checker.rules.rule import BY_HAND, CONFIG, Rule
 from ipuopts.diagnostics import Origin
-from ipuopts.options import OPTIONS
-from ipuopts.options.meta import IN_SECTION
-from ipuopts.options.schema.option import FACT, KEPT, META, Option
+from ipuopts.options.schema.option import FACT, KEPT, Option
 from ipuopts.sources.yaml_tree import parse_value
 from ipuopts.wording import listed, shown
 
@@ -70,41 +68,3 @@ def explain_rule(rule: Rule) -> str:
     if rule.source:
         lines += ["", f"Source: graphcore/{rule.source} (SDK 3.4)"]
     return "\n".join(lines) + "\n"
-
-
-def json_schema() -> dict[str, Any]:
-    """Unknown keys belong to the application, so the schema allows them."""
-
-    def described(option: Option) -> dict[str, Any]:
-        schema = {"$ref": "#/definitions/section"} if option.name == "inference" else option.kind.schema()
-        if option.name in ("application_keys", "data"):
-            schema = {}
-        default = {} if option.default in (None, ()) else {"default": option.default}
-        return {"description": option.doc, "anyOf": [schema, {"type": "null"}], **default}
-
-    properties = {name: described(option) for name, option in OPTIONS.items()}
-    for option in OPTIONS.values():
-        for alias in option.aliases:
-            if not alias.convert and not alias.weak:
-                properties[alias.name] = {
-                    **properties[option.name],
-                    "description": f"Another spelling of {option.name}.",
-                }
-    section = {
-        name: {"$ref": f"#/properties/{name}"}
-        for name in properties
-        if name not in OPTIONS or OPTIONS[name].role != META or name in IN_SECTION
-    }
-    return {
-        "$schema": "http://json-schema.org/draft-07/schema#",
-        "title": "ipuopts config",
-        "description": "One config, or a map of named entries.",
-        "type": "object",
-        "properties": properties,
-        "if": {"propertyNames": {"not": {"enum": list(properties)}}, "additionalProperties": {"type": "object"}},
-        "then": {"additionalProperties": {"$ref": "#/definitions/entry"}},
-        "definitions": {
-            "section": {"type": "object", "properties": section},
-            "entry": {"type": "object", "properties": {name: {"$ref": f"#/properties/{name}"} for name in properties}},
-        },
-    }

@@ -112,7 +112,7 @@ def summary(checker: Checker) -> str:
     ]
     if checker.missing_facts:
         facts = [f"{fact} ({counted(len(names), 'config')})" for fact, names in sorted(checker.missing_facts.items())]
-        lines.append(f"Skipped for want of facts: the checks that need {listed(facts)}.")
+        lines.append(f"Some checks did not run, since they need what the config does not state: {listed(facts)}.")
     if checker.skipped:
         names = checker.skipped[:_MOST_SKIPPED_LISTED]
         if len(checker.skipped) > len(names):

@@ -13,6 +13,7 @@ from ipuopts.config import Config, launch
 from ipuopts.config.internal import application_entries, copy_layer, with_layer
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import DEFAULT, ERROR, ConfigError, Diagnostic, Origin, errors_in
+from ipuopts.files import reading_once
 from ipuopts.options import OPTIONS, SPELLINGS
 from ipuopts.options.schema.kinds import Bool, Choice, Unreadable
 from ipuopts.options.schema.nodes import is_null, to_python
@@ -20,6 +21,7 @@ from ipuopts.options.schema.option import FACT, META, Option
 from ipuopts.report.text import render, wants_colour
 from ipuopts.sources.layer import Layer
 from ipuopts.sources.native import ARGUMENTS, read_native, spelled
+from ipuopts.sources.text import MOST_BYTES, ReadBytes
 from ipuopts.training.command_line import CommandLine, read_command_line
 from ipuopts.training.flags import COMMAND_LINE, STEERING, add_flags, flag_of
 from ipuopts.training.parsed import ParsedArguments, ParseState, allow_arguments_in_torch_load
@@ -75,6 +77,7 @@ class _Merge:
     script_keys: set[str]
     shared: list[str]
     """The script's arguments that are options too, such as its --seed."""
+    read_bytes: ReadBytes
     errors: list[Diagnostic] = field(default_factory=list)
 
     def finish(self) -> ParseState:
@@ -117,7 +120,7 @@ class _Merge:
         for problem in typed.problems:  # a file may serve several scripts, but what is typed is meant for this one
             if problem.key in OPTIONS and OPTIONS[problem.key].role == FACT and problem.key not in self.actions:
                 self.errors.append(problem.replace(severity=ERROR, details=()))
-        source = Loader.with_overrides(typed).load(self._source())
+        source = Loader.with_overrides(typed, read_bytes=self.read_bytes).load(self._source())
         layer = self._defaults(source).add(copy_layer(source))
         layer.problems = {
             problem: None
@@ -216,6 +219,7 @@ def _start_merge(line: CommandLine) -> _Merge:
         steering={config_dest, "dry_run", *(dest for dest in STEERING if dest not in actions)},
         script_keys={*actions, *values},
         shared=[dest for dest in values if dest in SPELLINGS and _means_the_option(dest, actions)],
+        read_bytes=reading_once(MOST_BYTES + 1),
     )
 
 

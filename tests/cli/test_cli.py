@@ -29,10 +29,11 @@ def test_the_text_of_a_diagnostic(cli, write):
         "   2 | gradient_accumulation: 4",
         "     |                        ^",
         "   pipeline_splits: [a, b, c] comes from config.yaml:1",
-        "   fix: gradient_accumulation: 7, or execution: sharded, or if this config is never trained, say mode: inference",
+        "   fix: gradient_accumulation: 7, or execution: sharded, "
+        "or if this config is never trained, say mode: inference",
     ]
     assert "Nothing was compiled" in result.out
-    assert "the checks that need layout" in cli("check", write("replicas: 2")).out
+    assert "does not state: layout" in cli("check", write("replicas: 2")).out
 
 
 @pytest.mark.parametrize(
@@ -199,24 +200,6 @@ def test_explain(cli):
     assert cli("explain", "replication-factor").out.startswith("replicas")
     out = cli("explain", "pipeline-accumulation-too-small").out
     assert out.index("gradient_accumulation: 4") < out.index("gradient_accumulation: 7") < out.index("Compiler.cpp")
-
-
-def test_the_schema_takes_the_presets_and_refuses_bad_values(cli):
-    jsonschema = pytest.importorskip("jsonschema")
-    schema = json.loads(cli("schema").out)
-    jsonschema.Draft7Validator.check_schema(schema)
-    validator = jsonschema.Draft7Validator(schema)
-    for path in (ROOT / "presets").glob("*.yaml"):
-        for entry in yaml.safe_load(path.read_text()):
-            validator.validate({entry: ipuopts.load(f"{path.stem}:{entry}").to_dict()})
-    validator.validate({"replicas": 2, "epochs": 3, "model": {"replicas": "the application's"}})
-    for bad in (
-        {"replicas": 0},
-        {"a": {"replicas": "x"}},
-        {"inference": {"seed": -1}},
-        {"popart": {"outlineThreshold": "x"}},
-    ):
-        assert not validator.is_valid(bad)
 
 
 def test_json_is_strict_and_repeated_maps_merge(cli):

@@ -224,3 +224,8 @@ def test_the_example_compiles_with_a_full_sdk(python, tmp_path, monkeypatch):
     status, out, _ = python("-m", "ipuopts", "compile", ROOT / "examples" / "config.yaml", *flags)
     assert ({one["outcome"] for one in json.loads(out)["results"]}, status) == ({"compiled"}, 0), out
     assert any((tmp_path / "cache").iterdir())
+
+
+def test_a_mean_strategy_that_training_replaces_is_not_refused(tmp_path):
+    result = run(tmp_path, "mode: train\naccum_type: float16\nmean_reduction_strategy: post_and_loss\n")
+    assert result[""]["outcome"] == "compiled"

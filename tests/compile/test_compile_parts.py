@@ -38,6 +38,16 @@ def offline(values, mode="train", version=None):
         ("Unknown set / vector option x", "invalid-options", {}),
         ("Training.gradientAccumulation must be greater than or equal to", "invalid-options", {}),
         ("Too many IPUs requested (128).", "invalid-options", {}),
+        ("bidirectional LSTM not supported", "unsupported-op", {"ops": ["LSTM"]}),
+        ("Only GRU with 1 layer supported", "unsupported-op", {"ops": ["GRU"]}),
+        ('Parameter "weight" is unsupported for aten::nll_loss_nd', "unsupported-op", {"ops": ["aten::nll_loss_nd"]}),
+        ("poptorch.for_loop() is only supported in inference.", "unsupported-op", {"ops": ["poptorch.for_loop"]}),
+        ("poptorch.set_overlap_for_input must be the only op applied to an input.", "unsupported-op", {}),
+        ("Overlapped IO is not supported with poptorch.PipelinedExecution.", "invalid-options", {}),
+        ("No IO tiles allocated. You must allocate at least 32 IO tiles", "invalid-options", {}),
+        ("Unsupported output mode for overlapped IO.", "invalid-options", {}),
+        ("PopTorch does not support broadcasting buffers.", "invalid-options", {}),
+        ("Unreachable: Unsupported optimizer.", "crashed", {}),
         ("'std::exception': std::bad_alloc", "crashed", {}),
     ],
 )
@@ -208,6 +218,22 @@ class TestInputs:
     def test_a_mapping_gives_keywords(self):
         args, kwargs = self.full_step(collections.UserDict(ids=self.torch.ones(2, 5), flag=True), 4)
         assert (args, kwargs["ids"].shape, kwargs["flag"]) == ((), (8, 5), True)
+
+    def test_within_an_argument_only_what_poptorch_divides_is_expanded(self):
+        x = self.torch.ones(2, 5)
+        example = (collections.UserDict(ids=x), collections.OrderedDict(ids=x))
+        (encoding, ordered), _ = self.full_step(example, 4)
+        assert (encoding["ids"].shape, ordered["ids"].shape) == ((2, 5), (8, 5))
+        (parsed, _), _ = self.full_step(example, 4, lambda value: isinstance(value, collections.UserDict))
+        assert parsed["ids"].shape == (8, 5)
+
+    @pytest.mark.sdk
+    def test_poptorch_divides_exactly_what_was_expanded(self):
+        from poptorch._utils import flattenTensorStructure
+
+        x = self.torch.ones(2, 5)
+        args, _ = self.full_step((collections.UserDict(ids=x), {"a": [x]}), 4)
+        assert ([len(one) for one in flattenTensorStructure(args)], len(args[0]["ids"])) == ([8], 2)
 
     def test_a_large_step_starts_with_the_example(self):
         (x,), _ = self.full_step(self.torch.ones(2, 1024), 32768)

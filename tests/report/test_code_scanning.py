@@ -45,3 +45,16 @@ def test_fingerprints_tell_findings_apart_and_survive_a_move(cli, write):
     )
     assert before == after
     assert len(set(before)) == 2
+
+
+def test_a_finding_from_a_preset_is_on_each_users_extends_line(cli, write):
+    files = [write("seed: 1\nextends: resnet50\n", name) for name in ("a.yaml", "b.yaml")]
+    argv = [*files, "--set", "system=pod4", "--mode", "train"]
+    places = [result["locations"][0]["physicalLocation"] for result in results(cli, *argv)]
+    assert [(place["artifactLocation"]["uri"], place["region"]["startLine"]) for place in places] == [
+        ("a.yaml", 2),
+        ("b.yaml", 2),
+    ]
+    annotations = cli("check", *argv, "--format", "github").out.splitlines()
+    assert annotations and all(line.split()[1].startswith(("file=a.yaml,", "file=b.yaml,")) for line in annotations)
+    assert "replicas: 16 comes from preset resnet50.yaml:" in annotations[0] + annotations[1]

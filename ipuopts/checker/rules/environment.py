@@ -51,11 +51,11 @@ def _engine_options(settings: EffectiveSettings) -> dict[str, Any] | None:
 )
 def _changes(settings: EffectiveSettings) -> Findings:
     """The SDK reads variables that add to the options or override them. The builders and `show` report those that
-    are set; `check` judges the config alone. One that the config beats, or that only adds detail, is a note."""
+    are set; `check` judges the config alone. A variable that the config overrides, or that is harmless, is a note."""
     if settings.context.launch.launcher is not None:
         launch = settings.context.launch
         said = f" ({LAUNCHERS[launch.launcher][0]})" if launch.launcher in LAUNCHERS else ""
-        yield Finding(f"{launch.launcher}{said} makes this process {launch.rank} of {launch.processes}", severity=NOTE)
+        yield Finding(f"{launch.launcher}{said} makes this rank {launch.rank} of {launch.processes}", severity=NOTE)
     for name, value in settings.context.environment.items():
         effect, counts = _effect(settings, name, value)
         if value and effect:
@@ -71,13 +71,13 @@ def _effect(settings: EffectiveSettings, name: str, value: str) -> tuple[str, bo
     if name in _CACHES:
         decided = "enableEngineCaching" in (settings.plan.popart_written if name == _CACHES[0] else settings.popart)
         return (
-            ("is beaten by the options' own cache setting", False)
+            ("has no effect, since the options set the cache themselves", False)
             if decided
             else ("turns the executable cache on", True)
         )
     if name == settings.ipu_model_variable():
         return (
-            ("is beaten by use_ipu_model", False)
+            ("has no effect, since use_ipu_model is set", False)
             if "use_model" in settings.poptorch
             else ("selects the IPU Model, a simulator", True)
         )
@@ -86,7 +86,7 @@ def _effect(settings: EffectiveSettings, name: str, value: str) -> tuple[str, bo
     if name == "POPTORCH_WAIT_FOR_IPU" and value.strip("0"):
         return "makes attaching wait until a device is free", False
     if name == "POPTORCH_DEFAULT_OPTIONS" and value.replace(" ", "") != "{}":
-        return "sets options beneath the config's", True
+        return "sets options wherever the config does not", True
     engine = _engine_options(settings) if name == "POPLAR_ENGINE_OPTIONS" else None
     if engine:
         held = settings.popart.get("engineOptions", {})
@@ -104,7 +104,7 @@ def _effect(settings: EffectiveSettings, name: str, value: str) -> tuple[str, bo
     good="",
 )
 def _invalid(settings: EffectiveSettings) -> Findings:
-    """The SDK fails on a variable that it cannot parse. It is an error where that stops the options being made."""
+    """The SDK fails on a variable that it cannot parse. It is an error if poptorch.Options() itself fails."""
     for name, value in settings.context.environment.items():
         expected = ""
         if name in _NUMBERS and not value.strip().lstrip("+-")[:1].isdecimal():

@@ -1,0 +1,61 @@
+"""Name the failure in the log of a compile or a run, and the levers that the config has not used. It needs no SDK.
+
+  ipuopts diagnose train.log configs.yml:pod64
+  python train.py 2>&1 | ipuopts diagnose - --format json
+
+exit status: 1 a failure was found; 2 wrong usage; 3 none was recognised, which does not mean that the run was fine"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+
+from ipuopts.checker.examine import examine
+from ipuopts.cli import FINDINGS, NOT_CHECKED
+from ipuopts.cli.common import load_one, require_whole
+from ipuopts.cli.parsers import DEFAULT_MODE, SOURCE_HELP, add_source_flags
+from ipuopts.compile import formats, target
+from ipuopts.compile.diagnosis import diagnose
+from ipuopts.compile.levers import LEVERS
+from ipuopts.compile.results import UNRECOGNISED, Job, Result
+from ipuopts.diagnostics import NOTE
+from ipuopts.report.machine import as_json
+from ipuopts.report.text import wants_colour
+
+
+def arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("log", metavar="LOG", help="what the run printed, or - for the standard input")
+    parser.add_argument("source", metavar="SOURCE", nargs="?", help=f"the run's config: a run folder, {SOURCE_HELP}")
+    add_source_flags(parser, ("text", "json"), DEFAULT_MODE)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.set and args.source is None:
+        args.parser.error("--set needs a SOURCE")
+    job = Job(args.log, args.mode, log=args.log) if args.source is None else _job_of_source(args)
+    job.result = result = _read(args)
+    if args.source is None and result.outcome in LEVERS:
+        job.notes.append("these are all the levers; name the config after the log to leave out those that it uses")
+    if args.format == "json":
+        sys.stdout.write(as_json({**formats.as_data(job), "config": args.source and job.name, "seconds": None}))
+    else:
+        sys.stdout.write(formats.described(job, wants_colour(sys.stdout)))
+    return NOT_CHECKED if result.outcome == UNRECOGNISED else FINDINGS
+
+
+def _job_of_source(args: argparse.Namespace) -> Job:
+    config, mode = load_one(args, args.source, takes_run_folder=True)
+    examination = examine(require_whole(config), mode)
+    diagnostics = [found for found in examination.diagnostics if found.severity != NOTE]
+    return Job(str(config.name), mode, target.offline_config(examination.config), diagnostics, log=args.log)
+
+
+def _read(args: argparse.Namespace) -> Result:
+    is_piped = args.log == "-"
+    try:
+        with open(0 if is_piped else args.log, encoding="utf-8-sig", errors="replace", closefd=not is_piped) as log:
+            return diagnose(log, os.path.dirname(args.log))
+    except OSError as error:
+        parser: argparse.ArgumentParser = args.parser
+        parser.error(f"cannot read {args.log!r}: {error.strerror}")

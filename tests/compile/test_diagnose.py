@@ -1,0 +1,103 @@
+import json
+
+import pytest
+
+TILE = "Out of memory on tile {}: {} bytes used but tiles only have 638976 bytes of memory"
+NOISE = "UserWarning: pin_memory is not supported here\nGraph compilation:  10%|#   | 10/100 [00:01<00:09]\r"
+
+
+def raised(message, kind="poptorch_cpp_error"):
+    return (
+        'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\n    model.compile(x)\n'
+        f"poptorch.poptorch_core.Error: In poptorch/source/File.cpp:76: '{kind}': {message}\n"
+        "Error raised in:\n  [0] Compiler::compileAndPrepareDevice\n\n"
+    )
+
+
+@pytest.fixture
+def diagnosed(cli, write):
+    def diagnosed(log, *argv):
+        result = cli("diagnose", write(log, "run.log"), *argv, "--format", "json")
+        data = json.loads(result.out)
+        assert result.status == (3 if data["outcome"] == "unrecognised" else 1)
+        return data
+
+    return diagnosed
+
+
+@pytest.mark.parametrize(
+    "log, expected",
+    [
+        (raised(TILE.format(7, 876476)), {"outcome": "out-of-memory", "tile": 7, "bytes_over": 237500}),
+        (TILE.format(7, 876476) + "\nProfile saved to: p/profile.pop\nbye", {"tile": 7, "profile": "p/profile.pop"}),
+        (raised("Out of memory. Single stream of length 12 in bufferIndex 1"), {"stream_length": 12}),
+        (raised("Unsupported ops found in compiled model: [aten::histc]"), {"ops": ["aten::histc"]}),
+        (raised("bidirectional LSTM not supported"), {"outcome": "unsupported-op", "ops": ["LSTM"]}),
+        (raised("No IO tiles allocated. You must allocate at least 32"), {"outcome": "invalid-options"}),
+        (raised("never seen"), {"outcome": "crashed", "message": "never seen"}),
+        ("Traceback (most recent call last):\n  File x\nKeyError: 'a'\nbye", {"message": "KeyError: 'a'"}),
+        ("Traceback (most recent call last):\n  File x\nRuntimeError: CUDA Out of memory", {"outcome": "crashed"}),
+        (
+            "Traceback (most recent call last):\n  File x\n"
+            "ipuopts.diagnostics.ConfigError: c.yml:1: error: bad\n   fix: x",
+            {"outcome": "invalid-options", "message": "c.yml:1: error: bad"},
+        ),
+        ("mpirun noticed that process rank 1 exited on signal 9 (Killed).", {"outcome": "crashed"}),
+        ("ipuopts: c.yml (train): crashed: the process died", {"outcome": "crashed", "message": "the process died"}),
+        ("epoch 1: loss 0.3\nOut of memory is what we fear\n", {"outcome": "unrecognised", "levers": []}),
+        ("", {"outcome": "unrecognised", "notes": ["the compile was last seen at 10/100"]}),
+    ],
+)
+def test_the_failure_is_named(log, expected, diagnosed):
+    assert expected.items() <= diagnosed(NOISE + log).items()
+
+
+@pytest.mark.parametrize(
+    "prefix", ["[1,{}]<stderr>:", "[rank{}]: ", "{}: ", "2023-01-02T03:04:05.678Z [1,{}]<stderr>:"]
+)
+def test_the_fullest_tile_of_ranks_that_print_at_once(prefix, diagnosed):
+    reports = [raised("a peer has gone"), raised(TILE.format(1, 700000)), raised(TILE.format(2, 900000))]
+    lines = [[prefix.format(rank) + line for line in report.split("\n")] for rank, report in enumerate(reports)]
+    log = "\r\n".join(f"\x1b[31m{line}\x1b[0m" for row in zip(*lines) for line in row).encode() + b"\xff"
+    result = diagnosed(log)
+    assert (result["tile"], result["error"]) == (2, "poptorch" + reports[2].partition("\npoptorch")[2].rstrip())
+
+
+def test_the_levers_are_those_that_the_config_has_not_used(diagnosed, cli):
+    def keys(*argv):
+        return {lever["key"] for lever in diagnosed(raised(TILE.format(7, 876476)), *argv)["levers"]}
+
+    assert keys("resnet50") < keys()
+    assert keys("resnet50") - keys("resnet50", "--set", "offload_optimizer=true") == {"offload_optimizer"}
+    assert "offload_optimizer" not in keys("resnet50", "--mode", "inference")
+    assert all(key in cli("explain", "out-of-memory").out for key in keys())
+    text = cli("diagnose", "run.log", "resnet50").out
+    assert (
+        text.startswith("resnet50:pod16 (train): out-of-memory: tile 7 is 237,500 bytes over")
+        and "not tried yet" in text
+    )
+
+
+def test_it_has_the_fields_of_a_compiles_result(diagnosed, cli):
+    (compiled, *_) = json.loads(
+        cli("compile", "resnet50", "--set", "replicas=3", "--model", "m:f", "--format", "json").out
+    )["results"]
+    assert diagnosed(raised("never seen"), "resnet50").keys() == compiled.keys()
+
+
+def test_a_message_that_poptorch_moved(diagnosed, write):
+    log = raised("See poptorch_error.log for details", "popart_exception")
+    assert "diagnose that file" in diagnosed(log)["notes"][0]
+    write("a variable\n" * 90 + TILE.format(3, 700000), "poptorch_error.log")
+    assert diagnosed(log)["tile"] == 3
+
+
+def test_a_logs_text_stays_text(cli, write):
+    out = cli("diagnose", write(raised("odd \x07\n::error::second"), "run.log")).out
+    assert out.replace("\n", "").isprintable() and "   | ::error::second\n" in out
+
+
+@pytest.mark.parametrize("argv", ["nowhere.log", ".", "run.log nowhere.yaml", "run.log --set replicas=2"])
+def test_wrong_usage(argv, cli, write):
+    write("", "run.log")
+    assert cli("diagnose", *argv.split())[:2] == (2, "")
