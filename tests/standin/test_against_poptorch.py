@@ -11,6 +11,7 @@ pytestmark = pytest.mark.sdk
 # What needs a real executable or a native tensor, and what only PopTorch's own modules call.
 LACKING = {"load", "importPoptorchMetadataFromFile", "getIpuTensorId", "accessAttributes", "poptorchAtExit"}
 LACKING |= {"registerGeometricCustomArgParsers", "LegacyBeginBlockFn", "module_repr"}
+LACKING |= {"flattenTensorStructure", "reconstructTensorStructure"}
 OPTIMIZERS = ["SGD", "Adam", "AdamW", "RMSprop", "LAMB"]
 
 

@@ -2,8 +2,6 @@
 
 import pytest
 
-LOSS = "model.forward = lambda x: F.mse_loss(model.first(x), x)\n"
-
 
 def test_the_script_is_main_and_keeps_its_name(traced, write):
     done = traced("""
@@ -75,6 +73,11 @@ def test_later_calls_must_be_like_the_first(call, said, traced):
     )
     errors = list({found.message for found in done.diagnostics if found.severity == "error"})
     assert errors == ([f"the model was compiled {said}"] if said else [])
+
+
+def test_clipping_that_an_optimizer_lacks_is_a_finding(traced):
+    done = traced("poptorch.optim.LAMB(model.parameters(), max_grad_norm=1)")
+    assert done.findings == [("clipping-unsupported", "script.py", 2)]
 
 
 def test_a_refusal_that_becomes_an_exit_is_still_a_finding(traced, write):

@@ -9,7 +9,7 @@ from typing import Any, Callable, ClassVar, Iterable
 import torch
 
 from ipuopts.model.callers import user_place
-from ipuopts.offline.store import require
+from ipuopts.offline.store import refusal, require
 from ipuopts.standin.lacking import NotInStandIn, module_getattr
 
 _MOMENT_TYPES = dict.fromkeys(
@@ -46,6 +46,9 @@ class Optimizer(torch.optim.Optimizer):
 
     def __init__(self, params: Iterable[Any], *args: Any, **kwargs: Any) -> None:
         names = [*self._FOR_TORCH.split(), *self._FOR_THE_IPU]
+        if "max_grad_norm" in kwargs and "max_grad_norm" not in names:
+            message = f"{type(self).__name__} takes no max_grad_norm: only SGD, Adam and AdamW clip gradients"
+            raise refusal(TypeError, message, "clipping-unsupported")
         signature = inspect.Signature(
             [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None) for name in names]
         )
