@@ -120,7 +120,12 @@ class _Trial:
             for one in self._run(fixed, mode):
                 # One rule can fault one key twice, for two reasons. The other finding is not this fix's to mend.
                 is_another = one.message != finding.message and any(one.message == old.message for old in before)
-                remains = mode == finding_mode and fault_of(one) == fault_of(finding) and not is_another
+                # What reads the same in both modes is reported once, so its fix has to serve both.
+                is_reported_with_it = mode == finding_mode or (one.place, one.message) == (
+                    finding.place,
+                    finding.message,
+                )
+                remains = is_reported_with_it and fault_of(one) == fault_of(finding) and not is_another
                 if (remains and one.severity != NOTE) or (one.severity == ERROR and fault_of(one) not in errors):
                     yield one
 

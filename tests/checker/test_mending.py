@@ -65,3 +65,8 @@ def test_a_fix_that_would_turn_a_warning_into_an_error_is_not_offered_alone():
 
 def test_a_fix_reaches_the_inference_section():
     assert first_fix("ipus-not-power-of-two", replicas=4, inference={"replicas": 3}) == "inference.replicas: 2"
+
+
+def test_a_finding_of_both_modes_gets_one_fix_for_both():
+    fix = first_fix("ipus-not-power-of-two", replicas=3, inference={"replicas": 3})
+    assert fix == "replicas: 2 and inference.replicas: 2"
