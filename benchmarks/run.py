@@ -50,6 +50,11 @@ def refusal_cost(path: Path, text: str) -> tuple[float, float]:
     return statistics.median(seconds(command, status=1) for _ in range(3)), peak_mib(command)
 
 
+def cycle_after(values: int) -> str:
+    """A cycle shows only in the built file, so refusing one takes as long as reading the file."""
+    return "x: [" + "1," * values + "]\nextends: refused.yaml"
+
+
 def peak_mib(command: list[str]) -> float:
     out = subprocess.check_output([sys.executable, "-S", "-c", PEAK, *command], cwd=ROOT, text=True)
     return int(out.split()[-1]) / (2**20 if sys.platform == "darwin" else 2**10)
@@ -88,7 +93,8 @@ def main() -> int:
         growth, large, small = compared(*([*COMMAND, entries_file(folder, count)] for count in (10_000, 1_000)), 3)
         refused = Path(folder, "refused.yaml")
         refusal, refusal_memory = refusal_cost(refused, "x: [" + "{}," * 5_000_000 + "]")
-        late, late_memory = refusal_cost(refused, "x: [" + "1," * 499_000 + "]\nextends: refused.yaml")
+        late, late_memory = refusal_cost(refused, cycle_after(499_000))
+        early, _ = refusal_cost(refused, cycle_after(49_900))
     checked, direct = build_times()
     rows = [
         ("check of one preset / import argparse, yaml", overhead, 2, f"{check * 1e3:.0f} / {baseline * 1e3:.0f} ms"),
@@ -97,7 +103,7 @@ def main() -> int:
         ("10,000 entries / 1,000 entries", growth, 12, f"{large:.2f} / {small:.2f} s"),
         ("ms for one checked build", checked * 1e3, 1, f"{checked / direct:.1f} times its bare calls"),
         ("seconds to refuse too many values", refusal, 2, ""),
-        ("seconds to refuse a full file's extends cycle", late, 2, ""),
+        ("extends cycle in a full file / in a tenth", late / early, 12, f"{late:.2f} / {early:.2f} s"),
         ("peak MiB of those refusals", max(refusal_memory, late_memory), 200, ""),
     ]
     for name, figure, limit, detail in rows:

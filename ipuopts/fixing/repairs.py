@@ -13,6 +13,7 @@ from ipuopts.fixing.effects import changes_between
 from ipuopts.fixing.steps import write_step, write_step_at
 from ipuopts.fixing.workspace import Checked, Workspace
 from ipuopts.values import thaw
+from ipuopts.wording import shown
 
 
 class Repair(NamedTuple):
@@ -102,7 +103,9 @@ def repairs_of(workspace: Workspace, name: str, finding: Diagnostic) -> Iterator
         if after[name].badness < before[name].badness and all(
             _is_unharmed(before[one], after[one], finding) for one in after
         ):
-            changes = {one: _changes(before[one], after[one]) for one in after}
+            changes = {
+                one: _changes(before[one], after[one]) + _keys_lost(before[one], after[one], finding) for one in after
+            }
             yield Repair(finding, fix, result, {one: lines for one, lines in changes.items() if lines}, kept)
 
 
@@ -150,6 +153,13 @@ def _builds_differently(old: Checked, new: Checked) -> bool:
 
 def _changes(old: Checked, new: Checked) -> list[str]:
     return [] if old.settings is new.settings else changes_between(old.settings, new.settings)
+
+
+def _keys_lost(old: Checked, new: Checked, finding: Diagnostic) -> list[str]:
+    """The script may read a key such as `eps` under that very name. Nothing reads a typo."""
+    if old.settings is new.settings or finding.rule == "unknown-key-typo":
+        return []
+    return [f"the script no longer gets {shown(key)}" for key in old.config.extra if key not in new.config.extra]
 
 
 def _is_unharmed(old: Checked, new: Checked, finding: Diagnostic) -> bool:
