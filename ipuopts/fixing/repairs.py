@@ -9,6 +9,7 @@ from ipuopts.checker.mending import fault_of
 from ipuopts.config import Config
 from ipuopts.diagnostics import ERROR, NOTE, Diagnostic, changes_of
 from ipuopts.fixes import Fix, RenameKey, SetKey, Step, UnsetKeys
+from ipuopts.fixing.application import keeps_values, lost_keys
 from ipuopts.fixing.effects import changes_between
 from ipuopts.fixing.steps import write_step, write_step_at
 from ipuopts.fixing.workspace import Checked, Workspace
@@ -100,12 +101,13 @@ def repairs_of(workspace: Workspace, name: str, finding: Diagnostic) -> Iterator
         if result is None:
             continue
         after = result.configs()
-        if after[name].badness < before[name].badness and all(
-            _is_unharmed(before[one], after[one], finding) for one in after
-        ):
-            changes = {
-                one: _changes(before[one], after[one]) + _keys_lost(before[one], after[one], finding) for one in after
-            }
+        is_better = after[name].badness < before[name].badness
+        if not is_better or not all(_is_unharmed(before[one], after[one], finding) for one in after):
+            continue
+        changes = {one: _changes(before[one], after[one]) for one in after}
+        lost = lost_keys(before[name].config, after[name].config, finding)
+        changes[name] += [f"the script no longer gets {shown(key)}" for key in lost]
+        if not lost or workspace.is_ours_alone(before[name].config):
             yield Repair(finding, fix, result, {one: lines for one, lines in changes.items() if lines}, kept)
 
 
@@ -155,19 +157,12 @@ def _changes(old: Checked, new: Checked) -> list[str]:
     return [] if old.settings is new.settings else changes_between(old.settings, new.settings)
 
 
-def _keys_lost(old: Checked, new: Checked, finding: Diagnostic) -> list[str]:
-    """The script may read a key such as `eps` under that very name. Nothing reads a typo."""
-    if old.settings is new.settings or finding.rule == "unknown-key-typo":
-        return []
-    return [f"the script no longer gets {shown(key)}" for key in old.config.extra if key not in new.config.extra]
-
-
 def _is_unharmed(old: Checked, new: Checked, finding: Diagnostic) -> bool:
     """Say whether a config keeps the application's values, and gains no error that the fix is to blame for."""
     if old.settings is new.settings:
         return True
-    if finding.mode is None:
-        # A key that is read at last leaves the application's, and may show a fault that was there all along.
-        return all(old.config.extra.get(key, value) == value for key, value in new.config.extra.items())
-    is_next_in_line = bool(old.errors) and old.config.name != finding.config
-    return old.config.extra == new.config.extra and (new.errors <= old.errors or is_next_in_line)
+    if not keeps_values(old.config, new.config, finding):
+        return False
+    # A value that is read at last may show a fault that was there all along.
+    is_next_in_line = finding.mode is None or (bool(old.errors) and old.config.name != finding.config)
+    return is_next_in_line or new.errors <= old.errors

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Iterator, NamedTuple
 
 from ipuopts.config import Config
-from ipuopts.config.internal import is_in_own_dialect, start_of
+from ipuopts.config.internal import start_of
 from ipuopts.diagnostics import Diagnostic, Origin
 from ipuopts.fixes import RemoveKey, RenameKey, SetKey, Step, UnsetKeys
 from ipuopts.fixing import line_edits
@@ -148,8 +148,7 @@ def _settings(workspace: Workspace, config: Config, text: _Text, step: SetKey) -
     at = _own_position(workspace, config, step.key)
     if at is not None:
         yield from text.replacements(at, step.value)
-    # Another program reads an application's file too, and would not know a key that we add to it.
-    elif is_in_own_dialect(config) and not {"extends", "key_map"} & set(workspace.overrides):
+    elif workspace.is_ours_alone(config):
         yield from _additions(workspace, config, text, step.spelling or step.key, step.value)
 
 

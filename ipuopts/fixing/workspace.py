@@ -11,7 +11,7 @@ from ipuopts.checker.effective import EffectiveSettings
 from ipuopts.checker.examine import run_rules
 from ipuopts.checker.mending import Fault, fault_of
 from ipuopts.config import Config
-from ipuopts.config.internal import is_base_entry, start_of
+from ipuopts.config.internal import is_base_entry, is_in_own_dialect, start_of
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import ERROR, NOTE, ConfigError, Diagnostic, Mode
 from ipuopts.sources.presets import FOLDER as PRESET_FOLDER
@@ -64,6 +64,10 @@ class Workspace(NamedTuple):
     def content_of(self, path: str | None) -> bytes | None:
         """Return a file's bytes, or None if it is not one that may be edited."""
         return self.contents.get(os.path.realpath(path)) if path else None
+
+    def is_ours_alone(self, config: Config) -> bool:
+        """Say whether keys may come and go. Another program that reads the file would not know our names."""
+        return is_in_own_dialect(config) and not {"extends", "key_map"} & set(self.overrides)
 
     def with_file(self, path: str, data: bytes) -> Workspace:
         real_path = os.path.realpath(path)

@@ -269,3 +269,30 @@ def test_a_pipe_is_still_checked():
     read = f"{sys.executable} -m ipuopts check <(echo 'replicas: 3') --fix --format json"
     done = subprocess.run(["bash", "-c", read], capture_output=True, text=True, check=False)
     assert (done.returncode, json.loads(done.stdout)["diagnostics"][0]["rule"]) == (1, "ipus-not-power-of-two")
+
+
+@pytest.mark.parametrize(
+    "name, before, after",
+    [
+        ("a.yaml", "train:\n  ipu: {replication-factor: 3}\nepochs: 2\n", "replication-factor: 2"),
+        ("a.yaml", "ipu:\n  replicas: 2\n  devise_iterations: 3\nepochs: 2\n", "  device_iterations: 3\n"),
+        ("a.yaml", "ipu:\n  ipus_per_replica: 2\nepochs: 2\n", "replica: 2\n  gradient_accumulation: 3\n"),
+        ("a.yaml", "key_map: {replicas: TRAIN.COPIES}\nTRAIN: {COPIES: 3, EPOCHS: 3}\n", "{COPIES: 2, EPOCHS: 3}"),
+        ("a.json", '{\n "ipus_per_replica": 2 // all\n}', '2, // all\n "gradient_accumulation": 3'),
+        ("a.toml", "[ipu]\nipus_per_replica = 2  # all\n[data]\nx = 1\n", "# all\ngradient_accumulation = 3\n[data]"),
+        ("a.toml", "compile_only = true\nipu_id = 0\nreplicas = 3\n", "compile_only = true\nreplicas = 2\n"),
+    ],
+)
+def test_an_option_is_mended_where_the_application_keeps_it(name, before, after, fixed):
+    if name.endswith("toml"):
+        pytest.importorskip("tomllib" if sys.version_info >= (3, 11) else "tomli")
+    assert after in fixed(before, name)
+
+
+def test_a_key_that_the_script_may_read_is_renamed_only_with_consent_and_never_in_an_applications_file(cli, write):
+    text = "replicas: 2\noptimizer: adamw\neps: 1e-6\n"
+    assert "the script no longer gets eps" in cli("check", write(text), "--fix").err
+    cli("check", "config.yaml", "--fix", "--unsafe-fixes", "--set", "key_map={seed: SEED}")
+    assert Path("config.yaml").read_text() == text
+    cli("check", "config.yaml", "--fix", "--unsafe-fixes")
+    assert Path("config.yaml").read_text() == text.replace("eps", "optimizer_eps")
