@@ -15,6 +15,7 @@ from ipuopts.config import Config
 from ipuopts.diagnostics import Origin
 from ipuopts.options.schema.nodes import to_python
 from ipuopts.sources.layer import Layer, covers
+from ipuopts.sources.yaml_limits import repeats_too_much
 
 
 def copy_layer(config: Config) -> Layer:
@@ -60,6 +61,11 @@ def extends_of(config: Config) -> Origin | None:
 def application_entries(config: Config) -> Mapping[str, tuple[Any, Origin]]:
     """Return the keys that only the application reads, each with its value as it was written and its origin."""
     return {key: entry for key, entry in config._layer.extra.items() if key not in config._layer.also_read}
+
+
+def is_too_repetitive(config: Config) -> bool:
+    """Say whether the application's values are mostly aliases, which would take minutes to write out."""
+    return repeats_too_much(raw for raw, _ in config._layer.extra.values())
 
 
 def application_value(config: Config, key: str) -> Any:

@@ -6,12 +6,14 @@ import enum
 import json
 import os
 import shlex
-from typing import Any, Iterable, Mapping
+from collections.abc import Sequence, Set
+from typing import Any, Iterable
 
 import yaml
 
 from ipuopts.checker.examine import examine
 from ipuopts.config import Config
+from ipuopts.config.internal import is_too_repetitive, start_of
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import ConfigError, Mode, Origin
 from ipuopts.options.meta import FORMAT_VERSION
@@ -20,6 +22,8 @@ from ipuopts.options.schema.nodes import plain_value
 from ipuopts.sdk.hardware import MOST_IPUS_PER_PROCESS, fewest_processes, rounded_up
 from ipuopts.sdk.setters import calls_for
 from ipuopts.sdk.settings import TEMPORARY_FILE, Settings
+from ipuopts.sources.objects import as_list, as_map
+from ipuopts.sources.yaml_limits import MOST_REPEATED
 from ipuopts.values import thaw
 from ipuopts.wording import printable
 
@@ -64,18 +68,22 @@ def plain_data(value: Any, within: tuple[int, ...] = ()) -> Any:
     value = value.value if isinstance(value, enum.Enum) else unboxed(value)
     if value is None or type(value) in (bool, int, float, str):
         return value
-    if isinstance(value, Mapping) and id(value) not in within and len(within) < 60:
+    items, is_open = as_map(value), id(value) not in within and len(within) < 60
+    if items is not None and is_open and not isinstance(value, tuple):
         return {
             key if type(key) in (int, str) else str(key): plain_data(item, (*within, id(value)))
-            for key, item in value.items()
+            for key, item in items.items()
         }
-    if isinstance(value, (list, tuple, set, frozenset)) and id(value) not in within and len(within) < 60:
-        return [plain_data(item, (*within, id(value))) for item in value]
+    if isinstance(value, (Sequence, Set)) and is_open and not isinstance(value, (str, bytes, bytearray, range)):
+        return [plain_data(item, (*within, id(value))) for item in as_list(value)]
     return os.fsdecode(value) if isinstance(value, os.PathLike) else str.__str__(str(value))
 
 
 def complete(config: Config) -> dict[str, Any]:
     """Return all that a config holds, as data that loads to the same options with no other file at hand."""
+    if is_too_repetitive(config):
+        message = f"aliases repeat more than {MOST_REPEATED:,} of the application's values, too many to write out"
+        raise ConfigError.at(start_of(config), "input-too-large", message, fix="leave those keys out with unset")
     data = {"version": FORMAT_VERSION, **config.to_dict(), "tuning": config.tuning}
     # Kept apart, so that an option of a later release never takes one for itself, or for a typo.
     own = {key: plain_data(value) for key, value in config.extra.items()}

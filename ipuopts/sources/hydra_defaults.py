@@ -124,7 +124,7 @@ def _find(reference: str, named_in: str) -> str | None:
         stem = os.path.join(folder, *[os.pardir] * level, reference.lstrip("/"))
         for path in (stem + ".yaml", stem + ".yml", stem):
             if os.path.isfile(path):
-                return path
+                return os.path.normpath(path) if level else path
     return None
 
 

@@ -16,21 +16,23 @@ from ipuopts.options.evidence import is_common
 from ipuopts.options.names import Named, canonical_key, named_by, spelled
 from ipuopts.options.schema.kinds import MOST_ITEMS, Choice, Unreadable
 from ipuopts.options.schema.maps import Map, PassedThrough, Section
-from ipuopts.options.schema.nodes import NODES, Table, is_null, to_python
+from ipuopts.options.schema.nodes import BOOLEANS, NODES, Sequence, Table, is_null, to_python
 from ipuopts.options.schema.option import FACT, Option
 from ipuopts.options.schema.structures import Structure
 from ipuopts.sources.layer import SECTION, Layer
 from ipuopts.sources.objects import as_data, as_map, attributes_of_section
 from ipuopts.sources.unknown_keys import MOST_KEYS_JUDGED, Surroundings, is_unremarkable, judge_unknown
 from ipuopts.sources.unread import as_unread
+from ipuopts.sources.yaml_limits import repeats_too_much
 from ipuopts.sources.yaml_tree import parse_value
-from ipuopts.wording import shown
+from ipuopts.wording import nearest, shown
 
 __all__ = ["ARGUMENTS", "canonical_key", "read_native", "spelled"]
 
 ARGUMENTS: Final = "arguments"
 _SIMPLE = frozenset((int, float, bool, str, type(None)))
 _MOST_MAP_DEPTH = 8
+_COMMON_WORDS = ("execution", "tuning", "profile")  # applications have them, with values of their own
 
 
 def read_native(mapping: Mapping[Any, object], origin: Origin, prefix: str = "") -> Layer:
@@ -41,6 +43,20 @@ def read_native(mapping: Mapping[Any, object], origin: Origin, prefix: str = "")
     layer = Layer()
     _Reader(layer, origin, prefix).read(mapping)
     return layer
+
+
+def _require_modest(node: Sequence | Table) -> None:
+    items = node.values() if isinstance(node, Table) else node
+    if any(isinstance(item, (list, dict)) for item in items) and repeats_too_much([node], MOST_ITEMS):
+        raise Unreadable(f"repeats more than {MOST_ITEMS:,} values through aliases", node, "input-too-large")
+
+
+def _is_another_word(raw: object, option: Option) -> bool:
+    """Say whether a value is a word that is like none that the option takes."""
+    words = option.kind.names if isinstance(option.kind, Choice) else tuple(BOOLEANS)
+    if not isinstance(raw, str) or not raw.isidentifier():
+        return False
+    return nearest(raw, words) is None and not any(raw.lower() in word for word in words)
 
 
 class _Reader:
@@ -156,6 +172,8 @@ class _Reader:
         first_spelling = self.spelling_of.setdefault(option.name, key)
         data = raw if isinstance(raw, (*NODES, int, float, str)) or option.name == "application_keys" else as_data(raw)
         try:
+            if isinstance(raw, (Sequence, Table)) and option.name != "application_keys":
+                _require_modest(raw)
             if isinstance(option.kind, Map):
                 return self._read_map(option, entry, key, data)
             converted = alias.convert(data) if alias and alias.convert else data
@@ -250,6 +268,8 @@ class _Reader:
         is_section = is_common_name and not isinstance(option.kind, Map) and as_map(raw) is not None
         if option.is_foreign(problem, self.in_arguments) or is_section or (alias and alias.weak and self.in_arguments):
             self._report_foreign(node, key, raw, name)
+        elif option.name in _COMMON_WORDS and _is_another_word(raw, option):
+            self._report(node, "unread-value", WARNING, message, name, "correct it, or move it under application_keys")
         elif option.role == FACT:
             rule = "unreadable-fact" if problem.rule == "invalid-value" else problem.rule
             found = Diagnostic.at(self.origin.at(node), rule, NOTE if self.in_arguments else WARNING, message, name)

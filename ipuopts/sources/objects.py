@@ -10,7 +10,7 @@ import argparse
 import sys
 import types
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Iterable
 
 from ipuopts.diagnostics import ConfigError, Origin
 from ipuopts.options import SPELLINGS
@@ -21,6 +21,7 @@ _NAMESPACES = (argparse.Namespace, types.SimpleNamespace)
 # What marks the class of a dataclass, of attrs and of pydantic.
 _FIELD_LISTS = ("__dataclass_fields__", "__attrs_attrs__", "__pydantic_fields__", "__fields_set__")
 _DEEPEST = 16
+_DEEPEST_OPTION = 3  # execution_phases: phases, stages, and a stage's fields
 
 
 def items_of(source: Any, origin: Origin) -> Mapping[Any, Any]:
@@ -45,25 +46,30 @@ def as_map(value: Any) -> Mapping[Any, Any] | None:
         return None
     if isinstance(value, tuple):
         return dict(zip(kind._fields, value)) if hasattr(kind, "_fields") else None
+    if isinstance(value, _NAMESPACES):
+        return _attributes(value)
     if any(base.__module__.startswith("ml_collections") and base.__name__ == "ConfigDict" for base in kind.__mro__):
         return dict(value.items())
-    if isinstance(value, _NAMESPACES) or any(hasattr(kind, marker) for marker in _FIELD_LISTS):
+    if any(hasattr(kind, marker) for marker in _FIELD_LISTS):
         return _attributes(value)
     if hasattr(kind, "keys") and hasattr(kind, "__getitem__") and "dict" in kind.__name__.lower():
         return {key: value[key] for key in kind.keys(value)}
     return None
 
 
+def as_list(value: Iterable[Any]) -> list[Any]:
+    """Return the items of a sequence, such as OmegaConf's, in which one that cannot be resolved stays as written."""
+    return list(_resolved(value) if _is_omegaconf(value, "ListConfig") else value)
+
+
 def as_data(value: Any, depth: int = 0) -> Any:
     """Return an option's value with a dict for each object in it that stands for one."""
-    if depth > _DEEPEST or isinstance(value, (str, int, float)):
+    if depth > _DEEPEST_OPTION or isinstance(value, (str, int, float)):
         return value
-    items = as_map(value) if not isinstance(value, tuple) else None
-    if items is not None:
-        return {key: as_data(item, depth + 1) for key, item in items.items()} if depth < 4 else items
-    if _is_omegaconf(value, "ListConfig"):
-        return _resolved(value)
-    return [as_data(item, depth + 1) for item in value] if type(value) is list and depth < 4 else value
+    if type(value) is list or _is_omegaconf(value, "ListConfig"):
+        return [as_data(item, depth + 1) for item in as_list(value)]
+    items = None if isinstance(value, tuple) else as_map(value)
+    return value if items is None else {key: as_data(item, depth + 1) for key, item in items.items()}
 
 
 def attributes_of_section(value: Any) -> Mapping[Any, Any] | None:
@@ -77,7 +83,7 @@ def attributes_of_section(value: Any) -> Mapping[Any, Any] | None:
 def _attributes(source: Any) -> dict[str, Any]:
     kind = source if isinstance(source, type) else type(source)
     held = vars(source) if type(source).__dictoffset__ else {}
-    items = {name: value for name, value in held.items() if not name.startswith("_")}
+    items = {name: value for name, value in held.items() if name[:1] != "_"}
     if kind in _NAMESPACES:
         return items
     # Class attributes, slots and properties. Only options are asked for: other properties may be costly.

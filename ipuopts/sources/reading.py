@@ -39,6 +39,8 @@ def read_source(
         part = _read_sheet(one, search if is_own else search._replace(address=""), hints, dialect)
         part.report(*one.problems)
         layer.add(part if is_own else _as_included(part))
+    if len(sheets) > 1:
+        layer.also_read.add("defaults")
     return layer
 
 

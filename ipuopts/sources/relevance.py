@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import itertools
+import os
 import re
 from collections.abc import Mapping
 
-from ipuopts.diagnostics import ConfigError
+from ipuopts.diagnostics import DEFAULT, ConfigError, errors_in
 from ipuopts.options import SPELLINGS
 from ipuopts.options.evidence import Evidence, evidence_of, evidence_of_name, is_common, says_only_ipu
 from ipuopts.options.names import is_ipu_option, near_miss, spelled
 from ipuopts.options.schema.maps import Map
+from ipuopts.options.schema.nodes import is_null
+from ipuopts.options.schema.option import META
 from ipuopts.sources import dialects
 from ipuopts.sources.documents import Document
 from ipuopts.sources.key_maps import KeyMap
 from ipuopts.sources.layer import Layer
+from ipuopts.sources.native import read_native
+from ipuopts.sources.presets import preset_path
 from ipuopts.sources.reading import read_source
 from ipuopts.sources.sections import Search
 from ipuopts.sources.text import MOST_BYTES, ReadBytes
@@ -43,7 +48,7 @@ class Relevance:
         if any(map(self._states_options, document.entries)):
             return
         layers = [self._read(entry) for entry in document.entries]
-        if any(map(self._has_options, layers)):
+        if any(map(self._has_options, document.entries, layers)):
             return
         unread = [problem for layer in layers for problem in layer.problems if is_unread(problem)]
         if any(problem.rule != "unread-defaults" or not self._may_be_unrelated for problem in unread):
@@ -76,8 +81,23 @@ class Relevance:
         content, certainly = self._document.entries[entry], certainly or self._may_be_unrelated
         if self._document.dialect not in (None, "native") or dialects.infer(content, self._document.path) != "native":
             return True
+        if certainly and len(content) > MOST_KEYS_JUDGED:  # a vocabulary has every word in it
+            return any(
+                key in SPELLINGS and evidence_of(key, content[key]) == Evidence.CERTAIN for key in content if "_" in key
+            )
+        if certainly and self._extends_a_config(content):
+            return True
         items = itertools.islice(content.items(), MOST_KEYS_JUDGED)
         return content.get("data") == "synthetic" or any(_counts(key, raw, certainly) for key, raw in items)
+
+    def _extends_a_config(self, content: Mapping[str, object]) -> bool:
+        """In JSON, `extends` is also how tsconfig.json and its like build on each other."""
+        parents, path = content.get("extends"), self._document.path
+        if is_null(parents) or not path.endswith((".json", ".jsonc")) or all(key in SPELLINGS for key in content):
+            return not is_null(parents)
+        names = [str(parent).partition(":")[0] for parent in (parents if isinstance(parents, list) else [parents])]
+        files = [os.path.join(os.path.dirname(path), name) for name in names]
+        return any(map(preset_path, names)) or any(os.path.isfile(file) and looks_like_a_config(file) for file in files)
 
     def _read(self, entry: str | None) -> Layer:
         document = self._document
@@ -85,11 +105,13 @@ class Relevance:
         search = Search(self._key_map, document.address_of(entry), document.reused, self._may_be_unrelated)
         return read_source(Sheet(content, document.origin.at(content)), search, {}, None, self._read_bytes)
 
-    def _has_options(self, layer: Layer) -> bool:
+    def _has_options(self, entry: str | None, layer: Layer) -> bool:
         """Say whether a section, a key map or a defaults list gave an option, or a value that is at fault."""
         if "key_map" in layer.also_read and not self._may_be_unrelated:
             return True
-        faulted = [problem.key for problem in layer.problems if problem.severity == "error"]
+        faulted = [
+            problem.key for problem in errors_in(layer.problems) if problem.key not in self._document.entries[entry]
+        ]
         found = [key for key in layer.values if key in layer.mapped or layer.origins[key].file != self._document.path]
         return any(
             is_ipu_option(key) or (key in layer.mapped and not self._may_be_unrelated) for key in (*found, *faulted)
@@ -108,15 +130,16 @@ def _counts(key: str, raw: object, certainly: bool) -> bool:
 
 
 def _is_telling(key: str, raw: object) -> bool:
-    name = spelled(key).partition(".")[0]
-    if not is_ipu_option(key) or name == "key_map":
-        return False
-    if name == "inference" and isinstance(raw, Mapping):
-        return any(evidence_of(inner, value) for inner, value in raw.items())
+    name, dot, rest = spelled(key).partition(".")
     option = SPELLINGS[name][0]
-    if name == "extends" or not is_common(option) or option.role == "meta":
-        return name != "inference" or "." in key
-    return evidence_of(key, raw) > Evidence.NONE
+    if not is_ipu_option(key) or name in ("extends", "key_map"):
+        return False
+    if name == "inference":
+        inner = {rest: raw} if dot else raw
+        return isinstance(inner, Mapping) and any(evidence_of(*item) for item in inner.items())
+    if option.role == META:
+        return name == "unset" or not read_native({key: raw}, DEFAULT).problems
+    return not is_common(option) or evidence_of(key, raw) > Evidence.NONE
 
 
 def looks_like_a_config(path: str) -> bool:
@@ -135,6 +158,6 @@ def looks_like_a_config(path: str) -> bool:
     starts = re.findall(rb"^(?:\xef\xbb\xbf)?[ \t{\[\"']{0,5}([\w-]+)[\"' ]*[:=\]]", text[:65536], re.MULTILINE)
     is_small = len(data) < 2**20
     return is_small and any(
-        evidence_of_name(name) == Evidence.LIKELY or name == "extends" or says_only_ipu(name)
+        evidence_of_name(name) == Evidence.LIKELY or says_only_ipu(name) or (name == "extends" and ".json" not in path)
         for name in map(bytes.decode, starts)
     )

@@ -17,6 +17,7 @@ from ipuopts.options.evidence import (
     TRAINING_WORDS,
     Evidence,
     evidence_of,
+    evidence_of_name,
     is_setter,
     says_ipu,
     words_of,
@@ -35,6 +36,7 @@ from ipuopts.wording import listed, shown
 
 _MOST_NAMED = 8
 _MOST_FINDINGS = 50
+_MOST_SECTIONS = 16  # the options of any further ones are reported as unread
 _DEEPEST = 64
 _LARGEST_OBJECT = 4096  # a caller's larger dict or list is data, such as a vocabulary
 _SCALARS = (str, int, float, type(None))
@@ -124,16 +126,18 @@ class _Walk:
 
     def through(self, layer: Layer, path: str, top_key: str = "", depth: int = 0) -> None:
         """Visit the values that reading a map at `path` left to the application."""
-        for name, (raw, place) in list(layer.extra.items()):
-            is_plain = isinstance(raw, _SCALARS) and "." not in name
-            if is_plain or name in layer.also_read or place.spelling == "application_keys":
+        nested = [name for name, (raw, _) in layer.extra.items() if "." in name or not isinstance(raw, _SCALARS)]
+        for name in nested:
+            raw, place = layer.extra[name]
+            if name in layer.also_read or place.spelling == "application_keys":
                 continue
             head, dot, rest = name.partition(".")
             value = table_like({rest: raw}, raw) if dot else raw  # `ipu.replicas: 4` is `ipu: {replicas: 4}`
             self._visit(path + head, value, top_key or name, depth, bool(path))
 
     def _visit(self, path: str, value: object, top_key: str, depth: int, is_in_section: bool = False) -> None:
-        if id(value) in self._seen or depth > _DEEPEST:
+        is_sweep = path.startswith("parameters.") and path.endswith(".values")  # what a search will try
+        if id(value) in self._seen or depth > _DEEPEST or is_sweep:
             return
         self._seen[id(value)] = value
         is_list = isinstance(value, (list, tuple)) and not hasattr(type(value), "_fields")
@@ -147,7 +151,8 @@ class _Walk:
         else:
             nested, name = _Nested(path, items, top_key), path.rpartition(".")[2]
             is_for_a_mode = is_in_section and words_of(name) <= TRAINING_WORDS | INFERENCE_WORDS
-            if (says_ipu(name) or (is_for_a_mode and words_of(name))) and not is_options(items):
+            is_section = says_ipu(name) or (is_for_a_mode and words_of(name))
+            if is_section and len(self.sections) < _MOST_SECTIONS and not is_options(items):
                 return self._read_section(nested, depth)
             if id(value) in self._search.reused:
                 return
@@ -157,9 +162,10 @@ class _Walk:
                 self._visit(f"{path}.{key}", item, top_key, depth + 1)
 
     def _note(self, nested: _Nested) -> None:
-        evidence = {key: evidence_of(key, raw) for key, raw in nested.items.items()}
+        suspects = [key for key in nested.items if isinstance(key, str) and evidence_of_name(key)]
+        evidence = {key: evidence_of(key, nested.items[key]) for key in suspects}
         names = [key for key, found in evidence.items() if found]
-        surest = max(evidence.values())
+        surest = max(evidence.values(), default=Evidence.NONE)
         is_enough = surest == Evidence.LIKELY and (len(names) > 1 or not self._search.may_be_unrelated)
         if surest == Evidence.CERTAIN or is_enough:
             self._unread.append((nested, names))

@@ -7,10 +7,12 @@ from typing import Any, Iterable
 import yaml
 
 from ipuopts.diagnostics import ConfigError, Origin
+from ipuopts.options.schema.nodes import NODES
 
 MOST_DEPTH = 64
 MOST_WRITTEN = 500_000
 MOST_EXPANDED = 3_000_000
+MOST_REPEATED = 20_000
 TOO_DEEP = f"values are nested deeper than {MOST_DEPTH} levels"
 _CHARACTERS_PER_VALUE = 16  # a long text that is aliased many times costs as much as many values
 
@@ -18,6 +20,23 @@ _CHARACTERS_PER_VALUE = 16  # a long text that is aliased many times costs as mu
 def may_pass_a_limit(text: str) -> bool:
     """Say whether a text needs `enforce_limits`. If not, only its depth remains to be watched."""
     return len(text) > MOST_WRITTEN // 4 or "*" in text  # no character makes more than four events
+
+
+def repeats_too_much(values: Iterable[object], most: int = MOST_REPEATED) -> bool:
+    """Say whether writing these nodes out would repeat more than `most` values, because of aliases."""
+    seen: set[int] = set()
+    stack, repeated = [value for value in values if isinstance(value, NODES)], 0
+    while stack and repeated <= most:
+        node = stack.pop()
+        size = 1 + len(node) // _CHARACTERS_PER_VALUE if isinstance(node, str) else 1
+        identity = hash(node) if isinstance(node, str) and size > 1 else id(node)  # an alias of a text is a copy of it
+        repeated += size if identity in seen else 0
+        seen.add(identity)
+        if isinstance(node, dict):
+            stack += [*node, *node.values()]
+        elif isinstance(node, list):
+            stack += node
+    return repeated > most
 
 
 def enforce_limits(events: Iterable[Any], origin: Origin) -> None:

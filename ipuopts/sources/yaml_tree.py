@@ -195,6 +195,6 @@ def _syntax_error(error: Exception, text: str, origin: Origin) -> ConfigError:
     shown_line = re.match(rf"(?:.*\n){{{min(line, 100_000)}}}(.*)", text)
     if shown_line and "\t" in shown_line[1][: column + 1]:
         problem, fix = "a tab indents this line, and YAML allows only spaces there", "replace the tab with spaces"
-    elif shown_line and "/*" in shown_line[1] and text.lstrip().startswith(("{", "/*")):
-        problem, fix = "a comment on this line is never closed", "end it with */"
+    elif re.search(r"\s/\*", text) and text.lstrip().startswith(("{", "/*")):
+        problem, fix = f"{problem}; a /* comment seems never to be closed", "end it with */"
     return ConfigError.at(where, "invalid-syntax", f"cannot be read as YAML or JSON: {problem}", fix=fix)

@@ -83,7 +83,8 @@ class _Merge:
     def finish(self) -> ParseState:
         config = self._config()
         # A config that has both batch_size and micro_batch_size shows that they are two things.
-        apart = [dest for dest in self.shared if dest not in OPTIONS and config.origin(dest).file]
+        unread = application_entries(config)
+        apart = [dest for dest in self.shared if dest not in OPTIONS and dest in unread and config.origin(dest).file]
         if apart:
             self.shared = [dest for dest in self.shared if dest not in apart]
             config = self._config()
@@ -153,7 +154,7 @@ class _Merge:
                     self._assign(dest, raw, origin)
             elif origin.spelling == "application_keys":
                 self.values.setdefault(key, to_python(raw))
-            elif dest not in reported and dest not in SPELLINGS:
+            elif dest not in reported and dest not in SPELLINGS and key not in layer.also_read:
                 hint = suggestion(dest, [*self.script_keys, *OPTIONS])
                 message = f"{shown(key)} is neither an option nor an argument of this script{hint}"
                 self.errors.append(Diagnostic.at(origin, "unknown-keys", ERROR, message, key))

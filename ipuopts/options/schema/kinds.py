@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, Iterable
 
 from ipuopts.fixes import Fix
@@ -264,13 +265,18 @@ class Choice(Kind):
         text = raw if isinstance(raw, str) else self._name_of(raw)
         for prefix in ("poptorch.", "popart.", "torch.", self.enum + "."):
             text = text[len(prefix) :] if prefix != "." and text.startswith(prefix) else text
+        spellings = self._spellings
+        if _folded(text) not in spellings or text.startswith("-"):
+            raise self.refuse(raw, suggestion(text, self.names), self.rule).meaning(slip_of(text, self.names))
+        return spellings[_folded(text)]
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
         spellings = {_folded(name): name for name in self.names}
         spellings.update({_folded(spelling): name for spelling, name in self.also.items()})
         if self.enum:
             spellings.update({str(number): name for number, name in enumerate(self.names)})
-        if _folded(text) not in spellings or text.startswith("-"):
-            raise self.refuse(raw, suggestion(text, self.names), self.rule).meaning(slip_of(text, self.names))
-        return spellings[_folded(text)]
+        return spellings
 
     def _name_of(self, raw: Any) -> str:
         """Return the text that stands for an enum's member, a dtype or a number."""
@@ -335,7 +341,9 @@ class List(Kind):
 
     def mended(self, raw: object) -> object:
         items = [None] if isinstance(raw, Mapping) else [self.item.mended(item) for item in self._items(raw)]
-        return None if None in items else items
+        if None in items:
+            return None
+        return items if isinstance(raw, list) or len(items) > 1 else items[0]
 
     def _items(self, raw: object) -> Sequence[Any]:
         if isinstance(raw, str):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import Any, Dict, List, Mapping, TypeVar
 
 NULLS = frozenset(("", "~", "null", "Null", "NULL", "None"))
@@ -93,6 +94,7 @@ def to_python(raw: Any, copies: dict[int, Any] | None = None, depth: int = 0) ->
     return twin
 
 
+@lru_cache(maxsize=4096)  # aliases repeat the same few texts
 def plain_value(text: str) -> bool | int | float | str | None:
     """Return what an unquoted scalar means when no option says."""
     if text in NULLS:
