@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import traceback
 from types import FrameType
 from typing import Final, Iterable, Iterator
 
@@ -59,6 +60,11 @@ def callers(below: FrameType | None) -> Iterator[tuple[str, int]]:
     while frame is not None and frame is not below:
         yield frame.f_code.co_filename, frame.f_lineno
         frame = frame.f_back
+
+
+def lines_of(error: BaseException) -> list[tuple[str, int]]:
+    """Return the same for the calls that an exception has passed."""
+    return [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)][::-1]
 
 
 def _outside_frameworks(lines: Iterable[tuple[str, int]]) -> Iterator[tuple[str, int]]:

@@ -132,3 +132,12 @@ def test_real_poptorchs_marks_trace_like_ours():
     assert poptorch.Block._stages_manager is None
     assert not poptorch.isRunningOnIpu()
     assert repr(list(model.second._forward_pre_hooks.values())) == "[BeginBlock(user_id=None, ipu_id=1)]"
+
+
+@pytest.mark.sdk
+def test_what_real_poptorchs_python_refuses_is_a_refusal():
+    import poptorch
+
+    [found] = check_model(lambda x: poptorch.for_loop(2, torch.relu, x), X, poptorch.Options(), "inference")
+    assert (found.rule, found.file) == ("op-argument-invalid", __file__)
+    assert "list of tensors" in found.message

@@ -147,6 +147,13 @@ def test_a_lazy_layer_is_not_checked_and_stays_lazy():
     assert (found.rule, layer.has_uninitialized_params()) == ("model-not-traced", True)
 
 
+def test_the_inputs_are_judged_even_if_forward_fails_on_them():
+    assert [one.rule for one in findings(nn.Linear(4, 4), torch.ones(2, 0))] == [
+        "zero-sized-tensor",
+        "model-not-traced",
+    ]
+
+
 def test_ignoring_the_refusal_that_stopped_forward_is_no_pass():
     found = findings(lambda x: x.sum().item(), ignore=["value-read-on-host"])
     assert [one.rule for one in found] == ["model-not-traced"]

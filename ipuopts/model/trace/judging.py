@@ -10,6 +10,8 @@ from ipuopts.checker.examine import Examination, examine
 from ipuopts.checker.rules.environment import VARIABLES
 from ipuopts.checker.rules.rule import RULES
 from ipuopts.checker.rules.traced import TRACE_CHECKS
+from ipuopts.checker.rules.traced.inputs import BEFORE_FORWARD
+from ipuopts.checker.rules.traced.rule import TraceCheck
 from ipuopts.config import Config
 from ipuopts.config.internal import copy_layer, with_layer
 from ipuopts.config.loading import Loader, from_settings
@@ -41,8 +43,11 @@ class Compile(NamedTuple):
     is_static: bool = False  # whether the compile may happen on any machine, and under any launcher
 
 
-def judge(job: Compile, trace: Trace | None, facts: Mapping[str, Fact]) -> list[Diagnostic]:
-    """Return all findings on the options and the trace, each at the line that made the setting or the op."""
+def judge(job: Compile, trace: Trace | None, facts: Mapping[str, Fact], is_whole: bool = True) -> list[Diagnostic]:
+    """Return all findings on the options and the trace, each at the line that made the setting or the op.
+
+    Of a trace that is not whole, only the inputs and the weights are judged.
+    """
     examination = _examine(job, facts)
     found = examination.diagnostics
     of_config: list[Diagnostic] = []
@@ -53,7 +58,8 @@ def judge(job: Compile, trace: Trace | None, facts: Mapping[str, Fact]) -> list[
         found = [one for one in found if (one.rule, one.message) not in said]
     found = [_placed(one, job, facts) for one in found]
     if trace is not None:
-        found += _of_trace(trace, examination, job)
+        checks = [(name, check) for name, check in TRACE_CHECKS if is_whole or name in BEFORE_FORWARD]
+        found += _of_trace(trace, checks, examination, job)
     return of_config + found
 
 
@@ -79,8 +85,10 @@ def _examine(job: Compile, facts: Mapping[str, Fact]) -> Examination:
     return examine(with_layer(config, layer), job.mode, _context(job))
 
 
-def _of_trace(trace: Trace, examination: Examination, job: Compile) -> Iterator[Diagnostic]:
-    for name, check in TRACE_CHECKS:
+def _of_trace(
+    trace: Trace, checks: list[tuple[str, TraceCheck]], examination: Examination, job: Compile
+) -> Iterator[Diagnostic]:
+    for name, check in checks:
         rule = RULES[name]
         for finding in check(trace, examination.settings) if rule.mode in (None, job.mode) else ():
             place = finding.place or _place_of_key(finding.key, job) or job.place

@@ -14,11 +14,14 @@ from typing import Any, Iterator
 
 import torch
 
+from ipuopts.diagnostics import ERROR
 from ipuopts.model import ops
+from ipuopts.model.callers import library_among, lines_of, place_among
 from ipuopts.model.ops.annotations import REDUCTIONS
 from ipuopts.model.ops.control import end_for_loop, end_if_block
 from ipuopts.model.ops.recording import annotate, mark
 from ipuopts.model.trace.recorder import Recorder
+from ipuopts.sdk.graph import Site
 
 
 @contextlib.contextmanager
@@ -49,7 +52,22 @@ def redirected(recorder: Recorder) -> Iterator[None]:
                 (real._impl, "_is_ipu_context", True),
             ]:
                 stack.enter_context(replaced(owner, name, value))
+            stack.enter_context(_refusals_explained(real, recorder))
         yield
+
+
+@contextlib.contextmanager
+def _refusals_explained(real: Any, recorder: Recorder) -> Iterator[None]:
+    """PopTorch's Python functions test their own arguments. What they raise is a refusal, at the line that called."""
+    try:
+        yield
+    except (real._impl.poptorch_core.Error, ValueError, AssertionError) as error:
+        lines = lines_of(error)
+        if lines[0][0] == real.__file__:
+            site = Site(place_among(lines, recorder.place()), recorder.running_modules[-1], library_among(lines))
+            reason = getattr(error, "message", error)
+            vars(error)["diagnostics"] = [site.finding("op-argument-invalid", ERROR, f"PopTorch says: {reason}")]
+        raise
 
 
 def _primitives(real: Any) -> SimpleNamespace:

@@ -37,12 +37,13 @@ Model = Callable[..., Any]
 
 class NotTraced(Exception):
     """Forward did not finish. `__cause__` is what it raised, and `diagnostics` what PopTorch would have refused by
-    then. `is_refusal` says whether the cause is one of those."""
+    then. `is_refusal` says whether the cause is one of those. `start` has the inputs and the weights, and no ops."""
 
-    def __init__(self, cause: BaseException, faults: Sequence[Diagnostic]) -> None:
+    def __init__(self, cause: BaseException, faults: Sequence[Diagnostic], start: Trace) -> None:
         super().__init__(f"{type(cause).__name__}: {cause}")
         refused = [found for found in getattr(cause, "diagnostics", ()) if isinstance(found, Diagnostic)]
         self.is_refusal = bool(refused)
+        self.start = start
         self.diagnostics = list(dict.fromkeys([*faults, *refused]))
 
 
@@ -70,6 +71,8 @@ def run_forward(
     """`start` is the line that a finding points at if no line of the user's is nearer."""
     recorder = Recorder(Numbering(strategy_of(settings), start), sys._getframe(), start)
     module = model if isinstance(model, nn.Module) else nn.Module()
+    inputs: list[Value] = []
+    weights: list[Value] = []
     try:
         # Whatever the caller's mode, the trace shows which values have gradients.
         with restored_afterwards(module), torch.inference_mode(False), torch.enable_grad():
@@ -81,7 +84,7 @@ def run_forward(
                 result = model(*args, **kwargs)
             _note_replaced_weights(before, fixed_weights(module), recorder, definition_of(_forward(model), start))
     except (Exception, SystemExit) as error:
-        raise NotTraced(error, recorder.faults) from error
+        raise NotTraced(error, recorder.faults, Trace((), (), tuple(inputs), (), tuple(weights), (), ())) from error
     return ForwardPass(recorder.finish(inputs, tensors_in(result), weights), result)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import traceback
 from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 
 import torch
@@ -13,7 +12,7 @@ from ipuopts.checker.rules.traced.agreement import LAYOUT_DIFFERS, NOT_TRACED
 from ipuopts.config import Config
 from ipuopts.config.loading import from_settings
 from ipuopts.diagnostics import ERROR, TRAIN, ConfigError, Diagnostic, Mode, Origin, errors_in
-from ipuopts.model.callers import library_among, place_among, user_place
+from ipuopts.model.callers import library_among, lines_of, place_among, user_place
 from ipuopts.model.function import ModelError
 from ipuopts.model.ops.errors import Error
 from ipuopts.model.ops.structure import map_tensors, tensors_in
@@ -91,7 +90,7 @@ def check_micro_batch(
     try:
         trace, result = run_forward(model, args, kwargs, job.settings, job.place)
     except NotTraced as stop:
-        found += stop.diagnostics
+        found = judge(job, stop.start, facts, is_whole=False) + found + stop.diagnostics
         # A config may ignore the refusal, but the rest of forward is unseen all the same.
         if not stop.is_refusal or not _finished(stop.diagnostics[-1:], job):
             failure = stop.__cause__
@@ -102,7 +101,7 @@ def check_micro_batch(
         found += trace.faults
         if job.config is not None:
             found += differences(job.config.for_mode(job.mode), model, trace, job.place)
-    found = judge(job, trace, facts) + found
+        found = judge(job, trace, facts) + found
     if size:
         facts["micro_batch_size"] = Fact(size)
     return Verdict(_finished(found, job), trace, output, _traced_config(job, facts), size, failure)
@@ -115,7 +114,7 @@ def finding_here(rule: str, message: str, fix: str = "") -> Diagnostic:
 
 def not_traced(error: BaseException, culprit: str, default: Origin) -> Diagnostic:
     """Return the finding for an exception that is no refusal, at the last of the user's lines that it passed."""
-    lines = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)][::-1]
+    lines = lines_of(error)
     reason = str(error).strip().partition("\n")[0]
     if not isinstance(error, ModelError):  # whose message is whole
         reason = f"{culprit} raised {type(error).__name__}: {reason}".rstrip(": ")

@@ -10,6 +10,8 @@ from ipuopts.sdk.graph import BYTES_ON_IPU, Trace
 
 TOPIC = Topic("The model's inputs and outputs")
 
+BEFORE_FORWARD = ("zero-sized-tensor", "input-dtype-unsupported")  # these hold even if forward does not finish
+
 _MIB = 2**20
 _MOST_STREAM_BYTES = 128 * _MIB  # Poplar's API reference, poplar::DataStream
 
