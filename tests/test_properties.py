@@ -6,7 +6,8 @@ import sys
 
 import pytest
 from records import build, differences
-from sources.test_dialects import CALLS, GRAPHIUM
+from sources.test_dialects import CALLS
+from sources.test_graphium import GRAPHIUM
 
 import ipuopts
 from ipuopts import offline
