@@ -12,6 +12,7 @@ from ipuopts.cli import FINDINGS, FINE, WRONG_USAGE
 from ipuopts.config import Config
 from ipuopts.config.loading import OVERRIDE, Loader
 from ipuopts.diagnostics import ERROR, WARNING, ConfigError, Diagnostic, Mode, errors_in
+from ipuopts.options.dialects import split_overrides
 from ipuopts.report.text import render, wants_colour
 from ipuopts.sources.text import ReadBytes
 from ipuopts.sources.unread import failing_unread
@@ -21,7 +22,7 @@ from ipuopts.wording import printable
 
 def overrides_of(args: argparse.Namespace) -> dict[str, Any]:
     overrides: dict[str, Any] = {}
-    for key, text in args.set:
+    for key, text in split_overrides(args.set):
         value = parse_value(text, OVERRIDE)
         if key in ("ignore", "unset") and key in overrides:
             value = [*_items(overrides[key]), *_items(value)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Callable, NamedTuple
+from typing import Callable, Iterable, Iterator, NamedTuple
 
 _PER_MODE = """replication_factor device_iterations layers_per_ipu ipus_per_replica matmul_proportion parallelize_kwargs
 embedding_serialization_factor projection_serialization_factor serialized_embedding_splits_per_ipu
@@ -65,7 +65,10 @@ def _is_graphium(content: Mapping[str, object], file_name: str) -> bool:
     constants = content.get("constants")
     if isinstance(constants, Mapping) and isinstance(constants.get("config_override"), str):
         return True
-    sections = (content, content.get("accelerator"))
+    accelerator = content.get("accelerator")
+    if isinstance(accelerator, Mapping) and accelerator.get("type") == "ipu" and "config_override" in accelerator:
+        return True
+    sections = (content, accelerator)
     return any(isinstance(part, Mapping) and isinstance(part.get("ipu_config"), list) for part in sections)
 
 
@@ -89,3 +92,12 @@ def split_assignments(text: str) -> list[tuple[str, str]]:
     """Return the keys and values of optimum's overrides, as in "device_iterations=4,layers_per_ipu=[0 4 4 4]"."""
     parts = [part.partition("=") for part in re.split(r",(?=\s*\w+=)", text)]
     return [(key.strip(), value) for key, _, value in parts]
+
+
+def split_overrides(overrides: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+    """Take apart each `--set` that joins several overrides with commas, if it starts with one of optimum's keys."""
+    for key, text in overrides:
+        if key in OPTIMUM_KEYS and key != "ipu_config_overrides" and not text.startswith(("'", '"', "{")):
+            yield from split_assignments(f"{key}={text}")
+        else:
+            yield key, text

@@ -127,3 +127,35 @@ def test_a_trainers_namespace(write):
     trainer(write)
     arguments = Namespace(ipu_config_name="configs", gradient_accumulation_steps=1, ipu_config_overrides=None, n_ipu=8)
     assert (load(arguments).gradient_accumulation, load(arguments).replicas) == (8, 2)
+
+
+def shown(cli, file, mode, *overrides):
+    result = cli("show", file, "--format", "json", "--mode", mode, *(f"--set={text}" for text in overrides))
+    assert result.status == 0, result.err
+    return json.loads(result.out)["config"]
+
+
+def test_overrides_may_be_joined_with_commas(write, cli):
+    joined = "projection_serialization_factor=2,device_iterations=9"
+    config = shown(cli, optimum(write, **PIPELINE), "train", joined, "profile_dir=runs/lr=1,seed=2")
+    assert (config["device_iterations"], config["profile_dir"]) == (9, "runs/lr=1,seed=2")
+
+
+def test_overrides_may_use_its_own_keys(write, cli):
+    file = optimum(write, **PIPELINE, **PER_POD, executable_cache_dir="cache")
+    config = shown(cli, file, "train", "layers_per_ipu=[0 4 4 -1],matmul_proportion=[0.1 0.2 0.3 0.4],pod_type=pod16")
+    assert config["layers_per_ipu"] == [0, 4, 4, "auto"]
+    assert config["available_memory_proportion"] == [0.1, 0.2, 0.3, 0.4]
+    assert (config["replicas"], config["enable_optimizer_rts"]) == (4, True)
+    assert both(load(file, inference_device_iterations=7), "device_iterations") == (1, 7)
+    assert both(load(file, n_ipu=16), "replicas") == (4, 8)
+    assert both(load(file, n_ipu=16), "enable_optimizer_rts") == (True, True)
+    assert load(file, ipu_config_overrides="seed=3,device_iterations=2").seed == 3
+    assert "cachePath" not in build(file, executable_cache_dir="disabled").toDict()
+    assert rules(file, inference_device_iteratons=7) == ["unknown-key-typo"]
+
+
+def test_overrides_of_a_trainer(write):
+    file = trainer(write, per_device_eval_batch_size=6, ipu_config_name="Someone/bert-ipu")
+    config = load(file, per_device_train_batch_size=2, ipu_config_name="configs/ipu_config.json")
+    assert (both(config, "micro_batch_size"), config.gradient_accumulation) == ((2, 6), 8)

@@ -125,6 +125,8 @@ def _read_sheet(sheet: Sheet, system: object) -> Layer:
         if key in _RENAMED and option in layer.values and "popart" not in option:
             layer.origins[option] = layer.origins[option].replace(spelling=str(key))
             layer.extra[str(key)] = (raw, sheet.origin.at(key))  # the trainer needs it too
+            layer.also_read.add(str(key))
+    layer.also_read.update(key for key in ("n_ipu", _OVERRIDES) if key in sheet.content)
     layer.report(*problems)
     return layer
 

@@ -22,6 +22,7 @@ __all__ = ["read", "read_overrides"]
 _NAME = "ipu_config_name"
 _DEFAULT_ARGUMENTS = {"seed": 42, "per_device_eval_batch_size": 1}
 _DEFAULT_BETAS = {"adam_beta1": 0.9, "adam_beta2": 0.999}
+_OPTIMIZER_KEYS = ("adam_epsilon", "fp32", "lamb", "lamb_no_bias_correction", *_DEFAULT_BETAS)
 
 
 def read(content: Mapping[str, object], origin: Origin, hints: Mapping[str, object]) -> Layer:
@@ -42,6 +43,7 @@ def read(content: Mapping[str, object], origin: Origin, hints: Mapping[str, obje
         layer.report(_not_found(name, origin))
     layer.extra = {key: entry for key, entry in layer.extra.items() if entry[1] != DEFAULTS}
     layer.extra.update({str(key): (raw, origin.at(key)) for key, raw in content.items() if key not in arguments})
+    layer.also_read.update(key for key in (_NAME, *_OPTIMIZER_KEYS) if key in content)
     return layer
 
 
