@@ -1,3 +1,4 @@
+tuning: standard
 micro_batch_size: 8
 global_batch_size: 64
 device_iterations: 2
@@ -5,7 +6,6 @@ pipeline_splits: [head]
 precision: "32.32"
 optimizer: adamw
 lr: 1e-2
-save_optimizer_state: true
 model_cache_path: exe_cache
 
 # The script's own keys

@@ -1,4 +1,4 @@
-"""A small classifier, and the function that `ipuopts compile` and `ipuopts fit` take as --model."""
+"""A small classifier, and the function that `ipuopts check`, `fit` and `compile` take as --model."""
 
 from __future__ import annotations
 
@@ -22,19 +22,8 @@ class Classifier(torch.nn.Module):
         return logits if labels is None else (logits, torch.nn.functional.cross_entropy(logits, labels))
 
 
-def placed(model: Classifier, config: ipuopts.Config) -> Classifier:
-    """Start a stage on the next IPU at each of the config's splits. Without PopTorch there is nothing to place."""
-    try:
-        import poptorch
-    except ModuleNotFoundError:
-        return model
-    for ipu, name in enumerate(config.pipeline_splits, 1):
-        poptorch.BeginBlock(model.get_submodule(name.replace("/", ".")), ipu_id=ipu)
-    return model
-
-
 def build(config: ipuopts.Config) -> tuple[Classifier, tuple[torch.Tensor, ...]]:
     inputs = torch.zeros(config.micro_batch_size, FEATURES)
     labels = torch.zeros(config.micro_batch_size, dtype=torch.long)
-    model = placed(Classifier(config.extra.get("hidden", 64)), config)
+    model = ipuopts.prepare_model(Classifier(config.extra.get("hidden", 64)), config)
     return model, (inputs,) if config.mode == "inference" else (inputs, labels)

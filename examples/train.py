@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import importlib.util
+import itertools
 from pathlib import Path
 from typing import Any, Callable
 
@@ -26,7 +27,7 @@ def parse_args() -> argparse.Namespace:
 def ipu_step(model: Any, optimizer: Any, config: ipuopts.Config) -> Callable[[Any, Any], float]:
     import poptorch
 
-    training = poptorch.trainingModel(model, ipuopts.build_train_options(config, output_mode="all"), optimizer)
+    training = poptorch.trainingModel(model, ipuopts.build_train_options(config), optimizer)
 
     def step(inputs: Any, labels: Any) -> float:
         if config.compile_only:
@@ -60,22 +61,24 @@ def main() -> None:
     config = ipuopts.setup(args)
 
     import torch
-    from model import CLASSES, FEATURES, Classifier, placed
+    from model import CLASSES, FEATURES, Classifier
 
     with torch.random.fork_rng(devices=[]):  # every rank starts from the same weights and task
         torch.manual_seed(config.seed)
-        model, teacher = Classifier(args.hidden), torch.randn(FEATURES, CLASSES)
+        model = ipuopts.prepare_model(Classifier(args.hidden), config)
+        features = torch.randn(4096, FEATURES)
+        data = torch.utils.data.TensorDataset(features, (features @ torch.randn(FEATURES, CLASSES)).argmax(dim=1))
     has_sdk = importlib.util.find_spec("poptorch") is not None
     if not has_sdk:
         if config.compile_only:
             raise SystemExit("PopTorch is not installed, so nothing can be compiled")
         print("PopTorch is not installed: training on the CPU")
     optimizer = ipuopts.build_optimizer(model, config)
-    step = (ipu_step if has_sdk else cpu_step)(placed(model, config), optimizer, config)
-    samples = config.samples_per_step // config.replicas * config.local_replicas
-    for number in range(1, args.steps + 1):
-        inputs = torch.randn(samples, FEATURES)
-        loss = step(inputs, (inputs @ teacher).argmax(dim=1))
+    step = (ipu_step if has_sdk else cpu_step)(model, optimizer, config)
+    loader = ipuopts.build_dataloader(data, config, shuffle=True)
+    batches = itertools.chain.from_iterable(itertools.repeat(loader))
+    for number, batch in enumerate(itertools.islice(batches, args.steps), 1):
+        loss = step(*batch)
         if number == 1 or number % 10 == 0:
             print(f"step {number}: loss {loss:.6f}")
 

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from ipuopts.commands import compare, compare_ranks, describe, scale
     from ipuopts.config import Config
     from ipuopts.diagnostics import ConfigError, ConfigWarning, Diagnostic, Origin
+    from ipuopts.fit.measuring import MemoryBound, memory_bound
+    from ipuopts.model.preparing import prepare_model
     from ipuopts.model.trace.checking import check_model
     from ipuopts.training.arguments import parse_args
     from ipuopts.training.loaders import build_dataloader
@@ -34,6 +36,7 @@ __all__ = [
     "ConfigError",
     "ConfigWarning",
     "Diagnostic",
+    "MemoryBound",
     "Origin",
     "ParsedArguments",
     "build_dataloader",
@@ -49,8 +52,10 @@ __all__ = [
     "from_options",
     "inference_settings",
     "load",
+    "memory_bound",
     "offline",
     "parse_args",
+    "prepare_model",
     "scale",
     "set_seed",
     "setup",
@@ -66,7 +71,9 @@ _MODULES = {
     "build_dataloader": "training.loaders",
     "build_optimizer": "training.optimizers",
     "check_model": "model.trace.checking",
+    **dict.fromkeys(("MemoryBound", "memory_bound"), "fit.measuring"),
     "parse_args": "training.arguments",
+    "prepare_model": "model.preparing",
     "set_seed": "training.seeding",
     "setup": "training.run",
 }

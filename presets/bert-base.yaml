@@ -9,6 +9,8 @@
   gradient_accumulation: 512
   layers_per_ipu: [0, 4, 4, 4]
   stage_ipus: [0, 1, 2, 3, 0]  # the heads share IPU 0 with the embeddings
+  layer_modules: [encoder.layer.*]
+  checkpoint_modules: [encoder.layer.*]
   half_partial: true
   available_memory_proportion: 0.25
   offload_optimizer: true
@@ -40,6 +42,8 @@ squad:
   gradient_accumulation: 8
   output_mode: all
   layers_per_ipu: [0, 4, 4, 4]
+  layer_modules: [encoder.layer.*]
+  checkpoint_modules: [encoder.layer.*, "!encoder.layer.11"]
   half_partial: true
   available_memory_proportion: 0.25
   enable_optimizer_rts: true

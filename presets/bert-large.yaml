@@ -56,9 +56,11 @@ squad:
   replicas: 2
   gradient_accumulation: 32
   layers_per_ipu: [2, 3, 3, 3, 3, 3, 3, 4]
+  checkpoint_modules: [encoder.layer.*, "!encoder.layer.23"]
   available_memory_proportion: [0.08, 0.25, 0.32, 0.32, 0.36, 0.38, 0.4, 0.32]
   lr: 5.0e-5
 
 squad-infer:
   extends: bert-base:squad-infer
   layers_per_ipu: [12, 12]
+  checkpoint_modules: [encoder.layer.*, "!encoder.layer.23"]

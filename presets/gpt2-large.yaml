@@ -1,6 +1,6 @@
 # GPT-2 Large at sequence length 1024, or 512 where named. The figures are Graphcore's, and were not re-run.
 # Source: github.com/graphcore/examples (commit 3cc8f81f), nlp/gpt2/pytorch/benchmarks.yml
-# Where IPU 0 has layers, stage_ipus leaves out the visit to the position embedding on IPU 1 that precedes them.
+# The position embedding is on IPU 1, so where IPU 0 has layers, the stages begin 0, 1, 0.
 
 pod16:
   extends: gpt2-small:pod16
@@ -14,6 +14,7 @@ pod16:
 512-pod16:
   extends: gpt2-medium:pod16
   layers_per_ipu: [1, 5, 5, 5, 5, 5, 5, 5]
+  stage_ipus: [0, 1, 0, 1, 2, 3, 4, 5, 6, 7, 0]
   available_memory_proportion: [0.15, 0.12, 0.15, 0.15, 0.15, 0.15, 0.15, 0.15]
 
 512-pod64:
@@ -25,4 +26,4 @@ infer:
   extends: gpt2-small:infer
   replicas: 2
   layers_per_ipu: [1, 5, 5, 5, 5, 5, 5, 5]
-  stage_ipus: [0, 1, 2, 3, 4, 5, 6, 7, 0]
+  stage_ipus: [0, 1, 0, 1, 2, 3, 4, 5, 6, 7, 0]

@@ -1,6 +1,6 @@
 # GPT-2 Medium at sequence length 1024. The figures are Graphcore's, and were not re-run.
 # Source: github.com/graphcore/examples (commit 3cc8f81f), nlp/gpt2/pytorch/benchmarks.yml
-# Where IPU 0 has layers, stage_ipus leaves out the visit to the position embedding on IPU 1 that precedes them.
+# The position embedding is on IPU 1, so where IPU 0 has layers, the stages begin 0, 1, 0.
 
 pod16:
   extends: gpt2-small:pod16
@@ -19,4 +19,4 @@ infer:
   extends: gpt2-small:infer
   replicas: 4
   layers_per_ipu: [1, 7, 8, 8]
-  stage_ipus: [0, 1, 2, 3, 0]
+  stage_ipus: [0, 1, 0, 1, 2, 3, 0]

@@ -1,6 +1,5 @@
 # GPT-2 XL at sequence length 1024. The figures are Graphcore's, and were not re-run.
 # Source: github.com/graphcore/examples (commit 3cc8f81f), nlp/gpt2/pytorch/benchmarks.yml
-# Where IPU 0 has layers, stage_ipus leaves out the visit to the position embedding on IPU 1 that precedes them.
 
 infer:
   extends: gpt2-large:infer

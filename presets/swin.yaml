@@ -7,6 +7,7 @@ tiny:
   replicas: 4
   gradient_accumulation: 64
   layers_per_ipu: [2, 3, 5, 2]
+  layer_modules: [layers.*.blocks.*]
   precision: "32.32"
   available_memory_proportion: 0.12
   optimizer: adamw

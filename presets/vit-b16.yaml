@@ -8,6 +8,7 @@ imagenet:
   replicas: 4
   gradient_accumulation: 30
   layers_per_ipu: [3, 3, 3, 3]
+  checkpoint_modules: [<layers>]  # encoder.layer.*, which transformers 5 calls layers.*
   precision: "16.16"
   half_partial: true
   enable_stochastic_rounding: true
@@ -31,6 +32,7 @@ cifar10:
   weight_decay: 0
   loss_scaling: 1
 
+# The application's model also makes checkpoints of its own, inside layers 1, 4, 7 and 10.
 pretrain:
   extends: cifar10
   unset: [momentum, velocity_accum_type]

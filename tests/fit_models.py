@@ -9,34 +9,59 @@ BERT_SIZES = {
 }
 
 
-def _bert(task, size):
+def _bert(task, size, config):
     import transformers
 
     model = getattr(transformers, task)(transformers.BertConfig(**BERT_SIZES[size]))
-    return model.half(), (torch.zeros(1, 128, dtype=torch.long),)
+    return model.half(), (torch.zeros(config.micro_batch_size, config.extra.get("sequence", 128), dtype=torch.long),)
 
 
 def bert_base_pretraining(config):
-    return _bert("BertForPreTraining", "base")
+    return _bert("BertForPreTraining", "base", config)
 
 
 def bert_large_pretraining(config):
-    return _bert("BertForPreTraining", "large")
+    return _bert("BertForPreTraining", "large", config)
 
 
 def bert_base_squad(config):
-    return _bert("BertForQuestionAnswering", "base")
+    return _bert("BertForQuestionAnswering", "base", config)
 
 
 def bert_large_squad(config):
-    return _bert("BertForQuestionAnswering", "large")
+    return _bert("BertForQuestionAnswering", "large", config)
 
 
 def vit_b16(config):
     import transformers
 
     model = transformers.ViTForImageClassification(transformers.ViTConfig(num_labels=10))
-    return model.half(), (torch.zeros(1, 3, 224, 224),)
+    return model.half(), (torch.zeros(config.micro_batch_size, 3, 224, 224).half(),)
+
+
+def _seq2seq(model, config, name="input_ids", features=None):
+    tokens = torch.zeros(config.micro_batch_size, 32, dtype=torch.long)
+    return model, {name: tokens if features is None else features, "decoder_input_ids": tokens, "use_cache": False}
+
+
+def mt5_small(config):
+    import transformers
+
+    return _seq2seq(transformers.MT5ForConditionalGeneration(transformers.MT5Config()), config)
+
+
+def t5_base(config):
+    import transformers
+
+    sizes = transformers.T5Config(d_model=768, d_ff=3072, num_layers=12, num_heads=12)
+    return _seq2seq(transformers.T5ForConditionalGeneration(sizes), config)
+
+
+def whisper_tiny(config):
+    import transformers
+
+    model = transformers.WhisperForConditionalGeneration(transformers.WhisperConfig())
+    return _seq2seq(model, config, "input_features", torch.zeros(config.micro_batch_size, 80, 3000))
 
 
 def _convolution(inputs, outputs, kernel, stride=1):
@@ -56,15 +81,15 @@ class Bottleneck(nn.Module):
         return (self.bn3(self.conv3(narrow)) + self.downsample(x)).relu()
 
 
-class ResNet50(nn.Module):
+class ResNet(nn.Module):
     """The usual module names, so that splits such as layer3/2 mean what they do elsewhere."""
 
-    def __init__(self):
+    def __init__(self, depths=(3, 4, 6, 3)):
         super().__init__()
         self.conv1, self.bn1 = _convolution(3, 64, 7, 2)
         self.maxpool = nn.MaxPool2d(3, 2, 1)
         inputs = 64
-        for level, depth in enumerate((3, 4, 6, 3)):
+        for level, depth in enumerate(depths):
             width = 64 << level
             rest = [Bottleneck(4 * width, width, 1) for _ in range(depth - 1)]
             self.add_module(f"layer{level + 1}", nn.Sequential(Bottleneck(inputs, width, 2 if level else 1), *rest))
@@ -77,7 +102,11 @@ class ResNet50(nn.Module):
 
 
 def resnet50(config):
-    return ResNet50(), (torch.zeros(config.micro_batch_size, 3, 224, 224),)
+    return ResNet(), (torch.zeros(config.micro_batch_size, 3, 224, 224),)
+
+
+def resnet101(config):
+    return ResNet((3, 4, 23, 3)), (torch.zeros(config.micro_batch_size, 3, 224, 224),)
 
 
 class Stack(nn.Module):

@@ -1,7 +1,7 @@
-"""Give a lower bound on each IPU's memory: weights, gradient accumulators and on-chip optimizer state.
+"""Give a lower bound on each IPU's memory: weights, accumulators, optimizer state and the activations that must stay.
 
-The model is built on torch's meta device, so its size costs nothing, and no SDK is needed. The verdict is
-cannot-fit (exit 1) or not-ruled-out (exit 0); activations, code and exchange buffers are left out.
+The model is built and traced on torch's meta device, so its size costs nothing, and no SDK is needed. The verdict is
+cannot-fit (exit 1) or not-ruled-out (exit 0); other activations, code and exchange buffers are left out.
 
   ipuopts fit bert-large:128-pod16 --model models:bert
   ipuopts fit config.yaml --model train.py:build --set offload_optimizer=false --suggest"""
@@ -9,26 +9,23 @@ cannot-fit (exit 1) or not-ruled-out (exit 0); activations, code and exchange bu
 from __future__ import annotations
 
 import argparse
-import contextlib
-import os
 import sys
-import traceback
-from typing import Iterator
+from typing import TYPE_CHECKING
 
 from ipuopts.checker.problems import reading_problems
 from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED, WRONG_USAGE
 from ipuopts.cli.common import complain, load_one, tell
 from ipuopts.cli.parsers import DEFAULT_MODE, SOURCE_HELP, add_source_flags
-from ipuopts.config import Config
-from ipuopts.diagnostics import WARNING, errors_in
-from ipuopts.fit import report
-from ipuopts.fit.bound import lower_bound
-from ipuopts.fit.suggest import suggest
-from ipuopts.fit.target import CANNOT_FIT, target_of
+from ipuopts.cli.user_code import poptorch_importable, stdout_to_stderr, user_frames
+from ipuopts.diagnostics import WARNING, ConfigError, errors_in
+from ipuopts.fit.measuring import MemoryBound, measure
+from ipuopts.fit.target import CANNOT_FIT, Target, target_of
 from ipuopts.model.function import MODEL_HELP, ModelError, load_function, validate
-from ipuopts.model.outline import Outline
 from ipuopts.report.machine import as_json
 from ipuopts.wording import counted, listed
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 class _NoModel(Exception):
@@ -43,7 +40,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--suggest",
         action="store_true",
-        help="propose the best split, and what brings a refused config under the bound",
+        help="propose the split that is most even in compute, and what brings a refused config under the bound",
     )
     add_source_flags(parser, ("text", "json"), DEFAULT_MODE)
 
@@ -52,16 +49,13 @@ def run(args: argparse.Namespace) -> int:
     target = target_of(*load_one(args, args.source))
     complain([found for found in reading_problems(target.config) if found.severity == WARNING])
     try:
-        with _stdout_to_stderr():
-            outline = _read_model(args.model, target.config)
+        with stdout_to_stderr(), poptorch_importable():
+            bound = _measure(args.model, target, args.suggest)
     except _NoModel as failure:
-        tell(*_user_frames(failure.__cause__), *f"error: {failure}".split("\n"))
+        tell(*user_frames(failure.__cause__), *f"error: {failure}".split("\n"))
         return failure.status
-    bound = lower_bound(outline, target)
-    suggestion = suggest(bound) if args.suggest else None
-    is_json = args.format == "json"
-    sys.stdout.write(as_json(report.as_data(bound, suggestion)) if is_json else report.as_text(bound, suggestion))
-    tell(*(f"warning: {line}" for line in report.warnings_of(bound)))
+    sys.stdout.write(as_json(bound.to_dict()) if args.format == "json" else str(bound))
+    tell(*(f"warning: {line}" for line in bound.warnings))
     errors = errors_in(target.diagnostics)
     if errors:
         rules = listed(dict.fromkeys(found.rule for found in errors))
@@ -69,9 +63,21 @@ def run(args: argparse.Namespace) -> int:
     return FINDINGS if bound.verdict == CANNOT_FIT else FINE
 
 
-def _read_model(spec: str, config: Config) -> Outline:
+def _measure(spec: str, target: Target, suggest: bool) -> MemoryBound:
     try:
-        from ipuopts.model import skeleton
+        model, inputs = _build(spec, target)
+        if model.training != target.settings.training:  # otherwise, layers that the function froze stay frozen
+            model.train(target.settings.training)
+        return measure(model, inputs, target, suggest)
+    except ModelError as error:
+        raise _NoModel(NOT_CHECKED, str(error)) from None
+    except SystemExit as error:
+        raise _NoModel(NOT_CHECKED, f"{spec} raised SystemExit: {error}") from error
+
+
+def _build(spec: str, target: Target) -> tuple[nn.Module, object]:
+    try:
+        from ipuopts.model.skeleton import build_on_meta
     except (ImportError, OSError) as error:
         message = f"fit needs torch, which cannot be imported ({error}); pip install 'ipuopts[torch]'"
         raise _NoModel(NOT_CHECKED, message) from None
@@ -80,43 +86,11 @@ def _read_model(spec: str, config: Config) -> Outline:
     except ModelError as error:
         raise _NoModel(NOT_CHECKED if error.__cause__ else WRONG_USAGE, str(error)) from error.__cause__
     try:
-        model = skeleton.build_on_meta(function, config)
-        outline = skeleton.outline_of(model)
-    except ModelError as error:
-        raise _NoModel(NOT_CHECKED, str(error)) from None
-    except (Exception, SystemExit) as error:
+        model, inputs = build_on_meta(function, target.config)
+    except (ModelError, ConfigError):  # the second is from prepare_model, and is a finding on the config
+        raise
+    except Exception as error:
         raise _NoModel(NOT_CHECKED, f"{spec} raised {type(error).__name__}: {error}") from error
     if not all(parameter.is_meta for parameter in model.parameters()):
         tell(f"note: {spec} does not build on the meta device, so its parameters took real memory")
-    return outline
-
-
-def _user_frames(error: BaseException | None) -> list[str]:
-    """Return the lines of a traceback, less the frames of this package and of Python's import machinery."""
-    hidden = (os.path.join(os.path.dirname(os.path.dirname(__file__)), ""), "<frozen ")
-    frames = traceback.extract_tb(error.__traceback__) if error else []
-    kept = [frame for frame in frames if not frame.filename.startswith(hidden)]
-    return "".join(traceback.format_list(kept)).splitlines()
-
-
-@contextlib.contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """Keep what the model prints out of the results, be it from Python, from C or from a child process."""
-    _flush_stdout()
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            yield
-    finally:
-        _flush_stdout()
-        os.dup2(saved, 1)
-        os.close(saved)
-
-
-def _flush_stdout() -> None:
-    sys.stdout.flush()
-    with contextlib.suppress(ImportError, OSError, TypeError):  # where there is no C library to reach
-        import ctypes
-
-        ctypes.CDLL(None).fflush(None)
+    return model, inputs

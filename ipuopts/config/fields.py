@@ -25,6 +25,9 @@ class ConfigFields:
     pipeline_splits: tuple[str, ...]
     layers_per_ipu: tuple[int | str, ...]
     stage_ipus: tuple[int, ...]
+    layer_modules: tuple[str, ...]
+    pinned_modules: Mapping[str, Any]
+    checkpoint_modules: tuple[str, ...]
     execution: str
     auto_stage: str
     execution_stages: tuple[Mapping[str, Any], ...]

@@ -1,1 +1,1 @@
-"""A lower bound on each IPU's memory, from a model's parameters and a config. Only `skeleton` needs torch."""
+"""A lower bound on each IPU's memory, from a model and a config, and better splits. Only `following` needs torch."""

@@ -14,16 +14,19 @@ _FIRST, _SECOND = "first_order_momentum_accum_type", "second_order_momentum_accu
 
 
 class Load(NamedTuple):
-    """A count of parameters, and the bytes of each term of the bound."""
+    """A count of parameters, the bytes of each term of the bound, and the work that is done with them."""
 
     parameters: int = 0
     weights: int = 0
     accumulators: int = 0
     optimizer_state: int = 0
+    activations: int = 0
+    multiply_adds: int = 0
+    """Of the forward pass, for one micro batch."""
 
     @property
     def bytes(self) -> int:
-        return self.weights + self.accumulators + self.optimizer_state
+        return self.weights + self.accumulators + self.optimizer_state + self.activations
 
 
 def total(loads: Iterable[Load]) -> Load:

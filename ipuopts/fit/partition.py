@@ -1,128 +1,180 @@
-"""Cut a row of sizes into consecutive stages so that the fullest IPU holds the least, also where IPUs are revisited."""
+"""Cut a row of blocks into consecutive stages that are even in compute and stay within a limit of memory.
+
+A pipeline runs at the pace of its busiest IPU, so that comes first. Among cuts that are equal in it, the one with the
+emptiest fullest IPU wins, and among those, the one that is most even throughout.
+"""
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from itertools import accumulate
-from typing import Iterator, Mapping, NamedTuple, Sequence, Tuple
+import itertools
+import math
+from typing import Callable, Collection, Iterator, Mapping, NamedTuple, Sequence, Tuple
 
-# Revisits make this as hard as number partitioning, so a search for one limit is cut off after this many steps.
-MOST_STEPS = 50_000
+# A path that revisits several IPUs is as hard as number partitioning, so a stage keeps only so many partial cuts.
+MOST_STATES = 2000
+# A tight limit makes a search small, so the limit starts near the ideal and is loosened by these factors.
+_SLACKS = (1.05, 1.2, 1.5, 2, 4, math.inf)
 
-_Loads = Tuple[int, ...]
+
+class Cost(NamedTuple):
+    """What an IPU has to do and to hold."""
+
+    work: int = 0
+    bytes: int = 0
+
+
+class Item(NamedTuple):
+    """One block. The last two fields are its activations for one micro batch."""
+
+    work: int
+    bytes: int
+    when_first: int = 0
+    when_following: int = 0
+
+
+class Slot(NamedTuple):
+    """One stage to fill."""
+
+    ipu: int
+    least: int = 0
+    """The fewest items that it may take."""
+    copies: int = 0
+    """The micro batches that it keeps activations for."""
+
+
+class Problem(NamedTuple):
+    items: Sequence[Item]
+    slots: Sequence[Slot]
+    fixed: Mapping[int, Cost]
+    """What some IPUs have already."""
+    joined: Collection[int] = ()
+    """The positions before which no stage may end. The count of items stands for the end of the row."""
 
 
 class Partition(NamedTuple):
-    """`counts` holds the items of each stage. `is_exact` is false only if a search was cut off."""
-
     counts: list[int]
-    fullest: int
+    """The items of each stage."""
     is_exact: bool
+    """False only if a search was cut off."""
 
 
-def partition(
-    sizes: Sequence[int],
-    path: Sequence[int],
-    fixed: Mapping[int, int],
-    least: Sequence[int],
-    at_most: int | None = None,
-) -> Partition | None:
-    """Return the best cut, or None if there is none within `at_most`.
+def most_even(problem: Problem, most_bytes: float) -> Partition | None:
+    """Return the cut that is most even in work among those within `most_bytes`, or None if there is none."""
+    search = _Search(problem)
+    work = search.least_peak("work", most_bytes)
+    size = None if work is None else search.least_peak("bytes", work, most_bytes)
+    return None if work is None or size is None else search.smoothest(work, size)
 
-    Stage `s` is on IPU `path[s]` and takes at least `least[s]` items. `fixed` is what some IPUs hold already.
-    """
-    if sum(least) > len(sizes):
-        return None
-    if least[-1]:
-        # The last stage's own items are known, and an earlier stage on its IPU must leave room for them.
-        kept = len(sizes) - least[-1]
-        held = {**fixed, path[-1]: fixed.get(path[-1], 0) + sum(sizes[kept:])}
-        rest = partition(sizes[:kept], path, held, [*least[:-1], 0], at_most)
-        return rest and rest._replace(counts=[*rest.counts[:-1], rest.counts[-1] + least[-1]])
-    lowest = max([*sizes, *fixed.values(), 0])
-    if any(least[1:]):
-        # With later stages free to be empty the search is far smaller, and its answer is seldom lower.
-        relaxed = partition(sizes, path, fixed, [least[0], *[0] * (len(path) - 1)], at_most)
-        if relaxed is None:
-            return None
-        lowest = relaxed.fullest if relaxed.is_exact else lowest
-    search = _Search(sizes, path, fixed, least)
-    best = search.within(sum(sizes) + sum(fixed.values()) if at_most is None else at_most)
-    if best is None:
-        return None
-    counts, fullest = best
-    while lowest < fullest:
-        limit = (lowest + fullest) // 2
-        better = search.within(limit)
-        if better is None:
-            lowest = limit + 1
-        else:
-            counts, fullest = better
-    return Partition(counts, fullest, not search.was_cut_off)
+
+def smallest(problem: Problem) -> Partition | None:
+    """Return the cut that leaves the fewest bytes on the fullest IPU, or None if the row cannot be cut so often."""
+    search = _Search(problem)
+    size = search.least_peak("bytes", math.inf)
+    work = None if size is None else search.least_peak("work", size)
+    return None if work is None or size is None else search.smoothest(work, size)
+
+
+# How far a partial cut has come, and the costs so far of the IPUs that it will return to.
+_State = Tuple[int, Tuple[Cost, ...]]
+# Adds an IPU that is complete to the score so far. A lower score is better.
+_Score = Callable[[int, Cost], int]
 
 
 class _Search:
-    def __init__(self, sizes: Sequence[int], path: Sequence[int], fixed: Mapping[int, int], least: Sequence[int]):
-        self._path, self._least, self._items = path, least, len(sizes)
-        self._sums = [0, *accumulate(sizes)]
-        self._smallest_from = list(accumulate(reversed(sizes), min))[::-1]
-        self._fixed = tuple(fixed.get(ipu, 0) for ipu in range(max([*path, *fixed]) + 1))
-        self._ipus_from = [sorted(set(path[stage:])) for stage in range(len(path) + 1)]
-        self._owed_from = [sum(least[stage:]) for stage in range(len(path) + 1)]
-        self._is_greedy = [self._can_be_greedy(stage) for stage in range(len(path))]
-        self.was_cut_off = False
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._is_exact = problem, True
+        self._found: list[int] = []  # the counts of the last cut that a search found
+        items, ipus = problem.items, [slot.ipu for slot in problem.slots]
+        self._work, self._bytes, self._following = (
+            [0, *itertools.accumulate(getattr(item, field) for item in items)]
+            for field in ("work", "bytes", "when_following")
+        )
+        self._ahead = [set(ipus[stage:]) for stage in range(len(ipus) + 1)]
+        self._revisited = [sorted(ahead.intersection(ipus[:stage])) for stage, ahead in enumerate(self._ahead)]
 
-    def _can_be_greedy(self, stage: int) -> bool:
-        """Filling an IPU on its last visit does no harm, unless that pushes an item onto an IPU with other loads."""
-        path = self._path
-        if path[stage] in self._ipus_from[stage + 1]:
-            return False
-        later, owed = self._ipus_from[stage + 1], self._least[stage + 1 :]
-        are_fresh = len(later) == len(path) - stage - 1 and set(later).isdisjoint(path[:stage])
-        is_unburdened = not any(self._fixed[ipu] and least for ipu, least in zip(path[stage + 1 :], owed))
-        return not any(owed) or (are_fresh and is_unburdened and max(owed) == 1)
+    def least_peak(self, term: str, limit_of_other: float, limit: float = math.inf) -> int | None:
+        """Return the least that the IPU with the most of one term can have."""
+        problem = self._problem
+        amounts = [getattr(cost, term) for cost in (*problem.items, *problem.fixed.values())]
+        ideal = max([1, *amounts, sum(amounts) / len(self._ahead[0].union(problem.fixed))])
+        for allowed in sorted({min(limit, ideal * slack) for slack in _SLACKS}):
+            most_work, most_bytes = (allowed, limit_of_other) if term == "work" else (limit_of_other, allowed)
+            peak = self._best(most_work, most_bytes, lambda score, cost: max(score, getattr(cost, term)))
+            if peak is not None:
+                return peak
+        return self._peak_of_found(term)
 
-    def within(self, limit: int) -> tuple[list[int], int] | None:
-        """Return the counts and the fullest load of some cut that keeps every IPU within the limit."""
-        if max(self._fixed) > limit:
+    def smoothest(self, most_work: int, most_bytes: int) -> Partition:
+        """Return the cut within both limits that has the least sum of squares."""
+        term = "work" if self._work[-1] else "bytes"
+        self._best(most_work, most_bytes, lambda score, cost: score + getattr(cost, term) ** 2)
+        return Partition(self._found, self._is_exact)
+
+    def _peak_of_found(self, term: str) -> int | None:
+        """A search that is cut off may miss even the cut that an earlier one found."""
+        if not self._found:
             return None
-        visited: set[tuple[int, ...]] = set()
-        starts, choices = [0], [self._choices(0, 0, self._fixed, limit)]
-        for _ in range(MOST_STEPS):
-            if not choices:
+        costs, start = dict(self._problem.fixed), 0
+        for slot, count in zip(self._problem.slots, self._found):
+            costs[slot.ipu] = self._with_items(costs.get(slot.ipu, Cost()), slot, start, start + count)
+            start += count
+        return max(getattr(cost, term) for cost in costs.values())  # type: ignore[no-any-return]
+
+    def _best(self, most_work: float, most_bytes: float, add: _Score) -> int | None:
+        """Return the lowest score of any cut within the limits, and remember that cut."""
+        fixed, score = self._problem.fixed, 0
+        for ipu in fixed.keys() - self._ahead[0]:
+            if fixed[ipu].work > most_work or fixed[ipu].bytes > most_bytes:
                 return None
-            choice, stage = next(choices[-1], None), len(choices)
-            if choice is None:
-                del starts[-1], choices[-1]
-                continue
-            end, loads = choice
-            if stage == len(self._path):
-                return [after - before for before, after in zip(starts, [*starts[1:], end])], max(loads)
-            state = (stage, end, *(loads[ipu] for ipu in self._ipus_from[stage]))
-            if state not in visited:
-                visited.add(state)
-                starts.append(end)
-                choices.append(self._choices(stage, end, loads, limit))
-        self.was_cut_off = True
-        return None
+            score = add(score, fixed[ipu])
+        states: dict[_State, tuple[int, list[int]]] = {(0, ()): (score, [])}
+        for stage, slot in enumerate(self._problem.slots):
+            reached: dict[_State, tuple[int, list[int]]] = {}
+            for (start, costs), (score, counts) in states.items():
+                held = {**fixed, **dict(zip(self._revisited[stage], costs))}
+                for end, cost in self._ends(stage, start, held, most_work, most_bytes):
+                    state = end, tuple(cost if ipu == slot.ipu else held[ipu] for ipu in self._revisited[stage + 1])
+                    scored = score if slot.ipu in self._ahead[stage + 1] else add(score, cost)
+                    if state not in reached or scored < reached[state][0]:
+                        reached[state] = scored, [*counts, end - start]
+            states = self._thinned(reached, stage)
+        if not states:
+            return None
+        ((score, self._found),) = states.values()
+        return score
 
-    def _choices(self, stage: int, start: int, loads: _Loads, limit: int) -> Iterator[tuple[int, _Loads]]:
-        """Yield each end that the stage can have, the furthest first, with the loads that follow."""
-        ipu, sums = self._path[stage], self._sums
-        furthest = bisect_right(sums, sums[start] + limit - loads[ipu]) - 1
-        for end in range(min(furthest, self._items - self._owed_from[stage + 1]), start + self._least[stage] - 1, -1):
-            after = (*loads[:ipu], loads[ipu] + sums[end] - sums[start], *loads[ipu + 1 :])
-            if self._has_room(stage + 1, end, after, limit):
-                yield end, after
-            elif ipu not in self._ipus_from[stage + 1]:
-                return  # a nearer end would leave even more for the same room
-            if self._is_greedy[stage]:
+    def _ends(
+        self, stage: int, start: int, held: Mapping[int, Cost], most_work: float, most_bytes: float
+    ) -> Iterator[tuple[int, Cost]]:
+        """Yield each end of a stage that leaves room for the rest, with the cost of its IPU."""
+        slot, count, ahead = self._problem.slots[stage], len(self._problem.items), self._ahead[stage + 1]
+        taken = [held[ipu] for ipu in ahead.intersection(held) if ipu != slot.ipu]
+        spare_work = len(ahead) * most_work - sum(cost.work for cost in taken) if ahead else 0
+        spare_bytes = len(ahead) * most_bytes - sum(cost.bytes for cost in taken) if ahead else 0
+        for end in range(max(start + slot.least, 0 if ahead else count), count + 1):
+            cost = self._with_items(held.get(slot.ipu, Cost()), slot, start, end)
+            if cost.work > most_work or cost.bytes > most_bytes:
                 return
+            own = cost if slot.ipu in ahead else Cost()
+            has_room = (
+                self._work[-1] - self._work[end] + own.work <= spare_work
+                and self._bytes[-1] - self._bytes[end] + own.bytes <= spare_bytes
+            )
+            if has_room and not (ahead and end in self._problem.joined):
+                yield end, cost
 
-    def _has_room(self, stage: int, start: int, loads: _Loads, limit: int) -> bool:
-        if start == self._items:
-            return True
-        rooms, smallest = [limit - loads[ipu] for ipu in self._ipus_from[stage]], self._smallest_from[start]
-        if not rooms or sum(rooms) < self._sums[-1] - self._sums[start]:
-            return False
-        return not smallest or sum(room // smallest for room in rooms) >= self._items - start
+    def _with_items(self, cost: Cost, slot: Slot, start: int, end: int) -> Cost:
+        if start == end:
+            return cost
+        activations = self._problem.items[start].when_first + self._following[end] - self._following[start + 1]
+        size = self._bytes[end] - self._bytes[start] + slot.copies * activations
+        return Cost(cost.work + self._work[end] - self._work[start], cost.bytes + size)
+
+    def _thinned(self, states: dict[_State, tuple[int, list[int]]], stage: int) -> dict[_State, tuple[int, list[int]]]:
+        """Of too many partial cuts, keep those that are nearest to an even pace."""
+        if len(states) <= MOST_STATES:
+            return states
+        self._is_exact = False
+        pace = len(self._problem.items) * (stage + 1) / len(self._problem.slots)
+        kept = sorted(states, key=lambda state: (abs(state[0] - pace), max(state[1], default=Cost())))[:MOST_STATES]
+        return {state: states[state] for state in kept}

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from typing import Any, Iterator, NamedTuple
 
-from ipuopts.config.loading import Loader
+from ipuopts.diagnostics import ConfigError
 from ipuopts.fit.bound import Bound, lower_bound
 from ipuopts.fit.costs import total
-from ipuopts.fit.splitting import Split, best_split, key_to_propose
-from ipuopts.fit.target import C600, CANNOT_FIT, Target, target_of
-from ipuopts.model.placement import EXPLICIT_STAGES, LAYERS, SPLITS, layer_counts, split_key
+from ipuopts.fit.splitting import Split, best_split, filling_batch, key_to_propose
+from ipuopts.fit.subject import Subject
+from ipuopts.fit.target import C600, CANNOT_FIT, Target
+from ipuopts.model.placement import layer_blocks, layer_counts, split_key, stated_counts
+from ipuopts.options.pipeline import EXPLICIT_STAGES, LAYERS, SPLITS
 from ipuopts.sdk.hardware import MOST_IPUS_PER_PROCESS
-from ipuopts.sdk.layout import Layout, least_accumulation
 
 # Each ladder is climbed only as far as it must be, since every step costs speed.
 _SHARDING = (
@@ -31,89 +32,107 @@ class Remedy(NamedTuple):
 
 
 class Suggestion(NamedTuple):
-    """`split` is None where the model has fewer modules than stages. `is_current` says the config has it already."""
+    """All that is proposed for one config."""
 
     key: str
     split: Split | None
+    """None where the model cannot be cut into so many stages."""
     is_current: bool
+    """Whether the model is already placed as `split` says."""
     fewest_ipus: Remedy | None
     settings: list[Remedy]
 
 
-def suggest(bound: Bound) -> Suggestion:
-    key = key_to_propose(bound.outline, bound.target.config)
-    split = _resplit(bound, key)
-    is_current = bound.is_placed and (split is None or split.fullest >= bound.fullest)
-    if is_current and split_key(bound.target.config):
-        split = Split(key, _current(bound), bound.fullest, split is None or split.is_exact)
+def suggest(bound: Bound, target: Target) -> Suggestion:
+    """`target` is the config as it was given. Its stages are kept, and the model's own only if it states none."""
+    subject = bound.subject
+    if target.layout.key is None:
+        target = bound.target
+    key = key_to_propose(subject, target)
+    split, current = _resplit(subject, target, key), _current(bound, target)
+    is_current = current is not None and (split is None or _rank(bound) <= _rank(split.bound))
+    if current is not None and is_current:
+        key, split = current.key, current._replace(is_exact=split is None or split.is_exact)
     if bound.verdict != CANNOT_FIT:
         return Suggestion(key, split, is_current, None, [])
-    return Suggestion(key, split, is_current, _fewest_ipus(bound, key), list(_settings(bound, key)))
+    return Suggestion(key, split, is_current, _fewest_ipus(subject, target), list(_settings(bound, target)))
 
 
-def _current(bound: Bound) -> list[Any]:
-    config, blocks = bound.target.config, bound.outline.blocks
-    if split_key(config) == LAYERS and blocks is not None:
-        return layer_counts(blocks, config, bound.target.layout)
-    return list(config.pipeline_splits)
+def _rank(bound: Bound) -> tuple[bool, bool, int, int]:
+    """Order placements as `best_split` does, the best first."""
+    is_over = bound.verdict == CANNOT_FIT
+    first, second = (bound.fullest, bound.busiest) if is_over else (bound.busiest, bound.fullest)
+    return bool(bound.split_weights()), is_over, first, second
+
+
+def _current(bound: Bound, target: Target) -> Split | None:
+    """Return the config's own split, if it has one and the model's blocks do not say otherwise."""
+    subject, config, key = bound.subject._replace(own_seats=None), target.config, split_key(target.config)
+    try:
+        if key is None or not bound.is_placed or lower_bound(subject, target).loads != bound.loads:
+            return None
+    except ConfigError:
+        return None
+    if key == SPLITS:
+        return Split(key, {key: list(config.pipeline_splits)}, bound)
+    counts = layer_counts(layer_blocks(subject.outline, config, target.layout), config, target.layout)
+    return Split(key, {key: counts}, bound)
+
+
+def _resplit(subject: Subject, target: Target, key: str, must_fit: bool = False) -> Split | None:
+    """Return the best split over the stages that the config has."""
+    config, layout = target.config, target.layout
+    stages = len(set(layout.path)) if config.pinned_modules else len(layout.path)
+    if key == LAYERS == split_key(config) and layout.key not in EXPLICIT_STAGES:
+        stages = len(stated_counts(config, layout))
+    return best_split(subject, target, key, stages, must_fit)
 
 
 def _returns_to_first_ipu(path: tuple[int, ...]) -> bool:
-    return len(path) > 2 and path == (*range(len(path) - 1), 0)
+    return len(path) > 2 and path[-1] == 0
 
 
-def _resplit(bound: Bound, key: str, at_most: int | None = None) -> Split | None:
-    """Return the best split over the stages that the config has."""
-    path = bound.target.layout.path
-    has_counts = bound.is_placed and split_key(bound.target.config) == LAYERS
-    layer_stages = len(_current(bound)) if has_counts else len(path)
-    return best_split(bound.outline, bound.target, key, path, layer_stages, at_most)
-
-
-def _changed(target: Target, changes: dict[str, Any]) -> Target:
-    return target_of(Loader.with_overrides(changes).load(target.config), target.mode)
-
-
-def _fewest_ipus(bound: Bound, key: str) -> Remedy | None:
+def _fewest_ipus(subject: Subject, target: Target) -> Remedy | None:
     """Try each count in turn, since more IPUs can bring accumulators, or leave a process fewer replicas to shard on."""
-    target, given = bound.target, bound.target.config.given
     if target.layout.key in EXPLICIT_STAGES:
         return None
-    for ipus in range(1, MOST_IPUS_PER_PROCESS + 1):
-        path = tuple(range(ipus))
+    given, tensors = target.config.given, [tensor for read in subject.first_reads().values() for tensor in read]
+    for ipus in range(1 + max(target.config.pinned_modules.values(), default=0), MOST_IPUS_PER_PROCESS + 1):
+        path = list(range(ipus))
         if ipus > 1 and _returns_to_first_ipu(target.layout.path):
-            path += (0,)
-        changes: dict[str, Any] = {}
-        if "stage_ipus" in given:
-            changes["stage_ipus"] = list(path)
-        if "ipus_per_replica" in given:
-            changes["ipus_per_replica"] = ipus
-        if key == SPLITS and LAYERS in given:
-            changes["unset"] = [LAYERS]
-        least = least_accumulation(Layout(path).stages)
-        if target.settings.training and target.settings.pipelined and target.settings.accumulation < least:
-            changes["gradient_accumulation"] = least
-        resized = _changed(target, {**changes, "stage_ipus": list(path), "ipus_per_replica": ipus})
-        split = best_split(bound.outline, resized, key, path, ipus, target.capacity)
+            path.append(0)
+        layout = {"stage_ipus": path, "ipus_per_replica": ipus}
+        changes: dict[str, Any] = {name: value for name, value in layout.items() if name in given}
+        changes.update(filling_batch(target.changed(layout), 0))
+        resized = target.changed({**changes, **layout})
+        sizes = [resized.costs.of(tensor).bytes for tensor in tensors]
+        if max(sizes, default=0) > target.capacity or sum(sizes) > ipus * target.capacity:
+            continue
+        key = key_to_propose(subject, resized)
+        split = best_split(subject, resized, key, ipus if key == LAYERS else len(path), must_fit=True)
         if split is not None:
-            return Remedy({key: split.value, **changes}, ipus, split.fullest)
+            changes = {key: split.value, **changes, **split.changes}
+            if key == SPLITS and LAYERS in given:
+                changes["unset"] = [LAYERS]
+            return Remedy(changes, ipus, split.bound.fullest)
     return None
 
 
-def _settings(bound: Bound, key: str) -> Iterator[Remedy]:
-    target = bound.target
+def _settings(bound: Bound, target: Target) -> Iterator[Remedy]:
+    subject = bound.subject
     for ladder in (_SHARDING, _OFFLOADING) if target.chip != C600 else (_SHARDING,):
         changes: dict[str, Any] = {}
         reached = bound
         for step in ladder:
-            tried = lower_bound(bound.outline, _changed(target, {**changes, **step}))
+            changed = target.changed({**changes, **step})
+            tried = lower_bound(subject, changed)
             if total(tried.loads).bytes >= total(reached.loads).bytes:
                 continue
             changes, reached = {**changes, **step}, tried
-            if tried.verdict != CANNOT_FIT and tried.is_placed:
-                yield Remedy(changes, target.layout.ipus, tried.fullest)
+            if tried.verdict != CANNOT_FIT and tried.is_placed and not tried.split_weights():
+                yield Remedy(changes, len(tried.loads), tried.fullest)
                 break
-            split = _resplit(tried, key, target.capacity)
+            split = _resplit(subject, changed, key_to_propose(subject, changed), must_fit=True)
             if split is not None:
-                yield Remedy({**changes, key: split.value}, target.layout.ipus, split.fullest)
+                yield Remedy({**changes, **split.changes}, len(split.bound.loads), split.bound.fullest)
                 break

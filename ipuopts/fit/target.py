@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, Mapping, NamedTuple
 
 from ipuopts.checker.effective import EffectiveSettings
 from ipuopts.checker.examine import examine
 from ipuopts.config import Config
+from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import Diagnostic, Mode
 from ipuopts.fit.costs import Costs, costs_of
 from ipuopts.sdk.hardware import BYTES_PER_TILE, SYSTEMS, TILES
@@ -47,6 +48,10 @@ class Target(NamedTuple):
     def capacity(self) -> int:
         """The bytes of SRAM on one IPU."""
         return TILES[self.chip] * BYTES_PER_TILE[self.chip]
+
+    def changed(self, overrides: Mapping[str, Any]) -> Target:
+        """Return the target of this mode's config with some overrides."""
+        return target_of(Loader.with_overrides(dict(overrides)).load(self.config), self.mode)
 
     def verdict_on(self, fullest: int) -> Verdict:
         """Judge the bytes of the fullest IPU."""

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterable, Mapping
+from typing import Any, Iterable, Mapping, Sequence
 
 from ipuopts.options.schema.kinds import BOOL, Choice, Int, List, Or, Text
+from ipuopts.options.schema.maps import Map
 from ipuopts.options.schema.option import Option
 from ipuopts.options.schema.plan import Plan
 from ipuopts.options.schema.structures import IPU, MOST_IPUS_PER_REPLICA, STAGE, Phase
 from ipuopts.sdk.layout import Layout
-from ipuopts.sdk.settings import PHASED, Settings, Stage
+from ipuopts.sdk.settings import PHASED, PIPELINED, Settings, Stage
 
 _STRATEGIES = ("pipelined", "sharded", "serial_phased", "parallel_phased")
 
+SPLITS, LAYERS = "pipeline_splits", "layers_per_ipu"
+LAYER_MODULES, PINS, CHECKPOINTS = "layer_modules", "pinned_modules", "checkpoint_modules"
+EXPLICIT_STAGES = ("execution_stages", "execution_phases")
+
 pipeline_splits = Option(
     List(Text("a module name")),
-    "The module that starts each stage after the first. Your model code places them; here they count the stages.",
+    "The module that starts each stage after the first. prepare_model marks them, or your model code does.",
     default=(),
 )
 layers_per_ipu = Option(
@@ -30,6 +35,23 @@ ipus_per_replica = Option(
     aliases=("ipu_per_replica",),
 )
 stage_ipus = Option(List(IPU), "Each stage's IPU, for a model that revisits one, such as [0, 1, 2, 3, 0].", default=())
+layer_modules = Option(
+    List(Text("a module name")),
+    "The blocks that layers_per_ipu divides, such as [encoder.layer.*]. Without it, the model's lists of repeated "
+    "blocks, in the order of their declaration.",
+    default=(),
+    also_extra=True,
+)
+pinned_modules = Option(
+    Map(IPU), "Modules that start a stage on a given IPU, such as {wpe: 1, lm_head: 0}.", also_extra=True
+)
+checkpoint_modules = Option(
+    List(Text("a module name")),
+    "Modules whose outputs are kept for recomputation. <layers> stands for the blocks that layers_per_ipu divides, "
+    "and a name that starts with ! is left out again.",
+    default=(),
+    also_extra=True,
+)
 execution = Option(
     Choice(*_STRATEGIES, also={name + "_execution": name for name in _STRATEGIES}),
     "The execution strategy. The phased ones need execution_phases.",
@@ -38,7 +60,8 @@ execution = Option(
 )
 auto_stage = Option(
     Choice("same_as_ipu", "auto_increment", enum="AutoStage"),
-    "How blocks become stages when execution_stages does not say. A model that revisits an IPU needs auto_increment.",
+    "How blocks become stages when execution_stages does not say. A model that revisits an IPU needs auto_increment, "
+    "which is the default where pinned_modules, or pipeline_splits or layers_per_ipu with stage_ipus, make it do so.",
     default="same_as_ipu",
     sets="auto_stage",
     replaces=("execution_stages",),
@@ -65,7 +88,8 @@ tensors_liveness = Option(
     default="always_live",
 )
 
-PLACEMENT_KEYS = ("pipeline_splits", "layers_per_ipu", "ipus_per_replica", "stage_ipus")  # they set nothing themselves
+MODULE_KEYS = (LAYER_MODULES, PINS, CHECKPOINTS)
+PLACEMENT_KEYS = (SPLITS, LAYERS, "ipus_per_replica", "stage_ipus", *MODULE_KEYS)  # they describe the model
 LAYOUT_KEYS = (*PLACEMENT_KEYS, "execution", "execution_stages", "execution_phases")
 
 
@@ -74,8 +98,32 @@ def layout_of(values: Mapping[str, Any], held: Mapping[str, Any] | None = None) 
     stated = values.get("ipus_per_replica", 0)
     key, path = _path(values, held or {})
     if key is None or (len(path) == 1 and stated > 1 and key in ("layers_per_ipu", "pipeline_splits")):
-        return Layout(tuple(range(stated)), stated, "ipus_per_replica") if stated else Layout()
+        key, path = ("ipus_per_replica", tuple(range(stated))) if stated else (None, (0,))
+    if key != "stage_ipus" and key not in EXPLICIT_STAGES:
+        # Only the model knows when a pinned module runs, so these are the fewest stages that it can have.
+        unvisited = sorted(pinned_ipus(values).difference(path))
+        if unvisited:
+            key, path = PINS, (*path, *unvisited)
     return Layout(path, max(max(path) + 1, stated), key)
+
+
+def pinned_ipus(values: Mapping[str, Any]) -> set[int]:
+    """Return the IPUs that `pinned_modules` names."""
+    return {ipu for key, ipu in values.items() if key.startswith(PINS + ".")}
+
+
+def divided_stages(values: Mapping[str, Any], path: Sequence[int], count: int) -> list[int]:
+    """Return the positions in the path of the `count` stages that `layers_per_ipu` or `pipeline_splits` make.
+
+    They are the leading ones. But pinned modules add stages anywhere, so with those they are on IPUs 0, 1, 2 and
+    so on if the path allows: of `[0, 1, 0, 1, 2, 0]`, three stages are those at 0, 1 and 4.
+    """
+    stages: list[int] = []
+    if pinned_ipus(values):
+        for position, ipu in enumerate(path):
+            if ipu == len(stages) < count:
+                stages.append(position)
+    return stages if len(stages) == count else list(range(min(count, len(path))))
 
 
 def _path(values: Mapping[str, Any], held: Mapping[str, Any]) -> tuple[str | None, tuple[int, ...]]:
@@ -114,6 +162,9 @@ def add_to_plan(plan: Plan) -> None:
     if poptorch["execution_mode"] != PHASED:
         if "execution_stages" in values or "auto_stage" in values:
             plan.put("execution_stages", "stages", _as_settings(values.get("execution_stages", ())))
+        elif poptorch["execution_mode"] == PIPELINED and not poptorch["stages"] and _may_return(values, plan.layout):
+            key = "stage_ipus" if "stage_ipus" in values else PINS
+            plan.put(key, "auto_stage", auto_stage.kind.to_sdk("auto_increment"))
         return
     if "execution" in values:
         plan.put("execution", "serial_phases_execution", values["execution"] == "serial_phased")
@@ -122,6 +173,20 @@ def add_to_plan(plan: Plan) -> None:
     for option in (separate_backward_phase, tensors_liveness):
         if option.name in values:
             plan.put(option.name, option.name, option.kind.to_sdk(values[option.name]))
+
+
+def _may_return(values: Mapping[str, Any], layout: Layout) -> bool:
+    """Say whether the config places one chain of stages that may go back to an earlier IPU.
+
+    A path with more stages than the config places is left alone: it may be that of two networks side by side, which
+    same_as_ipu numbers well.
+    """
+    if pinned_ipus(values):
+        return layout.is_spread
+    divisions = len(values.get(SPLITS) or values.get(LAYERS, ()))
+    if divisions == 1 and not values.get(SPLITS):
+        divisions = values.get("ipus_per_replica", 1)
+    return divisions > 0 and len(layout.path) <= divisions + 1 and list(layout.path) != sorted(layout.path)
 
 
 def recover(left: Settings, values: dict[str, Any]) -> None:

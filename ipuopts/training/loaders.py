@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from types import ModuleType
-from typing import Any, Iterator, Literal, NamedTuple, Sized
-
-import torch
-from torch.utils import data
+from typing import TYPE_CHECKING, Any, Iterator, Literal, NamedTuple, Sized
 
 from ipuopts import offline
 from ipuopts.builder.building import prepare_build
@@ -18,6 +15,9 @@ from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import ERROR, INFERENCE, TRAIN, WARNING, ConfigError, Diagnostic, errors_in, mode_named
 from ipuopts.fixes import set_key
 from ipuopts.wording import counted, listed
+
+if TYPE_CHECKING:
+    from torch.utils import data
 
 LoaderMode = Literal["sync", "async", "async_rebatched"]
 _LOADER_MODES = {"sync": "Sync", "async": "Async", "async_rebatched": "AsyncRebatched"}
@@ -51,6 +51,8 @@ def build_dataloader(
     `mode`. Under a launcher, each process gets its own share. Raises `ConfigError` if the data does not fill one step,
     and warns if evaluation would leave samples out.
     """
+    from torch.utils import data
+
     _check_arguments(mode, loader_mode, loader_arguments)
     checked_mode = mode_named(mode)
     build = prepare_build(Loader.with_overrides({}, checked_mode).load(source), checked_mode)
@@ -103,6 +105,8 @@ def _check_arguments(mode: object, loader_mode: str, arguments: dict[str, Any]) 
 
 
 def _check_sharing(dataset: object, config: Config, seed: int | None, arguments: dict[str, Any]) -> None:
+    from torch.utils import data
+
     if isinstance(dataset, data.IterableDataset) or arguments.get("sampler") is not None:
         raise ValueError(
             "an IterableDataset or a sampler cannot be shared out among processes: "
@@ -147,6 +151,8 @@ class _Share:
     """
 
     def __init__(self, samples: int, rank: int, processes: int, step: int | None, seed: int | None) -> None:
+        import torch
+
         self._samples, self._rank, self._processes, self._step = samples, rank, processes, step
         self._generator = None if seed is None else torch.Generator().manual_seed(seed)
         self._epochs = 0
@@ -163,6 +169,8 @@ class _Share:
         return len(self._run())
 
     def __iter__(self) -> Iterator[int]:
+        import torch
+
         run = self._run()
         if self._generator is None:
             yield from run

@@ -129,7 +129,8 @@ def test_models_that_revisit_an_ipu_say_so(name):
     config = ipuopts.load(name)
     once = tuple(range(config.ipus_per_replica))
     if ROWS[name]["file"].startswith(("bert_pretraining", "gpt2")):
-        assert config.stage_ipus == (*once, 0)
+        to_positions = (0, 1) if name.startswith("gpt2") and config.layers_per_ipu[0] else ()
+        assert config.stage_ipus == (*to_positions, *once, 0)
     elif name.startswith("dino"):  # the last IPU holds only the heads, which the student's first pass does not reach
         assert config.stage_ipus == once[:-1] + once * 3
     else:

@@ -4,8 +4,10 @@ import pytest
 
 import ipuopts
 from ipuopts.fit.bound import lower_bound
+from ipuopts.fit.remarks import assumptions, warnings_of
+from ipuopts.fit.subject import Subject
 from ipuopts.fit.target import target_of
-from ipuopts.model.outline import Blocks, Outline, Part, Tensor
+from ipuopts.model.outline import Outline, Part, Tensor
 
 N = 10_000
 ADAM = {"optimizer": "adam", "gradient_accumulation": 8}
@@ -27,12 +29,16 @@ STACK = Outline(
         ),
         Part("head", (Tensor(1, 4),)),
     ),
-    Blocks("blocks", tuple(range(3, 22, 3))),
+    (tuple(f"blocks.{index}" for index in range(6)),),
 )
 
 
 def bound_of(outline, config, mode="train"):
-    return lower_bound(outline, target_of(ipuopts.load(config), mode))
+    parts = [
+        part._replace(tensors=tuple(one._replace(name=f"{part.name}.{n}") for n, one in enumerate(part.tensors)))
+        for part in outline.parts
+    ]
+    return lower_bound(Subject.declared(outline._replace(parts=tuple(parts))), target_of(ipuopts.load(config), mode))
 
 
 def of_one(tensor, config, mode="train"):
@@ -72,7 +78,7 @@ def of_one(tensor, config, mode="train"):
     ids=str,
 )
 def test_bytes_of_weights_accumulators_and_state(config, per_element):
-    assert of_one(Tensor(N, 2), config).loads == [(N, *(N * size for size in per_element))]
+    assert of_one(Tensor(N, 2), config).loads == [(N, *(N * size for size in per_element), 0, 0)]
 
 
 @pytest.mark.parametrize(
@@ -129,10 +135,10 @@ def test_the_verdict_turns_at_the_last_byte_of_the_chip(config, mib):
 
 
 def test_only_what_is_absent_is_listed_as_assumed():
-    bare = " ".join(of_one(Tensor(N, 2), {"gradient_accumulation": 2}).assumptions)
+    bare = " ".join(assumptions(of_one(Tensor(N, 2), {"gradient_accumulation": 2})))
     assert all(word in bare for word in ("layout", "Mk2", "precision", "optimizer", "accum_type", "momentum"))
     full = {"pipeline_splits": [], "system": "pod4", "precision": "16.16", "optimizer": "sgd", "momentum": 0}
-    assert of_one(Tensor(N, 2), full).assumptions == [
+    assert list(assumptions(of_one(Tensor(N, 2), full))) == [
         "the forward pass uses every parameter, in the order that the model declares them"
     ]
 
@@ -153,6 +159,10 @@ def test_only_what_is_absent_is_listed_as_assumed():
         ({"layers_per_ipu": [3, 3], "ipus_per_replica": 4}, [1300, 301, 0, 0]),
         ({"pipeline_splits": ["blocks/0", "blocks.2.down"]}, [1000, 260, 341]),
         ({"pipeline_splits": ["blocks", "head"], "stage_ipus": [0, 1, 0]}, [1001, 600]),
+        ({"pinned_modules": {"blocks.3": 1}}, [1300, 301]),
+        ({"layers_per_ipu": [3, 3], "pinned_modules": {"embedding": 2}}, [300, 301, 1000]),
+        ({"layers_per_ipu": [3, 3], "pinned_modules": {"embedding": 1}, "stage_ipus": [1, 0, 1]}, [300, 1301]),
+        ({"layers_per_ipu": [1, 1], "layer_modules": ["blocks.[24]"]}, [1400, 201]),
     ],
     ids=str,
 )
@@ -165,13 +175,13 @@ def test_an_unknown_split_is_spread_evenly_but_a_tensor_stays_whole():
     assert sorted(load.bytes for load in bound_of(small, {"ipus_per_replica": 4}).loads) == [5, 5, 6, 6]
     bound = bound_of(STACK, {"ipus_per_replica": 3})
     assert [load.parameters for load in bound.loads] == [1000, 301, 300]
-    assert "even spread" in bound.assumptions[0]
+    assert "even spread" in next(assumptions(bound))
 
 
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ({"layers_per_ipu": [3, 4]}, "places 7 blocks, but the model's longest list of repeated blocks, blocks, has 6"),
+        ({"layers_per_ipu": [3, 4]}, "places 7 blocks, but the model has 6 blocks in blocks"),
         ({"layers_per_ipu": [2]}, "places 2 blocks"),
         ({"layers_per_ipu": [7, "auto"]}, "places 7 blocks"),
         ({"layers_per_ipu": [2, 2, 2], "stage_ipus": [0, 1]}, "makes 3 stages, but stage_ipus has 2"),
@@ -188,6 +198,16 @@ def test_a_layout_that_does_not_match_the_model(config, message):
     with pytest.raises(ipuopts.ConfigError) as raised:
         bound_of(STACK, config)
     assert message in str(raised.value)
+
+
+def test_weights_above_two_gibibytes_need_a_file():
+    def is_hinted(elements, **config):
+        bound = of_one(Tensor(elements, 4), {"weight_location.on_chip": False, **config})
+        return "saveInitializersToFile" in " ".join(warnings_of(bound))
+
+    assert is_hinted(2**29 + 1) and not is_hinted(2**29)
+    assert not is_hinted(2**29 + 1, precision="16.16")
+    assert not is_hinted(2**29 + 1, popart={"saveInitializersToFile": "weights.bin"})
 
 
 def test_layers_need_a_list_of_blocks():

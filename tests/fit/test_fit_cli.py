@@ -30,9 +30,11 @@ def test_json_gives_each_term_for_each_ipu(cli, write):
             "weights": 2 * n,
             "accumulators": 2 * n,
             "optimizer_state": 8 * n,
-            "bytes": 12 * n,
+            "activations": stash,
+            "multiply_adds": work,
+            "bytes": 12 * n + stash,
         }
-        for ipu, n in enumerate([50_000, 81_000])
+        for ipu, (n, stash, work) in enumerate([(50_000, 3 * 4, 40_000), (81_000, 0, 81_000)])
     ]
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import ipuopts
 from ipuopts.fit.bound import lower_bound
+from ipuopts.fit.remarks import warnings_of
 from ipuopts.fit.suggest import suggest
 from ipuopts.fit.target import target_of
 
@@ -15,7 +16,9 @@ pytest.importorskip("torch")
 
 import fit_models
 
-from ipuopts.model.skeleton import build_on_meta, outline_of
+from ipuopts.fit.following import follow
+from ipuopts.model.skeleton import build_on_meta
+from ipuopts.sdk.settings import Settings
 
 MIB = 2**20
 ENTRIES = json.loads((Path(__file__).parent.parent / "recorded" / "known-fit.json").read_text())["entries"]
@@ -51,6 +54,7 @@ OPTIMIZER_BY_STATE_BYTES = {
     2: {"optimizer": "sgd", "momentum": 0.9, "velocity_accum_type": "float16"},
     0: {"optimizer": "sgd_combined", "momentum": 0.9},
 }
+ADAMW = {"optimizer": "adamw", "precision": "16.16", "gradient_accumulation": 16}
 BERT_LARGE = {
     "layers_per_ipu": [3, 7, 7, 7],
     "stage_ipus": [0, 1, 2, 3, 0],
@@ -62,15 +66,26 @@ BERT_LARGE = {
 
 
 @functools.lru_cache(maxsize=None)
-def outline(function):
-    if function != "resnet50":
+def subject(function, micro_batch_size, sequence):
+    if not function.startswith("resnet"):
         pytest.importorskip("transformers")
-    return outline_of(build_on_meta(getattr(fit_models, function), ipuopts.load({})))
+    config = ipuopts.load({"micro_batch_size": micro_batch_size, "sequence": sequence})
+    traced = follow(*build_on_meta(getattr(fit_models, function), config), Settings())
+    assert traced.is_traced, traced.failure
+    return traced
 
 
-def bound_of(function, source, **overrides):
+def bound_of(function, source, batch=(1, 128), **overrides):
     config = ipuopts.load(source, **overrides)
-    return lower_bound(outline(function), target_of(config, config.modes[0]))
+    return lower_bound(subject(function, *batch), target_of(config, config.modes[0]))
+
+
+def suggestion_for(bound):
+    return suggest(bound, bound.target)
+
+
+def without_activations(bound):
+    return [(load.bytes - load.activations) / MIB for load in bound.loads]
 
 
 def name_of(entry):
@@ -95,7 +110,8 @@ def assert_matches(entry, source):
     bound = bound_of(FUNCTIONS[entry["app"], entry["model"]], source)
     assert bound.verdict == "not-ruled-out"
     assert [load.parameters for load in bound.loads] == entry["params_per_ipu"]
-    assert [load.bytes / MIB for load in bound.loads] == pytest.approx(entry["derived_lower_bound_mib"], rel=0.01)
+    assert without_activations(bound) == pytest.approx(entry["derived_lower_bound_mib"], rel=0.01)
+    return bound
 
 
 @pytest.mark.parametrize("entry", ENTRIES, ids=name_of)
@@ -105,7 +121,12 @@ def test_a_published_config_is_not_ruled_out(entry):
 
 @pytest.mark.parametrize("entry", [e for e in ENTRIES if (e["config"], e["mode"]) in PRESETS], ids=name_of)
 def test_a_preset_gives_the_published_figures(entry):
-    assert_matches(entry, PRESETS[entry["config"], entry["mode"]])
+    preset = PRESETS[entry["config"], entry["mode"]]
+    bound = assert_matches(entry, preset)
+    # Activations grow with the tokens of a micro batch, so one trace of one short sample serves every preset.
+    sequence = next((length for length in (384, 512) if str(length) in entry["config"]), 128)
+    scale = ipuopts.load(preset).micro_batch_size * sequence // 128
+    assert max(load.bytes + (scale - 1) * load.activations for load in bound.loads) < bound.target.capacity
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "adamw", "lamb"])
@@ -120,22 +141,26 @@ def test_a_preset_gives_the_published_figures(entry):
 )
 def test_bert_large_by_where_its_state_lives(optimizer, overrides, mib, verdict):
     bound = bound_of("bert_large_pretraining", BERT_LARGE, optimizer=optimizer, **overrides)
-    assert [load.bytes / MIB for load in bound.loads] == pytest.approx(mib, abs=1)
+    assert without_activations(bound) == pytest.approx(mib, abs=1)
     assert bound.verdict == verdict
 
 
 def test_the_suggested_split_is_as_good_as_the_published_one():
     published = bound_of("bert_large_pretraining", "bert-large:128-pod16")
     uneven = bound_of("bert_large_pretraining", "bert-large:128-pod16", layers_per_ipu=[6, 6, 6, 6])
-    proposed = suggest(uneven).split.value
-    assert uneven.fullest > published.fullest
-    assert bound_of("bert_large_pretraining", "bert-large:128-pod16", layers_per_ipu=proposed).fullest == (
-        published.fullest
-    )
+    proposed = suggestion_for(uneven).split.bound
+    assert uneven.busiest > published.busiest == proposed.busiest
+    assert proposed.fullest <= published.fullest
+
+
+def test_bert_large_stashes_a_checkpoint_of_each_layer_for_each_micro_batch_in_flight():
+    bound = bound_of("bert_large_pretraining", BERT_LARGE, (8, 128), checkpoint_modules=["encoder.layer.*"])
+    one = 8 * 128 * 1024 * 2
+    assert [load.activations for load in bound.loads[1:]] == [7 * one * in_flight for in_flight in (7, 5, 3)]
 
 
 def test_bert_large_is_brought_under_the_bound_by_an_ipu_or_a_setting():
-    suggestion = suggest(bound_of("bert_large_pretraining", BERT_LARGE))
+    suggestion = suggestion_for(bound_of("bert_large_pretraining", BERT_LARGE))
     assert suggestion.fewest_ipus.changes["stage_ipus"] == [0, 1, 2, 3, 4, 0]
     assert [remedy.changes for remedy in suggestion.settings] == [
         {"enable_optimizer_rts": True},
@@ -146,6 +171,37 @@ def test_bert_large_is_brought_under_the_bound_by_an_ipu_or_a_setting():
 def test_resnet_is_split_by_name_at_any_depth():
     bound = bound_of("resnet50", "resnet50:pod16", pipeline_splits=["layer2", "layer3/1/bn2", "fc"])
     assert [bound.loads[0].parameters, bound.loads[3].parameters] == [225_344, 2048 * 1000 + 1000]
-    split = suggest(bound).split
-    assert bound_of("resnet50", "resnet50:pod16", pipeline_splits=split.value).fullest == split.fullest
-    assert split.fullest < 1.05 * sum(load.bytes for load in bound.loads) / 4
+
+
+def test_resnet_50_without_recomputation_outgrows_an_ipu_at_21_images():
+    bound = bound_of("resnet50", "resnet50:pod16", recompute_mode="none")
+    (load,) = bound.loads
+    assert load.multiply_adds == pytest.approx(4.09e9, rel=0.01)  # as torchvision publishes
+    assert (bound.target.capacity - load.bytes) // load.activations + 1 == 20
+
+
+@pytest.mark.parametrize("layout", [{"pipeline_splits": ["layer2", "layer3", "layer4"]}, {"ipus_per_replica": 4}])
+def test_resnet_101_is_cut_between_blocks_into_even_work(layout):
+    split = suggestion_for(bound_of("resnet101", {**ADAMW, **layout})).split
+    work = [load.multiply_adds for load in bound_of("resnet101", {**ADAMW, **layout}, **split.changes).loads]
+    assert max(work) < 0.28 * sum(work)
+    assert split.value in (["layer3", "layer3/9", "layer3/18"], [7, 9, 9, 8])
+
+
+def test_mt5_small_with_its_state_on_chip_cannot_fit():
+    assert bound_of("mt5_small", {**ADAMW, "layers_per_ipu": [0, 8, 8, 0]}).verdict == "cannot-fit"
+    offloaded = bound_of("mt5_small", {**ADAMW, "layers_per_ipu": [0, 8, 8, 0]}, offload_optimizer=True)
+    assert offloaded.verdict == "not-ruled-out"
+
+
+@pytest.mark.parametrize(("function", "layers"), [("t5_base", [2, 7, 7, 8]), ("whisper_tiny", [4, 4])])
+def test_an_encoder_and_a_decoder_are_one_run_and_get_their_tied_weights_together(function, layers):
+    config = {**ADAMW, "layers_per_ipu": layers}
+    bound = bound_of(function, config)
+    assert "which a pipeline refuses" in " ".join(warnings_of(bound))
+    changes = suggestion_for(bound).split.changes
+    model, inputs = build_on_meta(getattr(fit_models, function), ipuopts.load({}))
+    found = ipuopts.check_model(ipuopts.prepare_model(model, config, **changes), inputs, {**config, **changes})
+    assert {one.rule for one in found if one.severity == "error"} <= {"no-loss"}
+    mended = bound_of(function, config, **changes)
+    assert mended.verdict == "not-ruled-out" and mended.busiest < bound.busiest

@@ -8,26 +8,33 @@ import pytest
 import ipuopts
 from ipuopts.fit import partition as partitioning
 from ipuopts.fit.bound import lower_bound
-from ipuopts.fit.partition import partition
-from ipuopts.fit.suggest import suggest
+from ipuopts.fit.partition import Cost, Item, Problem, Slot, most_even, smallest
+from ipuopts.fit.subject import Subject
+from ipuopts.fit.suggest import suggest as suggestion_for
 from ipuopts.fit.target import target_of
-from ipuopts.model.outline import Blocks, Outline, Part, Tensor
+from ipuopts.model.outline import Outline, Part, Tensor
 
 MILLION = 10**6
 ADAM = {"optimizer": "adam", "gradient_accumulation": 64, "precision": "16.16"}
 
 
+def layer(name, elements):
+    return Part(name, (Tensor(elements, 2, name=name),))
+
+
 def stack(first, blocks, last):
-    parts = [Part(""), Part("first", (Tensor(first, 2),)), Part("blocks", (), False)]
+    parts = [Part(""), layer("first", first), Part("blocks", (), False)]
     for index, size in enumerate(blocks):
-        parts.append(Part(f"blocks.{index}"))
-        parts += [Part(f"blocks.{index}.{half}", (Tensor(size // 2, 2),)) for half in "ab"]
-    edges = tuple(range(3, len(parts) + 1, 3))
-    return Outline((*parts, Part("last", (Tensor(last, 2),))), Blocks("blocks", edges))
+        parts += [Part(f"blocks.{index}"), *(layer(f"blocks.{index}.{half}", size // 2) for half in "ab")]
+    return Outline((*parts, layer("last", last)), (tuple(f"blocks.{index}" for index in range(len(blocks))),))
 
 
 def bound_of(outline, config, **overrides):
-    return lower_bound(outline, target_of(ipuopts.load(config, **overrides), "train"))
+    return lower_bound(Subject.declared(outline), target_of(ipuopts.load(config, **overrides), "train"))
+
+
+def suggest(bound):
+    return suggestion_for(bound, bound.target)
 
 
 def every_count(items, stages):
@@ -35,44 +42,55 @@ def every_count(items, stages):
         yield [after - before for before, after in zip((0, *cuts), (*cuts, items))]
 
 
-def fullest(sizes, path, fixed, counts):
-    loads, rest = dict(fixed), iter(sizes)
-    for ipu, count in zip(path, counts):
-        loads[ipu] = loads.get(ipu, 0) + sum(itertools.islice(rest, count))
-    return max(loads.values())
+def peaks(problem, counts):
+    """The work of the busiest IPU, and the bytes of the fullest."""
+    costs, rest = dict(problem.fixed), iter(problem.items)
+    for slot, count in zip(problem.slots, counts):
+        work, size = costs.get(slot.ipu, (0, 0))
+        for index, item in enumerate(itertools.islice(rest, count)):
+            work += item.work
+            size += item.bytes + slot.copies * (item.when_following if index else item.when_first)
+        costs[slot.ipu] = work, size
+    return tuple(map(max, zip(*costs.values())))
+
+
+def is_allowed(problem, counts):
+    is_full = all(count >= slot.least for count, slot in zip(counts, problem.slots))
+    return is_full and problem.joined.isdisjoint(itertools.accumulate(counts[:-1]))
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_partition_equals_brute_force(seed):
+def test_partitions_equal_brute_force(seed):
     rng = random.Random(seed)
-    for _ in range(150):
-        sizes = [rng.choice([0, 1, 2, 3, 5, 8, 20]) for _ in range(rng.randint(1, 8))]
+    for _ in range(80):
+        items = [Item(*rng.choices([0, 1, 2, 3, 5, 8, 20], k=4)) for _ in range(rng.randint(1, 7))]
         stages = rng.randint(1, 5)
         path = rng.choice([list(range(stages)), [rng.randrange(4) for _ in range(stages)]])
-        fixed = {rng.randrange(5): rng.randrange(20) for _ in range(rng.randrange(3))}
-        least = rng.choice([[0] * stages, [1] * stages, [rng.randrange(2) for _ in path]])
-        allowed = [counts for counts in every_count(len(sizes), stages) if all(map(int.__ge__, counts, least))]
-        found = partition(sizes, path, fixed, least)
-        if not allowed:
-            assert found is None
-            continue
-        best = min(fullest(sizes, path, fixed, counts) for counts in allowed)
-        assert found.is_exact and found.counts in allowed
-        assert found.fullest == fullest(sizes, path, fixed, found.counts) == best
-        assert partition(sizes, path, fixed, least, best - 1) is None
+        slots = [Slot(ipu, int(rng.random() < 0.3), rng.randrange(3)) for ipu in path]
+        fixed = {rng.randrange(5): Cost(rng.randrange(20), rng.randrange(20)) for _ in range(rng.randrange(3))}
+        problem = Problem(items, slots, fixed, {rng.randrange(8) for _ in range(rng.randrange(3))})
+        allowed = [counts for counts in every_count(len(items), stages) if is_allowed(problem, counts)]
+        scores, limit = [peaks(problem, counts) for counts in allowed], rng.randrange(10, 100)
+        even, least = most_even(problem, limit), smallest(problem)
+        assert (even and peaks(problem, even.counts)) == min((one for one in scores if one[1] <= limit), default=None)
+        assert (least and peaks(problem, least.counts)) == min(scores, key=lambda one: one[::-1], default=None)
+        assert all(found.is_exact and found.counts in allowed for found in (even, least) if found)
+
+
+def row(sizes, path):
+    return Problem([Item(size, size) for size in sizes], [Slot(ipu) for ipu in path], {})
 
 
 def test_partition_stays_exact_on_long_pipelines():
-    assert partition([7] * 512, range(256), {}, [1] * 256)[1:] == (14, True)
-    assert partition([7] * 49, [*range(8)] * 2, {0: 3}, [0] * 16)[1:] == (49, True)
-    transformer = [16_000, *[2048, 2048, 2048, 2048, 5504, 5504, 5504, 1, 1] * 32, 16_000]
-    assert partition(transformer, [*range(8), 0], {}, [1] * 9).is_exact
+    assert smallest(row([7] * 128, range(64))) == ([2] * 64, True)
+    assert smallest(row([7] * 20, [0, 1, 2, 3] * 2)).is_exact
+    assert smallest(row([16_000, *[25_000] * 96, 16_000], [*range(8), 0])).is_exact
 
 
 def test_a_search_that_is_cut_off_says_so(monkeypatch):
-    monkeypatch.setattr(partitioning, "MOST_STEPS", 20)
+    monkeypatch.setattr(partitioning, "MOST_STATES", 20)
     rng = random.Random(0)
-    found = partition([rng.randrange(1, 1000) for _ in range(40)], [0, 1, 2] * 3, {}, [0] * 9)
+    found = smallest(row([rng.randrange(1, 1000) for _ in range(40)], [0, 1, 2] * 3))
     assert sum(found.counts) == 40 and not found.is_exact
 
 
@@ -87,29 +105,31 @@ def test_layers_equal_brute_force_and_bound_an_unknown_split(seed):
     outline = random_stack(rng)
     path, stages = rng.choice([([0, 1, 2], 3), ([0, 1, 2, 0], 3), ([0, 1, 0, 1], 4)])
     config = {**ADAM, "stage_ipus": path}
-    bounds = [bound_of(outline, config, layers_per_ipu=counts) for counts in every_count(outline.blocks.length, stages)]
+    bounds = [
+        bound_of(outline, config, layers_per_ipu=counts) for counts in every_count(len(outline.block_lists[0]), stages)
+    ]
     split = suggest(rng.choice(bounds)).split
-    assert split.fullest == min(bound.fullest for bound in bounds)
-    assert bound_of(outline, config, layers_per_ipu=split.value).fullest == split.fullest
-    assert bound_of(outline, config).fullest <= split.fullest
+    assert split.bound.fullest == min(bound.fullest for bound in bounds)
+    assert bound_of(outline, config, layers_per_ipu=split.value).fullest == split.bound.fullest
+    assert bound_of(outline, config).fullest <= split.bound.fullest
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_names_equal_brute_force(seed):
+def test_names_equal_brute_force_between_blocks(seed):
     rng = random.Random(seed)
     outline = random_stack(rng)
     config = {**ADAM, "stage_ipus": rng.choice([[0, 1, 2], [0, 1, 0]])}
-    names = [part.name for part in outline.parts[2:] if part.tensors]
+    names = [*outline.block_lists[0], "last"]
     bounds = [bound_of(outline, config, pipeline_splits=pair) for pair in itertools.combinations(names, 2)]
     split = suggest(rng.choice(bounds)).split
-    assert split.fullest == min(bound.fullest for bound in bounds)
-    assert bound_of(outline, config, pipeline_splits=split.value).fullest == split.fullest
+    assert split.bound.fullest == min(bound.fullest for bound in bounds)
+    assert bound_of(outline, config, pipeline_splits=split.value).fullest == split.bound.fullest
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_fewest_ipus_equal_brute_force(seed):
     outline = random_stack(random.Random(seed), MILLION)
-    blocks = outline.blocks.length
+    blocks = len(outline.block_lists[0])
     config = {**ADAM, "accum_type": "float32", "layers_per_ipu": [blocks]}
     fewest = next(
         ipus

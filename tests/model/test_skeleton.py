@@ -3,20 +3,18 @@
 import pytest
 
 import ipuopts
-from ipuopts.fit.bound import lower_bound
-from ipuopts.fit.suggest import suggest
-from ipuopts.fit.target import target_of
 
 torch = pytest.importorskip("torch")
 
-from fit_models import Stack  # noqa: E402
+from fit_models import ResNet, Stack  # noqa: E402
 from torch import nn  # noqa: E402
 
-from ipuopts.model.skeleton import build_on_meta, outline_of  # noqa: E402
+from ipuopts.model.reading import outline_of  # noqa: E402
+from ipuopts.model.skeleton import build_on_meta  # noqa: E402
 
 
 def built(make):
-    return build_on_meta(lambda config: (make(), ()), ipuopts.load({}))
+    return build_on_meta(lambda config: (make(), ()), ipuopts.load({}))[0]
 
 
 def tied():
@@ -43,7 +41,7 @@ def test_a_trillion_parameters_cost_no_memory():
 def test_a_converted_model_stays_on_meta_and_stays_tied(convert, size):
     model = built(lambda: convert(tied()))
     assert all(parameter.is_meta for parameter in model.parameters())
-    assert outline_of(model).tensors() == [(400, size, True, True)]
+    assert outline_of(model).tensors() == [(400, size, True, True, "0.weight")]
 
 
 def test_a_function_that_reads_tensor_values_still_gets_meta_parameters():
@@ -78,28 +76,32 @@ def holder(**modules):
 
 
 @pytest.mark.parametrize(
-    ("make", "name", "length"),
+    ("make", "lists"),
     [
-        (Stack, "blocks", 6),
-        (lambda: holder(few=nn.ModuleList(linears(2)), many=nn.Sequential(*linears(3))), "many", 3),
-        (lambda: nn.Sequential(nn.Embedding(2, 2), *linears(2), nn.ReLU(), *linears(2), nn.LayerNorm(2)), "", 4),
-        (lambda: holder(shared=nn.ModuleList(linears(1) * 5)), "shared", 5),
-        (lambda: holder(mixed=nn.ModuleList(m for line in linears(3) for m in (line, nn.LayerNorm(2)))), "mixed", 6),
-        (lambda: holder(outer=nn.ModuleList(holder(experts=nn.ModuleList(linears(8))) for _ in range(3))), "outer", 3),
-        (lambda: nn.Sequential(nn.Sequential(*linears(1)), nn.Sequential(*linears(4))), "1", 4),
+        (Stack, {"blocks": 6}),
+        (lambda: holder(few=nn.ModuleList(linears(2)), many=nn.Sequential(*linears(3))), {"few": 2, "many": 3}),
+        (lambda: nn.Sequential(nn.Embedding(2, 2), *linears(2), nn.ReLU(), *linears(2), nn.LayerNorm(2)), {"": 4}),
+        (lambda: holder(shared=nn.ModuleList(linears(1) * 5)), {"shared": 5}),
+        (lambda: holder(mixed=nn.ModuleList(m for line in linears(3) for m in (line, nn.LayerNorm(2)))), {"mixed": 6}),
+        (
+            lambda: holder(outer=nn.ModuleList(holder(experts=nn.ModuleList(linears(8))) for _ in range(3))),
+            {"outer": 3},
+        ),
+        (lambda: nn.Sequential(nn.Sequential(*linears(1)), nn.Sequential(*linears(4))), {"": 2}),
+        (ResNet, {"layer1": 3, "layer2": 4, "layer3": 6, "layer4": 3}),
+        (lambda: holder(body=Stack(), head=nn.Sequential(*linears(3))), {"body.blocks": 6}),
     ],
 )
-def test_the_longest_list_of_repeated_blocks(make, name, length):
-    blocks = outline_of(built(make)).blocks
-    assert (blocks.name, blocks.length) == (name, length)
+def test_the_lists_of_repeated_blocks(make, lists):
+    assert {blocks[0].rpartition(".")[0]: len(blocks) for blocks in outline_of(built(make)).block_lists} == lists
 
 
 def test_splits_reach_through_a_wrapper_that_adds_the_loss():
-    outline = outline_of(built(lambda: holder(model=Stack(), loss=nn.CrossEntropyLoss())))
+    model = built(lambda: holder(model=Stack(), loss=nn.CrossEntropyLoss()))
     for prefix in ("", "model/"):
-        bound = lower_bound(outline, target_of(ipuopts.load({"pipeline_splits": [prefix + "blocks/1"]}), "train"))
-        assert [load.parameters for load in bound.loads] == [30_000, 101_000]
-        assert suggest(bound).split.value == [prefix + "blocks/3"]
+        bound = ipuopts.memory_bound(model, None, {"pipeline_splits": [prefix + "blocks/1"]}, suggest=True)
+        assert [load.parameters for load in bound.ipus] == [30_000, 101_000]
+        assert bound.best_split == {"pipeline_splits": [prefix + "blocks/3"]}
 
 
 def test_a_module_that_refers_to_its_parent_is_read_once():

@@ -6,6 +6,7 @@ from ipuopts.checker.effective import PHASES, EffectiveSettings
 from ipuopts.checker.rules.rule import Finding, Findings, rule
 from ipuopts.diagnostics import ERROR, WARNING, Severity
 from ipuopts.fixes import advice, set_key
+from ipuopts.options.pipeline import divided_stages, pinned_ipus
 from ipuopts.sdk.popart_keys import ENUMS
 from ipuopts.sdk.settings import ALL, EVERY_N, SUM
 from ipuopts.wording import counted, listed, shown
@@ -34,11 +35,17 @@ def _layout_conflict(settings: EffectiveSettings) -> Findings:
     if stages and layers > stages:
         message = f"layers_per_ipu has {layers} stages, but stage_ipus only {stages}"
         yield Finding(message, "layers_per_ipu", "stage_ipus", fix=set_key("stage_ipus", list(range(layers))))
-    idle = sorted(set(layout.path) - set(layout.path[:layers])) if stages and layers else []
+    pinned = pinned_ipus(given)
+    busy = pinned.union(layout.path[stage] for stage in divided_stages(given, layout.path, layers))
+    idle = sorted(set(layout.path) - busy) if stages and layers else []
     if len(idle) > 1:  # one may hold the model's head
         message = f"layers_per_ipu fills {counted(layers, 'stage')}, so IPUs {listed(idle[:8])} get no layers"
         yield Finding(message, "layers_per_ipu", "stage_ipus", fix=settings.drop("stage_ipus"), severity=WARNING)
-    if splits and (stages or layers) not in (0, splits + 1):
+    if not pinned.issubset(layout.path):
+        message = f"pinned_modules uses IPU {listed(sorted(pinned - set(layout.path)))}, which {layout.key} leaves out"
+        severity = WARNING if settings.config.origin("pinned_modules").label == "preset" else ERROR
+        yield Finding(message, "pinned_modules", layout.key, fix=settings.drop("pinned_modules"), severity=severity)
+    if splits and (stages or layers) not in (0, splits + 1) and not (pinned and stages > splits):
         other = "stage_ipus" if stages else "layers_per_ipu"
         message = f"pipeline_splits makes {splits + 1} stages, but {other} has {stages or layers}"
         yield Finding(message, other, "pipeline_splits", fix=settings.drop(other))

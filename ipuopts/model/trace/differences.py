@@ -9,6 +9,8 @@ from torch import nn
 from ipuopts.checker.rules.traced.agreement import LAYOUT_DIFFERS, PRECISION_DIFFERS
 from ipuopts.config import Config
 from ipuopts.diagnostics import ERROR, WARNING, Diagnostic, Origin
+from ipuopts.model.names import is_for_another_model, unmatched_names
+from ipuopts.model.reading import outline_of
 from ipuopts.model.trace.facts import types_of
 from ipuopts.options.pipeline import layout_of
 from ipuopts.sdk.graph import Trace
@@ -54,6 +56,8 @@ def _agrees(stated: Layout, traced: list[int], config: Config) -> bool:
         return stated.ipus // 2 < max(traced) + 1 <= stated.ipus
     if stated.key == "execution_phases":  # the stages of a phase run side by side
         return set(stated.path) == set(traced)
+    if config.pinned_modules and stated.key not in ("stage_ipus", "execution_stages"):  # pins add stages anywhere
+        return set(config.pinned_modules.values()) <= set(traced) and max(traced) == max(stated.path)
     path = list(stated.path)
     if stated.key == "layers_per_ipu":  # a stage without layers may hold something else, or not exist
         path = [ipu for ipu, layers in zip(path, config.layers_per_ipu) if layers != 0 or ipu in traced]
@@ -73,9 +77,6 @@ def _unknown_names(config: Config, model: object, trace: Trace) -> Iterator[tupl
         for name in [name for stage in stages for name in stage["blocks"] if name not in opened]:
             yield key, f"{key} names the block {shown(name)}, which the model never opens{suggestion(name, opened)}", ""
     if isinstance(model, nn.Module):
-        paths = [path for path, _ in model.named_modules(remove_duplicate=False)]
-        for name in config.pipeline_splits:
-            dotted = name.replace("/", ".")
-            if not any(f".{path}".endswith(f".{dotted}") for path in paths):  # a wrapper may add a prefix
-                message = f"pipeline_splits names {shown(name)}, which is no module of the model"
-                yield "pipeline_splits", message + suggestion(dotted, paths), ""
+        for found in unmatched_names(outline_of(model), config):
+            if not is_for_another_model(found, config):
+                yield str(found.key), found.message, ""

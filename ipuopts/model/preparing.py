@@ -1,0 +1,78 @@
+"""`prepare_model`: the stages, checkpoints and types that a config asks for, put on a model."""
+
+from __future__ import annotations
+
+import itertools
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ipuopts import offline
+from ipuopts.builder import backends
+from ipuopts.builder.building import unused_overrides
+from ipuopts.builder.reporting import log, report
+from ipuopts.checker.examine import examine
+from ipuopts.checker.problems import is_ignored
+from ipuopts.config import Config
+from ipuopts.config.loading import Loader
+from ipuopts.diagnostics import ERROR, Diagnostic, errors_in, mode_named
+from ipuopts.model.names import unmatched_names
+from ipuopts.model.placement import place
+from ipuopts.options.pipeline import MODULE_KEYS
+
+if TYPE_CHECKING:
+    from torch import nn
+
+Model = TypeVar("Model", bound="nn.Module")
+
+
+def prepare_model(model: Model, source: Any, **overrides: Any) -> Model:
+    """Mark the stages and recomputation checkpoints that a config names, cast to its `precision`, and return the model.
+
+    The model is changed in place, and keeps its `state_dict` keys. A second call replaces the marks of the first, so
+    `mode="inference"` moves a trained model to the layout of the config's `inference` section. Raises `ConfigError`,
+    with the model untouched, if the config cannot be read or does not match the model.
+    """
+    from torch import nn
+
+    from ipuopts.model import marks, ops
+    from ipuopts.model.objections import objections
+    from ipuopts.model.reading import outline_of
+
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"prepare_model takes a torch.nn.Module first, not {type(model).__name__}")
+    asked_mode = overrides.pop("mode", None)
+    mode = None if asked_mode is None else mode_named(asked_mode)
+    loaded = Loader.with_overrides(overrides, mode).load(source)
+    examination = examine(loaded, mode or loaded.modes[0])
+    settings, config = examination.settings, examination.config
+    report(_unreadable(config) + [found for found in errors_in(examination.diagnostics) if _stops_placing(found)])
+
+    outline = outline_of(model)
+    report(unmatched_names(outline, config))
+    placement = place(outline, config, settings.layout)
+    findings = objections(model, outline, placement, settings)
+    report([found for found in findings if found.severity == ERROR or not is_ignored(found.rule, config)])
+    report(unused_overrides(loaded, overrides))
+    poptorch = backends.choose("auto")
+
+    marks.unmark(model)
+    marks.mark(model, placement, ops if poptorch is offline else poptorch)
+    if config.precision == "16.16":
+        marks.cast_inputs(model.half())
+    elif config.precision == "32.32":
+        model.float()
+    for ipu, group in itertools.groupby(placement.before, placement.before.get):
+        first, *rest = group
+        log.info("IPU %s: from %s", ipu, f"{first} to {rest[-1]}" if rest else first or "the start")
+    return model
+
+
+def _unreadable(config: Config) -> list[Diagnostic]:
+    """To the options builders an unreadable fact is no error, but here it is what was asked for."""
+    keys = ("precision", *MODULE_KEYS)
+    problems = [found for found in config.diagnostics if (found.key or "").partition(".")[0] in keys]
+    return [found.replace(severity=ERROR, details=()) for found in problems if found.key not in config.given]
+
+
+def _stops_placing(found: Diagnostic) -> bool:
+    """A fault that has no bearing on the model is left to the options builders."""
+    return found.mode is None or found.rule in ("layout-conflict", "mode-not-served")

@@ -1,0 +1,31 @@
+"""The Hugging Face example, run as a user runs it."""
+
+import importlib.util
+import json
+import re
+
+import pytest
+from conftest import ROOT
+
+SCRIPT = ROOT / "examples" / "roberta.py"
+
+pytestmark = pytest.mark.skipif(importlib.util.find_spec("transformers") is None, reason="it needs transformers")
+
+
+@pytest.mark.skipif(importlib.util.find_spec("poptorch") is not None, reason="with PopTorch the example takes IPUs")
+def test_a_resumed_run_learns_and_ends_as_an_unbroken_one(python, write):
+    def run(*flags):
+        done = python(SCRIPT, *flags, OMP_NUM_THREADS="1")
+        assert done.status == 0, done.err
+        return done.out.splitlines()[1:]
+
+    unbroken = run()
+    assert run("--checkpoint", "saved.pt", "--epochs", "1")[0] == unbroken[0]
+    assert run("--checkpoint", "saved.pt") == ["resuming after epoch 1", *unbroken[1:]]
+    assert int(re.fullmatch(r"validation: (\d+) of 128 right", unbroken[-1])[1]) > 115
+
+
+def test_it_traces_in_both_modes_with_nothing_to_report(python, write):
+    done = python("-m", "ipuopts", "trace", "--strict", "--compiles", "2", "--format", "json", SCRIPT)
+    compiles = [(one["mode"], one["stage_ipus"], one["micro_batch_size"]) for one in json.loads(done.out)["compiles"]]
+    assert (done.status, compiles) == (0, [("train", [0, 1, 2, 3], 4), ("inference", [0, 1, 2, 3], 8)]), done.out
