@@ -11,7 +11,15 @@ from ipuopts.checker.problems import is_ignored, reading_problems
 from ipuopts.checker.rules import CHECKS
 from ipuopts.checker.rules.rule import Finding, Rule
 from ipuopts.config import Config
-from ipuopts.config.internal import copy_layer, extends_of, is_base_entry, is_stated_elsewhere, start_of, with_layer
+from ipuopts.config.internal import (
+    copy_layer,
+    extends_of,
+    is_base_entry,
+    is_mapped,
+    is_stated_elsewhere,
+    start_of,
+    with_layer,
+)
 from ipuopts.config.launch import under_launch
 from ipuopts.config.planning import plan_config
 from ipuopts.diagnostics import DEFAULT, ERROR, HELD, NOTE, RAISED, TUNING, Diagnostic, Mode, Origin, Severity
@@ -162,7 +170,10 @@ def _as_spelled(step: Step, config: Config) -> Step:
     """Name an option as the user did, since a second spelling beside it would be a conflict."""
     if not isinstance(step, SetKey) or step.key not in OPTIONS:
         return step
-    _, alias = SPELLINGS.get(config.origin(step.key).spelling or "", (None, None))
+    spelling = config.origin(step.key).spelling
+    if spelling and spelling not in SPELLINGS and is_mapped(config, step.key):
+        return step._replace(spelling=spelling)
+    _, alias = SPELLINGS.get(spelling or "", (None, None))
     return step._replace(spelling=alias.name) if alias and not alias.convert else step
 
 

@@ -48,6 +48,11 @@ def is_in_own_dialect(config: Config) -> bool:
     return config._layer.dialects[-1:] in ((), ("native",))
 
 
+def is_mapped(config: Config, key: str) -> bool:
+    """Say whether a key's value was found through `key_map`."""
+    return key in config._layer.mapped
+
+
 def is_shadowing(config: Config, key: str) -> bool:
     """Say whether a key's value hides an inherited one, which removing the key would uncover."""
     return any(covers(key, name) for name in config._layer.shadowed)

@@ -296,3 +296,10 @@ def test_a_key_that_the_script_may_read_is_renamed_only_with_consent_and_never_i
     assert Path("config.yaml").read_text() == text
     cli("check", "config.yaml", "--fix", "--unsafe-fixes")
     assert Path("config.yaml").read_text() == text.replace("eps", "optimizer_eps")
+
+
+def test_a_fix_names_the_path_that_the_key_map_reads():
+    (found,) = ipuopts.check({"key_map": {"replicas": "TRAIN.COPIES"}, "TRAIN": {"COPIES": 3}}, ignore="unknown-keys")[
+        :1
+    ]
+    assert found.fixes == ("TRAIN.COPIES: 2",)
