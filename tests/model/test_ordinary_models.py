@@ -83,6 +83,7 @@ FAULTY = {
     "a legacy cast": ("move-to-cpu-in-forward", lambda x: x.type(torch.LongTensor), X),
     "a tensor as an index": ("value-read-on-host", lambda x: x[x.argmax()], X),
     "a formatted loss": ("value-read-on-host", lambda x: f"{x.sum():.3f}", X),
+    "a list of tensors": ("value-read-on-host", lambda x: torch.tensor([x.sum(), x.mean()]), X),
     "allclose": ("value-read-on-host", lambda x: torch.allclose(x, x), X),
     "a cumulative average": ("value-read-on-host", nn.BatchNorm1d(4, momentum=None), X),
     "unique": ("dynamic-output-shape", lambda x: x.unique(), X),
@@ -106,6 +107,16 @@ def test_what_compiles(model, inputs):
 @pytest.mark.parametrize(("rule", "model", "inputs"), FAULTY.values(), ids=FAULTY)
 def test_what_does_not(rule, model, inputs):
     assert [(one.rule, one.file) for one in findings(model, inputs)] == [(rule, __file__)]
+
+
+@pytest.mark.parametrize("read", [lambda weight: weight, lambda weight: weight.data, lambda weight: weight.detach().T])
+def test_a_weight_on_two_ipus_however_it_is_read(read):
+    def body(layer, x):
+        x = layer(x)
+        with ops.Block(ipu_id=1):
+            return x @ read(layer.weight)
+
+    assert [one.rule for one in findings(Model(body), device_iterations=2)] == ["weight-on-two-ipus"]
 
 
 def test_a_tensor_like_a_weight_does_not_read_the_weight():

@@ -50,7 +50,7 @@ class FunctionTracer(TorchFunctionMode):
             return _attribute(func, args[0], asked_by=sys._getframe(1).f_globals.get("__name__", ""))
         tensors = tensors_in([args, kwargs])
         is_on_device = any(tensor.is_meta for tensor in tensors)
-        if is_on_device and (name in _HOST_READS or (name == "__format__" and _formats_as_number(args[0]))):
+        if is_on_device and _reads_values(name, args):
             raise value_read(name)
         if is_on_device:
             refuse_hidden_dynamic_shape(name, args, kwargs)
@@ -88,6 +88,7 @@ def value_read(function: str) -> Exception:
         "__bool__": "a Python condition",
         "__format__": "formatting a number",
         "__index__": "a Python count or index",
+        "tensor": "torch.tensor of a list, unlike torch.stack,",
         "__getitem__": "a slice or an index",
         "__setitem__": "a slice or an index",
     }.get(function, f"{function.strip('_')}()")
@@ -106,8 +107,13 @@ def note_host_tensor(recorder: Recorder, tensor: torch.Tensor) -> None:
     recorder.fault("cpu-tensor-in-graph", message, fix)
 
 
-def _formats_as_number(tensor: torch.Tensor) -> bool:
-    return tensor.dim() == 0 and type(tensor) is torch.Tensor
+def _reads_values(name: str, args: Sequence[Any]) -> bool:
+    """The meta device lets the first two cases by, each in its own way."""
+    if name == "__format__":
+        return args[0].dim() == 0 and type(args[0]) is torch.Tensor
+    if name in ("tensor", "as_tensor") and args:
+        return isinstance(args[0], (list, tuple))
+    return name in _HOST_READS
 
 
 def _whole(name: str, func: Any, args: Sequence[Any], kwargs: Any, arguments: dict[str, Any]) -> Callable[[], Any]:

@@ -30,7 +30,8 @@ def _unsupported(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
         if not op.is_supported and op.is_placed:
             first.setdefault(op.name, op)
     for name, op in first.items():
-        caller = "" if op.function.strip("_") == name.strip("_") else f", which {op.function.strip('_')} uses"
+        function = op.function.strip("_")
+        caller = "" if function == name.rpartition(".")[2].strip("_") else f", which {function} uses"
         qualified = name.replace(".", "::") if "." in name else f"aten::{name}"
         yield at_op(op, f"PopTorch seems to lack {qualified}{caller}", "write it with other ops")
 
