@@ -57,7 +57,7 @@ def test_a_small_file_that_extends_gives_the_same_config(text, name, flags, cli,
         for one in (expected, shown):
             one["options"].pop("saveInitializersToFile", None)
         assert shown == expected
-    assert cli(*argv, "--output", "configs/large.yaml").status == 2
+    assert cli(*argv, "--output", "configs/large.yaml").status == cli(*argv, "--output", "nowhere/a.yaml").status == 2
 
 
 def test_compare(cli, write, monkeypatch):

@@ -72,6 +72,8 @@ def _write_extension(args: argparse.Namespace, scaled: Config, mode: Mode) -> in
             folder = os.path.realpath(os.path.dirname(args.output))
             entry = str(scaled.name)[len(str(start.file)) :]
             data["extends"] = os.path.relpath(os.path.realpath(str(start.file)), folder) + entry
+        if not os.path.isdir(os.path.dirname(args.output) or os.curdir):
+            args.parser.error(f"--output {args.output!r} is in a folder that does not exist")
         if not create_atomically(args.output, dump_yaml(data).encode()):
             args.parser.error(f"--output {args.output!r} exists, and is left as it is")
     diagnostics = [found for found in examine(scaled, mode).diagnostics if found.severity != NOTE]

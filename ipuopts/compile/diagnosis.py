@@ -25,10 +25,16 @@ _SDK_ERROR = re.compile(r"\bpoptorch(?:\.poptorch_core)?\.\w*Error: |'(?:poptorc
 _TRACEBACK = "Traceback (most recent call last):"
 _FRAMES = "Error raised in:"
 _KILLED = re.compile(
-    r"\b(?:exited on signal \d+|Segmentation fault|\d+ Killed\b|oom[-_]kill|died (?:with|of) |^Killed$|^Aborted\b)"
+    r"\b(?:exited on signal \d+|Segmentation fault|\d+ Killed\b|oom[-_]kill|died with <Signals|^Killed$|^Aborted\b)"
 )
 _OWN_VERDICT = re.compile(r"ipuopts: .* \((?:train|inference)\): crashed: (.*)")  # ends a log of `ipuopts compile`
 _PROGRESS = re.compile(r"Graph compilation:.* (\d+)/100")
+# Each line that can begin a report has one of these. Looking for them first is what keeps a long log quick.
+_SIGNS = (
+    *("rror", "'pop", "Traceback", "ipuopts: ", "Graph compilation"),
+    *("memory", "Cannot fit", "_poplar_start", "Single stream", "nsupported"),
+    *("ignal", "Segmentation", "Killed", "kill", "Aborted"),
+)
 
 
 class _Report(NamedTuple):
@@ -42,10 +48,10 @@ class _Report(NamedTuple):
 def diagnose(lines: Iterable[str], folder: str) -> Result:
     """Return the failure that explains most. `folder` is where the log lies, and poptorch_error.log may."""
     last_progress: list[str] = []
-    found = (_judged(report, folder) for report in _reports(lines, last_progress))
-    result = max(found, key=_weight, default=None)
-    if result is not None:
-        return result
+    found = ((_judged(report, folder), report) for report in _reports(lines, last_progress))
+    worst = max(found, key=lambda pair: _weight(*pair), default=None)
+    if worst is not None:
+        return worst[0]
     notes = [f"the compile was last seen at {figure}/100" for figure in last_progress if figure != "100"]
     return Result(
         UNRECOGNISED, "the log holds no failure that ipuopts knows; that does not mean it has none", notes=notes
@@ -55,6 +61,8 @@ def diagnose(lines: Iterable[str], folder: str) -> Result:
 def _reports(lines: Iterable[str], last_progress: list[str]) -> Iterator[_Report]:
     begun: dict[str | None, _Report] = {}  # by process
     for whole in lines:
+        if not begun and not any(word in whole for word in _SIGNS):
+            continue
         whole = _COLOUR.sub("", whole[:_LONGEST_LINE].rstrip())
         prefix = _PREFIX.match(whole)
         process, line = (prefix[1], whole[prefix.end() :]) if prefix else (None, whole)
@@ -110,7 +118,7 @@ def _judged(report: _Report, folder: str) -> Result:
     return result if exception else replace(result, message="")
 
 
-def _weight(result: Result) -> tuple[bool, bool, object]:
-    """A named failure comes before a crash, and the fullest tile first. Of equals, the first caused the rest."""
+def _weight(result: Result, report: _Report) -> tuple[bool, object, bool, bool]:
+    """A named failure comes first, the fullest tile before others, then the SDK's errors. Of equals, the first."""
     bytes_over = result.facts.get("bytes_over") if result.outcome == OUT_OF_MEMORY else None
-    return result.outcome != CRASHED, bool(result.message), bytes_over or 0
+    return result.outcome != CRASHED, bytes_over or 0, report.is_sdk_error, bool(result.message)

@@ -26,6 +26,7 @@ from ipuopts.compile.results import BAD_MODEL, COMPILED, CRASHED, INVALID_OPTION
 from ipuopts.config import Config
 from ipuopts.diagnostics import TRAIN, ConfigError
 from ipuopts.model.function import ModelError, load_function, make_model
+from ipuopts.options.optimizer import forces_running_mean
 from ipuopts.sdk.settings import MEAN_STRATEGY, RUNNING_MEAN
 from ipuopts.training.optimizers import build_optimizer
 from ipuopts.wording import listed
@@ -93,15 +94,9 @@ class Worker:
             raise ValueError(f"the built options are not for an offline target, since {listed(hazards)}")
         validate = getattr(getattr(poptorch, "poptorch_core", None), "_validateOptions", None)
         if validate is not None:
-            validate(self._as_compiled(options.toDict()))
+            is_replaced = self._config.mode == TRAIN and forces_running_mean(self._config.given)
+            validate({**options.toDict(), MEAN_STRATEGY: RUNNING_MEAN} if is_replaced else options.toDict())
         return options
-
-    def _as_compiled(self, settings: dict[str, Any]) -> dict[str, Any]:
-        """For float16 accumulators, `trainingModel` replaces the mean strategy before PopART ever sees it."""
-        config = self._config
-        if config.mode == TRAIN and config.accum_type == "float16" and config.optimizer != "sgd_combined":
-            return {**settings, MEAN_STRATEGY: RUNNING_MEAN}
-        return settings
 
     def _full_step(self, example: object, settings: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         from ipuopts.model import inputs  # it needs torch, which a machine with no SDK may lack

@@ -17,7 +17,11 @@ from ipuopts.sdk.popart_keys import KEYS
 from ipuopts.values import thaw
 
 # Keys that shape the graph or its inputs without being a setting.
-_SHAPE_GRAPH = ("micro_batch_size", "global_batch_size", "replicas", "precision", "overlap_io", "sdk", *PLACEMENT_KEYS)
+_SHAPE_GRAPH = (
+    *("micro_batch_size", "global_batch_size", "replicas", "precision", "overlap_io", "sdk"),
+    *("layer_modules", "pinned_modules", "checkpoint_modules"),
+    *PLACEMENT_KEYS,
+)
 _UNSET: dict[str, object] = {
     "ipu_version": 2,
     "use_model": False,

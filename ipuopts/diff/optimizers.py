@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import Any, Mapping, NamedTuple
 
 from ipuopts.checker.effective import EffectiveSettings
-from ipuopts.options.optimizer import KEYS, TAKES, clips_gradients
+from ipuopts.options.optimizer import KEYS, TAKES, clips_gradients, forces_running_mean
 from ipuopts.sdk.settings import MEAN_STRATEGY, RUNNING_MEAN
 
 _VARIABLES = frozenset(
@@ -65,8 +65,7 @@ def _compiled(values: Mapping[str, Any], settings: EffectiveSettings) -> _Compil
         "variables": variables,
         "clipping": passed["max_grad_norm"] if clips_gradients(passed) else None,
         "constant decay of biases": has_constant_decay and values.get("decay_biases_and_norms", False),
-        # trainingModel switches to the running mean for float16 accumulators (_optimizer_attributes.py:143).
-        "running mean": passed.get("accum_type") == "float16" or settings.poptorch[MEAN_STRATEGY] == RUNNING_MEAN,
+        "running mean": forces_running_mean(values) or settings.poptorch[MEAN_STRATEGY] == RUNNING_MEAN,
     }
     if name.startswith("sgd"):
         return _sgd(name, passed, variables, hashed, settings)

@@ -76,3 +76,8 @@ KEYS = [name for name, declared in list(globals().items()) if isinstance(declare
 
 def clips_gradients(values: Mapping[str, Any]) -> bool:
     return bool(0 < values.get("max_grad_norm", 0) < float("inf"))
+
+
+def forces_running_mean(values: Mapping[str, Any]) -> bool:
+    """For float16 accumulators, `trainingModel` replaces the mean strategy (_optimizer_attributes.py:143)."""
+    return bool(values.get("accum_type") == "float16" and values.get("optimizer") != "sgd_combined")

@@ -42,6 +42,7 @@ def diagnosed(cli, write):
             "ipuopts.diagnostics.ConfigError: c.yml:1: error: bad\n   fix: x",
             {"outcome": "invalid-options", "message": "c.yml:1: error: bad"},
         ),
+        ("Traceback (most recent call last):\nOSError: retrying\n" + raised("never seen"), {"message": "never seen"}),
         ("mpirun noticed that process rank 1 exited on signal 9 (Killed).", {"outcome": "crashed"}),
         ("ipuopts: c.yml (train): crashed: the process died", {"outcome": "crashed", "message": "the process died"}),
         ("epoch 1: loss 0.3\nOut of memory is what we fear\n", {"outcome": "unrecognised", "levers": []}),
@@ -83,6 +84,24 @@ def test_it_has_the_fields_of_a_compiles_result(diagnosed, cli):
         cli("compile", "resnet50", "--set", "replicas=3", "--model", "m:f", "--format", "json").out
     )["results"]
     assert diagnosed(raised("never seen"), "resnet50").keys() == compiled.keys()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Cannot fit all variable data onto one or more tiles.",
+        "Tile 3 receives more data than it has total memory in exchange 'x'",
+        "Tile 0 _poplar_start must be 0 not 638976",
+        "Single stream of length 12",
+        "Operations using aten::nonzero are unsupported",
+        "run.sh: line 3:  4242 Killed   python train.py",
+        "Segmentation fault (core dumped)",
+        "slurmstepd: Detected 1 oom-kill event(s)",
+        "Aborted (core dumped)",
+    ],
+)
+def test_a_line_alone_is_enough(line, diagnosed):
+    assert diagnosed(f"epoch 1\n{line}\nbye\n")["error"] == line
 
 
 def test_a_message_that_poptorch_moved(diagnosed, write):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ipuopts.checker.effective import SCHEDULE, SERIAL, EffectiveSettings
 from ipuopts.checker.rules.rule import Finding, Findings, rule
 from ipuopts.diagnostics import ERROR, NOTE, TRAIN, WARNING
-from ipuopts.fixes import set_key
+from ipuopts.fixes import advice, set_key
 from ipuopts.options.optimizer import KEYS, TAKES
 from ipuopts.wording import listed, shown
 
@@ -160,8 +160,9 @@ def _ignored_keys(settings: EffectiveSettings) -> Findings:
         message = f"{subject} ignores {key}: {shown(given[key])}; it is for {listed(takers)}"
         # A base such as app:bert fixes the precision of whichever optimizer is chosen later.
         is_left_open = named is None and "lr" not in given and key.endswith(("_accum_type", "_eps"))
+        fix = settings.drop(key) if named else advice(f"name the optimizer, or remove {key}")
         is_minor = is_left_open or settings.config.origin(key).label == "preset"
-        yield Finding(message, key, named and "optimizer", fix=settings.drop(key), severity=NOTE if is_minor else None)
+        yield Finding(message, key, named and "optimizer", fix=fix, severity=NOTE if is_minor else None)
 
 
 def _is_ignored(key: str, value: object, named: str | None) -> bool:
