@@ -51,7 +51,9 @@ def _are_sections(maps: Mapping[str, Any], reused: Collection[int]) -> bool:
     options = {name: {canonical_key(key) for key in entry if is_ipu_option(key)} for name, entry in maps.items()}
     holders = [name for name in maps if options[name]]
     if not holders:
-        return not _shared(maps.values()) or _MODE_NAMES.issuperset(maps) or any(map(says_only_ipu, maps))
+        is_nested = any(isinstance(value, Mapping) for entry in maps.values() for value in entry.values())
+        is_named_so = _MODE_NAMES.issuperset(maps) or not _SECTION_NAMES.isdisjoint(maps)
+        return not _shared(maps.values()) or (is_nested and is_named_so) or any(map(says_only_ipu, maps))
     if any(map(says_only_ipu, holders)) and not (_SECTION_NAMES | _MODE_NAMES).isdisjoint(maps):
         return True
     return not _shared(options.values()) and any(says_only_ipu(name) or name in _SECTION_NAMES for name in holders)

@@ -127,6 +127,8 @@ class Resolver:
             entry = document.pick(entry, asked_at)
         if (document.path, entry) in self._open:
             raise ConfigError.at(asked_at, "circular-reference", f"extends leads back to {document.name_of(entry)}")
+        if document.preset:  # it is in ipuopts' own keys, so nothing later changes its meaning
+            hints = {}
         key = (document.path, entry, frozenset(hints.items()))
         if key not in self._flattened and len(self._heights) < MOST_LEVELS:
             self._heights.append(0)

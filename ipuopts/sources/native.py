@@ -32,6 +32,7 @@ __all__ = ["ARGUMENTS", "canonical_key", "read_native", "spelled"]
 ARGUMENTS: Final = "arguments"
 _SIMPLE = frozenset((int, float, bool, str, type(None)))
 _MOST_MAP_DEPTH = 8
+_MOST_REPEATED = 256  # within one option's value
 _COMMON_WORDS = ("execution", "tuning", "profile")  # applications have them, with values of their own
 
 
@@ -47,8 +48,8 @@ def read_native(mapping: Mapping[Any, object], origin: Origin, prefix: str = "")
 
 def _require_modest(node: Sequence | Table) -> None:
     items = node.values() if isinstance(node, Table) else node
-    if any(isinstance(item, (list, dict)) for item in items) and repeats_too_much([node], MOST_ITEMS):
-        raise Unreadable(f"repeats more than {MOST_ITEMS:,} values through aliases", node, "input-too-large")
+    if any(isinstance(item, (list, dict)) for item in items) and repeats_too_much([node], _MOST_REPEATED):
+        raise Unreadable(f"repeats more than {_MOST_REPEATED} values through aliases", node, "input-too-large")
 
 
 def _is_another_word(raw: object, option: Option) -> bool:

@@ -56,7 +56,7 @@ class Relevance:
         keys = [shown(key) for key in itertools.islice(document.root or (), 6)]
         message = "the file holds no IPU option" + (f": its keys include {listed(keys)}" if keys else "")
         (entry, content), *others = document.entries.items()
-        if entry is not None and not others:
+        if entry is not None and not others and list(document.root or ()) != [entry]:
             message = f"{document.name_of(entry)} holds no IPU option"
         fix = "see `ipuopts explain` for the options, or say where the file keeps them with key_map"
         raise Unrelated.at(document.origin.at(content), "no-ipu-options", message, fix=fix)
@@ -74,6 +74,8 @@ class Relevance:
 
     def _hides_options(self, entry: str | None) -> bool:
         layer = self._read(entry)
+        if KeyMap.of(layer).reaches(self._document.entries[entry]):
+            return True
         return any(map(is_ipu_option, layer.values)) or bool(layer.mapped) or any(map(is_unread, layer.problems))
 
     def _states_options(self, entry: str | None, certainly: bool = False) -> bool:
@@ -107,7 +109,8 @@ class Relevance:
 
     def _has_options(self, entry: str | None, layer: Layer) -> bool:
         """Say whether a section, a key map or a defaults list gave an option, or a value that is at fault."""
-        if "key_map" in layer.also_read and not self._may_be_unrelated:
+        key_map = KeyMap.of(layer)
+        if key_map and (not self._may_be_unrelated or key_map.derive or key_map.reaches(self._document.entries[entry])):
             return True
         faulted = [
             problem.key for problem in errors_in(layer.problems) if problem.key not in self._document.entries[entry]

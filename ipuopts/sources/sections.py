@@ -20,6 +20,7 @@ from ipuopts.options.evidence import (
     evidence_of_name,
     is_setter,
     says_ipu,
+    says_only_ipu,
     words_of,
 )
 from ipuopts.options.names import canonical_key, named_by
@@ -30,7 +31,7 @@ from ipuopts.sources.dotted import find, without
 from ipuopts.sources.key_maps import KeyMap, Mapped
 from ipuopts.sources.layer import SECTION, Layer
 from ipuopts.sources.native import read_native
-from ipuopts.sources.objects import as_map
+from ipuopts.sources.objects import as_map, attributes_of_section
 from ipuopts.sources.unread import as_unread
 from ipuopts.wording import listed, shown
 
@@ -141,7 +142,10 @@ class _Walk:
             return
         self._seen[id(value)] = value
         is_list = isinstance(value, (list, tuple)) and not hasattr(type(value), "_fields")
+        name = path.rpartition(".")[2]
         items: Any = value if is_list else as_map(value)
+        if items is None and says_only_ipu(name) and not is_options(value):
+            items = attributes_of_section(value)
         if not items or (len(items) > _LARGEST_OBJECT and not isinstance(value, NODES)):
             return
         if is_list:
@@ -149,7 +153,7 @@ class _Walk:
             if calls:
                 self._unread.append((_Nested(path, {}, top_key), calls))
         else:
-            nested, name = _Nested(path, items, top_key), path.rpartition(".")[2]
+            nested = _Nested(path, items, top_key)
             is_for_a_mode = is_in_section and words_of(name) <= TRAINING_WORDS | INFERENCE_WORDS
             is_section = says_ipu(name) or (is_for_a_mode and words_of(name))
             if is_section and len(self.sections) < _MOST_SECTIONS and not is_options(items):

@@ -31,14 +31,23 @@ _AMBIGUOUS = {
     "half": ("precision", "half_partial", "enable_stochastic_rounding"),
     "ipus": ("ipus_per_replica", "system"),
 }
-# Keys that most likely mean an option of the optimizer. They are not read: `eps` may be a norm layer's, and a script
-# that has `max_norm` may clip by itself.
-_PROBABLE = {
-    **dict.fromkeys(("eps", "opt_eps", "optim_eps", "adam_epsilon"), "optimizer_eps"),
-    **dict.fromkeys(("beta1", "beta2", "beta_1", "beta_2", "adam_beta1", "adam_beta2", "opt_betas"), "betas"),
-    **dict.fromkeys(("max_norm", "clip_grad_norm", "grad_clip_norm", "max_gradient_norm"), "max_grad_norm"),
-    "wd": "weight_decay",
+# For an option, the keys that most likely mean it. They are not read: `eps` may be a norm layer's, and a script that
+# has `max_norm` or `accum_steps` may clip or accumulate by itself.
+_LIKELY_KEYS = {
+    "optimizer_eps": "eps opt_eps optim_eps adam_epsilon",
+    "betas": "beta1 beta2 beta_1 beta_2 adam_beta1 adam_beta2 opt_betas",
+    "weight_decay": "wd",
+    "max_grad_norm": "max_norm clip_grad_norm grad_clip_norm max_gradient_norm gradient_clip_val",
+    "gradient_accumulation": "accumulation_steps accum_steps grad_acc grad_acc_steps gradient_accum grad_accumulation "
+    "grad_accumulation_steps gradAccum",
+    "replicas": "replica_count num_local_replicas",
+    "device_iterations": "device_iters num_device_iterations",
+    "num_io_tiles": "io_tiles",
+    "available_memory_proportion": "memory_proportion mem_prop available_memory",
+    "output_return_period": "anchor_return_period",
+    "enable_fp_exceptions": "fp_exceptions floating_point_exceptions",
 }
+_PROBABLE = {key: option for option, keys in _LIKELY_KEYS.items() for key in keys.split()}
 _OWN = advice("move it under application_keys")
 
 
@@ -87,6 +96,10 @@ def is_settled(problem: Diagnostic, given: Collection[str]) -> bool:
     options = (_PROBABLE[name],) if name in _PROBABLE else _AMBIGUOUS.get(name, ())
     if name in (*_LAYOUTS, "ipus"):
         options = (*options, *(key for key in LAYOUT_KEYS if key != "execution"))
+    if name == "max_norm":
+        options = (*options, "max_weight_norm")
+    if "gradient_accumulation" in options:
+        options = (*options, "global_batch_size")
     return any(prefix + dot + option in given for option in options)
 
 
@@ -122,7 +135,9 @@ def _probable(key: object, raw: object, around: Surroundings) -> Diagnostic | No
     if is_half:
         pair = [around.items.get(name[:-1] + digit, f"BETA{digit}") for digit in "12"]
         fix = advice(f"give both as betas: {shown(pair)}")
-    message = f"{key}: {shown(raw)} went unread; build_optimizer takes {option.name}"
+    message = f"{key}: {shown(raw)} went unread, and seems to mean {option.name}"
+    if name == "max_norm":
+        message += ", or LAMB's max_weight_norm"
     found = Diagnostic.at(around.origin.at(key), "other-spelling", WARNING, message, around.prefix + name)
     mapping = [] if is_half else [advice(f"add key_map: {{{option.name}: {key}}}")]
     return found.replace(fixes=(fix, *mapping, _OWN))
@@ -159,6 +174,8 @@ def _misplaced(key: object, raw: object, around: Surroundings) -> Diagnostic | N
     is_ours = evidence_of(key, raw) >= Evidence.LIKELY
     homes = (option.name for option in around.left_empty if isinstance(option.kind, Map) and key in option.kind.known)
     home = next(homes, map_that_takes(key) if is_ours else None)
+    if home is None and "." in key and OPTIONS["engine_options"] in around.left_empty:
+        home = "engine_options"  # Poplar has more of them than are known here
     if home:
         message = f"{shown(key)} is a key of {home}, and went unread outside it"
         fix = rename_key(str(key), f"{home}.{key}")

@@ -31,6 +31,7 @@ def test_a_section_that_says_ipu_fills_what_the_top_level_leaves_unset(name, wri
         "model: {depth: 3}\nipu: {device_iterations: 4, inference: {device_iterations: 64}}",
         "ipu: {training: {device_iterations: 4}, validation: {device_iterations: 64}}\nname: x",
         "train: {ipu: {device_iterations: 4}}\neval: {ipu: {device_iterations: 64}}",
+        "run: {name: a, ipu: {device_iterations: 4}}\nmodel: {name: b, eval: {ipu: {device_iterations: 64}}}",
         "device_iterations: 4\ninference: {ipu: {device_iterations: 64}}",
         "ipu.device_iterations: 4\nipu_inference: {device_iterations: 64}",
     ],
@@ -210,6 +211,7 @@ def test_a_folder_is_not_failed_by_another_tools_file(name, write, cli):
     "name, text",
     [
         ("deep.yaml", "label: x\nchip: {replicas: 6, gradient_accumulation: 2}"),
+        ("mapped.yaml", "label: x\nchip: {n: 3}\nkey_map: {replicas: chip.n}"),
         ("calls.yaml", "label: x\nsteps: [deviceIterations(4)]"),
         ("latin.json", '{"name": "caf\u00e9", "a": {"device_iterations": 3}}'.encode("latin-1")),
         ("broken.yaml", "replicas: [2"),

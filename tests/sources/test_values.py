@@ -49,6 +49,7 @@ def test_a_new_spelling_never_breaks_an_applications_config(write):
         ("wd: 0.1", "weight_decay: 0.1"),
         ("beta2: 0.95", "betas: [0.9, 0.95]"),
         ("max_norm: 1", "max_grad_norm: 1"),
+        ("accum_steps: 2", "gradient_accumulation: 2"),
         ("pipeline: [4]", "layers_per_ipu: [4]"),
         ("amp: 0.2", "available_memory_proportion: 0.2"),
         ("ipus: 1", "layers_per_ipu: [4]"),
@@ -126,12 +127,14 @@ def test_nested_objects_act_as_nested_dicts(make):
     assert repr(given) == before
 
 
-def test_an_instance_of_any_class_can_be_the_inference_section():
+def test_an_instance_of_any_class_can_be_a_section():
     class Inference:
         device_iterations = 64
 
     for section in (Inference, Inference()):
         assert load(Namespace(inference=section)).inference == {"device_iterations": 64}
+    assert load(Namespace(ipu=Inference())).device_iterations == 64
+    assert load(Namespace(ipu_options=ipuopts.offline.Options().deviceIterations(2))).device_iterations == 1
 
 
 def test_one_unresolvable_value_leaves_its_section_whole():
@@ -187,6 +190,11 @@ def test_aliases_are_not_written_out_without_end(text, write):
     with pytest.raises(ConfigError, match="aliases repeat"):
         ipuopts.dump(file)
     assert "replicas: 2" in ipuopts.dump(load(file, unset=["a", "b", "c"]))
+
+
+def test_aliases_do_not_multiply_an_options_value(write):
+    text = "a: &a [" + "x," * 40 + "]\nexecution_phases: [" + "*a," * 40 + "]"
+    assert rules(write(text)) == ["input-too-large"]
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,7 @@ declare(
         WARNING,
         bad="replicas: 1, wd: 0.01",
         good="weight_decay: 0.01",
-        doc="eps, wd, beta1, beta2, max_norm and the like probably mean an option of the optimizer, but a script may "
+        doc="eps, wd, beta2, max_norm, accum_steps and the like probably mean an option, but a script may "
         "have its own use for them. They are not read, and the warning ends once the option is given.",
     ),
     Rule(
