@@ -92,6 +92,8 @@ def _places(content: object, paths: Iterable[str]) -> list[tuple[Any, ...]]:
 
 def dead_ends(layer: Layer, contents: Collection[object]) -> Iterator[Diagnostic]:
     """Report each of the user's own paths that gave nothing, and that none of the source's entries has."""
+    if layer.extra.keys() <= {"key_map"}:
+        return  # a base that only carries the map has nothing to look in
     for key, path in KeyMap.of(layer).paths:
         origin = layer.origins[PREFIX + key]
         is_used = any(covers(canonical_key(key), name) for name in layer.mapped)

@@ -195,6 +195,8 @@ def _syntax_error(error: Exception, text: str, origin: Origin) -> ConfigError:
     shown_line = re.match(rf"(?:.*\n){{{min(line, 100_000)}}}(.*)", text)
     if shown_line and "\t" in shown_line[1][: column + 1]:
         problem, fix = "a tab indents this line, and YAML allows only spaces there", "replace the tab with spaces"
+    elif shown_line and shown_line[1].lstrip().startswith("```"):
+        problem, fix = "this line is a Markdown fence", "delete the lines that start with ```"
     elif re.search(r"\s/\*", text) and text.lstrip().startswith(("{", "/*")):
         problem, fix = f"{problem}; a /* comment seems never to be closed", "end it with */"
     return ConfigError.at(where, "invalid-syntax", f"cannot be read as YAML or JSON: {problem}", fix=fix)

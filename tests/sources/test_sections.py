@@ -167,6 +167,7 @@ def test_a_mapped_path_beats_the_plain_reading_but_not_the_options_own_name():
 
 
 def test_faults_of_a_key_map(write):
+    assert rules(write(KEYS)) == []
     assert rules(write("steps: 4\nkey_map: {device_iterations: step}")) == ["key-map-dead-end"]
     assert [found.line for found in errors(write("key_map: {device_iterations: steps}\nsteps: many"))] == [2]
     assert "did you mean device_iterations" in str(errors(write("steps: 4\nkey_map: {device_iteration: steps}"))[0])
@@ -286,6 +287,10 @@ def test_toml_without_a_parser_names_the_cause(write, monkeypatch):
     monkeypatch.setitem(sys.modules, "tomllib", None)
     monkeypatch.setitem(sys.modules, "tomli", None)
     assert "pip install tomli" in str(errors(write(TOML, "run.toml"))[0])
+
+
+def test_a_markdown_fence_is_named(write):
+    assert "Markdown fence" in str(errors(write("```yaml\nreplicas: 2\n```"))[0])
 
 
 def test_comments_in_json(write):
