@@ -32,6 +32,7 @@ __all__ = ["ARGUMENTS", "canonical_key", "read_native", "spelled"]
 ARGUMENTS: Final = "arguments"
 _SIMPLE = frozenset((int, float, bool, str, type(None)))
 _MOST_MAP_DEPTH = 8
+_MOST_BAD_ENTRIES = 30  # the config is refused by then, and each further suggestion takes milliseconds
 _MOST_REPEATED = 256  # within one option's value
 _COMMON_WORDS = ("execution", "tuning", "profile")  # applications have them, with values of their own
 
@@ -67,6 +68,7 @@ class _Reader:
         self.layer, self.origin, self.prefix = layer, origin, prefix
         self.in_arguments = origin.label == ARGUMENTS
         self.spelling_of: dict[str, str] = {}  # option: the key that gave it
+        self._bad_entries = 0
 
     def read(self, mapping: Mapping[Any, object]) -> None:
         weak, unknown, also_extra, left_empty = [], [], [], []
@@ -234,7 +236,7 @@ class _Reader:
 
     def _read_entry(self, kind: Map, name: str, key: object, raw: object) -> None:
         entry, place = name.partition(".")[2], key
-        if kind.skips(entry, raw):
+        if kind.skips(entry, raw) or self._bad_entries >= _MOST_BAD_ENTRIES:
             return
         try:
             entry_kind = kind.kind_of(entry)
@@ -246,6 +248,8 @@ class _Reader:
             self._store(name, entry_kind.parse(raw), self.origin.at(raw), name, name)
         except Unreadable as problem:
             rule = kind.mistyped_rule if problem.rule == "invalid-value" else problem.rule
+            if rule != "unresolved-reference":
+                self._bad_entries += 1
             self._report_unreadable(place, rule, problem, self.prefix + name[:200], self.prefix + name)
 
     def _report_unreadable(self, node: object, rule: str, problem: Unreadable, spelling: str, key: str) -> None:

@@ -28,7 +28,7 @@ from ipuopts.sources.unknown_keys import MOST_KEYS_JUDGED
 from ipuopts.sources.unread import failing_unread, is_unread
 from ipuopts.wording import listed, shown
 
-_GENERIC = ("version", "data", "lr", "learning_rate", "batch_size", "mode", "key_map")
+_GENERIC = ("version", "data", "lr", "learning_rate", "batch_size", "key_map")
 
 
 class Unrelated(ConfigError):
