@@ -23,6 +23,7 @@ RunRules = Callable[[Config, Mode], Sequence[Diagnostic]]
 Fault = Tuple[str, Optional[str]]
 
 _MOST_COMPLETIONS = 3
+_MOST_FINDINGS_TRIED = 30  # each trial finds all the others again, so the work grows with the square
 _OVERRIDE = Origin("override")
 
 
@@ -32,6 +33,8 @@ def fault_of(diagnostic: Diagnostic) -> Fault:
 
 def with_mending_fixes(source: Config, mode: Mode, found: Sequence[Diagnostic], run: RunRules) -> list[Diagnostic]:
     """Return the rules' findings on one mode, each error and warning with those fixes that hold when tried."""
+    if len(found) > _MOST_FINDINGS_TRIED:
+        return list(found)
     before = {each: found if each == mode else run(source, each) for each in source.modes}
     trial = _Trial(source, before, run)
     return [one if one.severity == NOTE else one.replace(fixes=trial.fixes_for(one, mode)) for one in found]

@@ -6,6 +6,7 @@ import pytest
 from random_configs import random_config
 
 import ipuopts
+from ipuopts.checker import examine
 from ipuopts.diagnostics import fixes_of
 from ipuopts.fixes import RemoveKey, RenameKey, SetKey
 
@@ -70,3 +71,10 @@ def test_a_fix_reaches_the_inference_section():
 def test_a_finding_of_both_modes_gets_one_fix_for_both():
     fix = first_fix("ipus-not-power-of-two", replicas=3, inference={"replicas": 3})
     assert fix == "replicas: 2 and inference.replicas: 2"
+
+
+def test_the_rules_run_once_for_a_config_with_hundreds_of_faults(monkeypatch):
+    runs, run_rules = [], examine.run_rules
+    monkeypatch.setattr(examine, "run_rules", lambda *arguments: runs.append(1) or run_rules(*arguments))
+    found = ipuopts.check({"mode": "train", "matmul_options": {f"key{number}": "x" for number in range(200)}})
+    assert (sum(one.severity == "error" for one in found), len(runs)) == (200, 1)
