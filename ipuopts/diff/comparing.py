@@ -114,4 +114,5 @@ def _changes(old: Examination, new: Examination) -> Iterator[Change]:
 def _fact_recompiles(key: str, was: object, now: object) -> bool:
     if key == "system":
         return len({SYSTEMS[str(system or "pod16")][1] for system in (was, now)}) > 1
-    return key in _SHAPE_GRAPH and bool(was or now)
+    name, _, entry = key.partition(".")
+    return name in _SHAPE_GRAPH and bool(entry or was or now)

@@ -81,6 +81,8 @@ def changes(cli, write, text):
         ("buffering_depth: 4", {"buffering_depth": (False, True)}),
         ("popart: {enableMergeExchange: false}", {"popart.enableMergeExchange": (False, True)}),
         ("inference: {device_iterations: 9}", {"inference.device_iterations": (True, False)}),
+        ("pinned_modules: {head: 0}", {"pinned_modules.head": (True, False)}),
+        ("checkpoint_modules: [layer1]", {"checkpoint_modules": (True, False)}),
         ("hidden_size: 3", {"hidden_size": (None, False)}),
     ],
 )
