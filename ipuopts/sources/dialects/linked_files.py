@@ -21,7 +21,7 @@ def find_linked(name: str, named_at: Origin) -> str | None:
     """
     folders = Path(os.path.abspath(named_at.file)).parents if named_at.file else ()
     for folder in (*map(str, folders), ""):
-        path = os.path.join(folder, os.path.expanduser(name))
+        path = os.path.join(folder, name)
         if os.path.isfile(path):
             return path if os.path.isabs(named_at.file or name) else os.path.relpath(path)
     return None
