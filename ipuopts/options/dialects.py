@@ -32,7 +32,9 @@ _SETTERS = frozenset(
     disableModuleNamescope sourceLocationExcludes appendToLocationExcludes""".split()
 )
 # What `key_map: {derive: NAME}` takes. `sources/dialects/applications.py` has a function for each.
-APPLICATIONS = tuple("bert cnns conformer dino frozen-in-time hydronet mae mini-dalle nbfnet swin vit yolo-v4".split())
+APPLICATIONS = tuple(
+    "bert clip cnns conformer dino frozen-in-time hydronet mae mini-dalle nbfnet swin vit yolo-v4".split()
+)
 
 
 class Dialect(NamedTuple):

@@ -7,15 +7,21 @@ if config.is_on("half"):
 
 from __future__ import annotations
 
-from typing import Any, Mapping, Sequence
+from itertools import islice
+from typing import Any, Iterable, Mapping, Sequence
 
 from ipuopts.diagnostics import ERROR, ConfigError, Diagnostic, Origin
+from ipuopts.fixes import rename_key
 from ipuopts.options.schema.kinds import BOOL, Kind, Unreadable
 from ipuopts.options.schema.nodes import is_null
 from ipuopts.sources.layer import Layer
-from ipuopts.sources.native import read_native
+from ipuopts.sources.native import canonical_key, read_native
+from ipuopts.sources.unknown_keys import MOST_KEYS_JUDGED
+from ipuopts.sources.unread import as_unread
+from ipuopts.wording import edits, shown
 
 APPLICATION = Origin("the application's code")
+_SHORTEST_WITH_SLIPS = 8  # a shorter key is one letter away from many other words
 
 
 class ApplicationConfig:
@@ -25,8 +31,10 @@ class ApplicationConfig:
         self.content, self.origin, self.stated = content, origin, stated
         self.layer = Layer()
         """What has been computed."""
-        self.paths: list[str] = []
-        """The dotted paths that are accounted for, because they were used or are the application's own."""
+        self.used: list[str] = []
+        """The dotted paths that were taken, whether or not they had a value."""
+        self.disowned: list[str] = []
+        """The dotted paths under which nothing is an option, unless it is mapped or taken."""
 
     def raw(self, path: str) -> Any:
         """Return the node at a dotted path, or None."""
@@ -39,10 +47,14 @@ class ApplicationConfig:
         """Say whether any of these paths has a value."""
         return any(self.raw(path) is not None for path in paths)
 
+    def take(self, path: str) -> Any:
+        """As `raw`, for a value that is read here and nowhere else."""
+        self.used.append(path)
+        return self.raw(path)
+
     def read(self, path: str, kind: Kind, default: object = None) -> Any:
         """Return the value at a path. Raises `ConfigError` if it is of another kind."""
-        self.paths.append(path)
-        raw = self.raw(path)
+        raw = self.take(path)
         return default if raw is None else self.parse(raw, kind, path)
 
     def is_on(self, path: str, default: bool = False) -> bool:
@@ -60,6 +72,20 @@ class ApplicationConfig:
         """Return the error for a node that the application could not use either."""
         return ConfigError([Diagnostic.at(self.origin.at(raw), "invalid-value", ERROR, message, name)])
 
+    def report_slips(self, paths: Iterable[str]) -> None:
+        """Report each key that stands, slightly misspelt, where one of these paths would be."""
+        for path in paths:
+            folder, dot, meant = path.rpartition(".")
+            siblings = self.raw(folder) if folder else self.content
+            if len(meant) < _SHORTEST_WITH_SLIPS or not isinstance(siblings, Mapping) or meant in siblings:
+                continue
+            for key in islice(siblings, MOST_KEYS_JUDGED):
+                if isinstance(key, str) and key[:1] == meant[0] and edits(key, meant, 1) == 1:
+                    message = f"the application does not read {shown(key)}; did you mean {meant}?"
+                    at, fix = self.origin.at(key), rename_key(str(key), meant)
+                    self.layer.report(as_unread(Diagnostic.at(at, "unknown-key-typo", ERROR, message, str(key), fix)))
+                    self.disowned.append(folder + dot + key)
+
     def value(self, key: str, default: object = None) -> Any:
         """Return an option's value so far."""
         return self.layer.values.get(key, self.stated.values.get(key, default))
@@ -67,9 +93,10 @@ class ApplicationConfig:
     def compute(self, values: Mapping[str, object], path: str = "") -> None:
         """Give options the values that follow from the one at `path`, or from the application's code alone.
 
-        What the config states outright is kept.
+        What the config states outright is kept. Keys in the application's spelling make fixes use that spelling.
         """
-        self.force({key: value for key, value in values.items() if key not in self.stated.values}, path)
+        stated = self.stated.values
+        self.force({key: value for key, value in values.items() if canonical_key(key) not in stated}, path)
 
     def force(self, values: Mapping[str, object], path: str = "") -> None:
         """As `compute`, for options on which the application overrules its config."""

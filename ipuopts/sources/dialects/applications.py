@@ -11,7 +11,7 @@ from typing import Callable, Mapping
 
 from ipuopts.diagnostics import ConfigError, Origin
 from ipuopts.options import OPTIONS
-from ipuopts.options.schema.kinds import Choice, Int, List, Text
+from ipuopts.options.schema.kinds import Choice, Float, Int, List, Text
 from ipuopts.options.schema.structures import IPU
 from ipuopts.sources.dialects.application_config import APPLICATION, ApplicationConfig
 from ipuopts.sources.documents import shipped
@@ -22,22 +22,39 @@ from ipuopts.wording import counted, shown
 
 _HALF = {"precision": "16.16", "half_partial": True, "enable_stochastic_rounding": True}
 _SHARDED_FROM = "optimizer_location.min_elements_for_sharding"
+_PRECISION = OPTIONS["precision"].kind
 _MODEL_SIZE = ("hidden_size", "num_hidden_layers")
 
 
 def derive(name: str, content: Mapping[str, object], origin: Origin, stated: Layer) -> tuple[Layer, list[str]]:
     """Return the options that an application computes from a config, and the dotted paths that this accounts for."""
     config = ApplicationConfig(content, origin, stated)
+    if _changes_another_config(config):
+        return config.layer, []  # the application's defaults would hide that config's values
     try:
         _APPLICATIONS[name](config)
     except ConfigError as error:
         config.layer.report(*error.diagnostics)
-    return config.layer, config.paths
+    if _is_applications_file(config):
+        key_map = shipped(APPLICATION_BASES).entries[name]["key_map"]
+        mapped = [path for key, path in key_map.items() if key != "derive"]
+        config.report_slips(dict.fromkeys([*mapped, *config.used]))
+    return config.layer, [*config.used, *config.disowned]
+
+
+def _changes_another_config(config: ApplicationConfig) -> bool:
+    parents = config.stated.values.get("extends", ())
+    return config.origin.label == "override" or not all(name.startswith(APPLICATION_BASES + ":") for name in parents)
+
+
+def _is_applications_file(config: ApplicationConfig) -> bool:
+    """Say whether a config is from a file that was written for the application, and not for ipuopts."""
+    return config.origin.file is not None and "extends" not in config.content
 
 
 def _is_for_its_parser(config: ApplicationConfig, *own_keys: str) -> bool:
-    """Say whether a flat config is a file that the application's parser completes with its defaults."""
-    return config.origin.file is not None and "extends" not in config.content and config.has(*own_keys)
+    """Say whether a flat config is one that the application's parser completes with its defaults."""
+    return _is_applications_file(config) and config.has(*own_keys)
 
 
 def _cnns(config: ApplicationConfig) -> None:
@@ -57,9 +74,14 @@ def _vit(config: ApplicationConfig) -> None:
         config.compute({**_HALF, "offload_optimizer": True})
 
 
+def _clip(config: ApplicationConfig) -> None:
+    if config.has("beta1") and config.has("beta2"):
+        config.compute({"betas": [config.read(key, Float()) for key in ("beta1", "beta2")]}, "beta1")
+
+
 def _mini_dalle(config: ApplicationConfig) -> None:
     if _is_for_its_parser(config, *_MODEL_SIZE):
-        config.compute({"seed": 42, "available_memory_proportion": 0.6, "layers_per_ipu": [0, 0, 8, 8]})
+        config.compute({"seed": 42, "available_memory_proportion": 0.6, "ipus_per_replica": 1})
     if config.is_on("fp16"):
         config.compute({"precision": "16.16"}, "fp16")
 
@@ -67,14 +89,15 @@ def _mini_dalle(config: ApplicationConfig) -> None:
 def _dino(config: ApplicationConfig) -> None:
     if not config.has("pipeline"):
         return
-    config.compute({"micro_batch_size": 4, "gradient_accumulation": 16, "output_mode": "all", "optimizer": "adamw"})
-    config.compute({"enable_optimizer_rts": True, "model_cache_path": "./cachedir"})
+    config.compute({"batch_size": 4, "ga": 16, "output_mode": "all", "optimizer": "adamw"})
+    config.compute({"rts": True, "executable_cache_dir": "./cachedir"})
     if config.value("enable_optimizer_rts") and config.value("layers_per_ipu"):
         config.compute({_SHARDED_FROM: len(config.value("layers_per_ipu"))})
 
     written = config.raw("precision")
-    if isinstance(written, Enum):  # its script converts the argument
-        config.force({"precision": written.value})
+    if written is not None:
+        name = written.value if isinstance(written, Enum) else written  # its script converts the argument
+        config.force({"precision": config.parse(name, _PRECISION, "precision")}, "precision")
     config.compute({"precision": "32.32"})
     if config.value("precision") == "32.32":
         config.drop(["loss_scaling"])
@@ -103,7 +126,7 @@ def _mae(config: ApplicationConfig) -> None:
 
 def _mae_pretraining(config: ApplicationConfig) -> None:
     _switch_base(config, "mae-finetune", "mae")
-    config.compute({"micro_batch_size": 1, "gradient_accumulation": 128})
+    config.compute({"batch_size": 1, "gradient_accumulation_count": 128})
     stages = len(config.value("layers_per_ipu", ()))
     if stages:  # the encoder, and then the decoder on the same IPUs
         config.compute({"stage_ipus": [*range(stages // 2), *range(stages - stages // 2)]}, "pipeline")
@@ -111,7 +134,7 @@ def _mae_pretraining(config: ApplicationConfig) -> None:
 
 def _mae_finetuning(config: ApplicationConfig) -> None:
     _switch_base(config, "mae", "mae-finetune")
-    config.compute({"micro_batch_size": 2, "gradient_accumulation": 256, "replicas": 4})
+    config.compute({"batch_size": 2, "gradient_accumulation_count": 256, "replica": 4})
     fixed = {"layers_per_ipu": (3, 3, 3, 3), "enable_optimizer_rts": True}
     config.force({key: value for key, value in fixed.items() if config.value(key) != value})
 
@@ -130,7 +153,7 @@ def _switch_base(config: ApplicationConfig, wrong_name: str, right_name: str) ->
 def _swin(config: ApplicationConfig) -> None:
     if not config.has("IPU.NUM_LOCALREPLICA", "IPU.LAYERS_PER_IPU", "MODEL.SWIN"):
         return
-    config.paths += ["IPU.IPUS", "IPU.MAPPING_FOR_21K", "DATA", "MODEL", "TRAIN"]
+    config.disowned += ["IPU.IPUS", "IPU.MAPPING_FOR_21K", "DATA", "MODEL", "TRAIN"]
     config.compute({"gradient_accumulation": 8, "layers_per_ipu": [3, 4, 3, 2], "available_memory_proportion": 0.12})
     config.compute({"micro_batch_size": 1, "optimizer": "adamw", "loss_scaling": 128})
     _, of_model = config.read("PRECISION", List(Choice("half", "float"), length=2), ("half", "half"))
@@ -147,10 +170,10 @@ def _swin(config: ApplicationConfig) -> None:
 
 def _conformer(config: ApplicationConfig) -> None:
     path = "ipu_options.pipeline"
-    starts = config.raw(path)
+    starts = config.take(path)
     if starts is None:
         return
-    config.paths += [path, "optimizer", "trainer", "train_dataset", "val_dataset", "train_iterator", "val_iterator"]
+    config.disowned += ["optimizer", "trainer", "train_dataset", "val_dataset", "train_iterator", "val_iterator"]
     if not isinstance(starts, list) or not all(isinstance(start, list) and len(start) == 2 for start in starts):
         raise config.refusal(starts, f"{path} must be a list of [module, IPU], not {shown(starts)}", "pipeline_splits")
     modules = [config.parse(name, Text("a module name"), path).replace("__", ".").rstrip(".") for name, _ in starts]
@@ -173,10 +196,10 @@ def _conformer(config: ApplicationConfig) -> None:
 def _yolo(config: ApplicationConfig) -> None:
     if not config.has("system.num_ipus", "model.anchors", "model.mode"):
         return
-    config.paths += ["system", "model", "training", "inference", "dataset"]
+    config.disowned += ["system", "model", "training", "inference", "dataset"]
     config.compute({"micro_batch_size": 1, "pipeline_splits": [], "model_cache_path": "./exec_cache"})
     config.compute({"precision": "16.16"})
-    if config.value("precision") == "16.16":
+    if config.read("model.precision", _PRECISION, "16.16") == "16.16":
         config.compute({"half_partial": True}, "model.precision")
 
     ipus, stages = config.read("system.num_ipus", Int(min=1), 1), len(config.value("pipeline_splits")) + 1
@@ -197,9 +220,9 @@ def _yolo(config: ApplicationConfig) -> None:
 
 def _frozen_in_time(config: ApplicationConfig) -> None:
     path = "IPU_options.pipelined_layers"
-    if not config.has(path):
+    if config.take(path) is None:
         return
-    config.paths += [path, "IPU_options.num_IPUs", "arch", "data_loader", "optimizer", "trainer"]
+    config.disowned += ["IPU_options.num_IPUs", "arch", "data_loader", "optimizer", "trainer"]
     defaults = {
         "txt_embeddings": [0],
         "txt_transformer": [1, 2],
@@ -211,7 +234,7 @@ def _frozen_in_time(config: ApplicationConfig) -> None:
     ipus = {ipu for part, default in defaults.items() for ipu in config.read(f"{path}.{part}", List(IPU), default)}
     config.compute({"stage_ipus": sorted(ipus)}, path)
     config.compute({**_HALF, "seed": 0, "enable_fp_exceptions": True, "model_cache_path": "./exps/exe_cache"})
-    config.compute({"gradient_accumulation": 15})
+    config.compute({"gradient_accumulation": 15, SECTION + "popart.autoRecomputation": "Pipeline"})
     config.compute({SECTION + "enable_stochastic_rounding": config.value("enable_stochastic_rounding")})
     # Each mode takes its iterations from its own map alone.
     for prefix, mode in (("", "training"), (SECTION, "inference")):
@@ -223,8 +246,8 @@ def _nbfnet(config: ApplicationConfig) -> None:
     path = "execution.pipeline"
     if not config.has("execution.batch_size_train"):
         return
-    config.paths += ["execution", "model", "dataset"]
-    blocks = config.raw(path)
+    config.disowned += ["execution", "model", "dataset"]
+    blocks = config.take(path)
     if not blocks:
         layers = config.read("model.hidden_dims", List(Int()), ())
         blocks = dict.fromkeys(["preprocessing", "prediction", *(f"layer{i}" for i in range(len(layers)))], 0)
@@ -233,6 +256,7 @@ def _nbfnet(config: ApplicationConfig) -> None:
     stages = [{"blocks": [name], "ipu": config.parse(ipu, IPU, path)} for name, ipu in blocks.items()]
     config.compute({"execution_stages": stages}, path)
     config.compute({SECTION + "device_iterations": len({stage["ipu"] for stage in stages})}, path)
+    config.compute({SECTION + "replicas": 1})
 
 
 def _hydronet(config: ApplicationConfig) -> None:
@@ -241,8 +265,9 @@ def _hydronet(config: ApplicationConfig) -> None:
     if not config.has("combined_batch"):
         config.compute({"micro_batch_size": 16, "replicas": 16, "gradient_accumulation": 8})
     config.drop(["seed"])  # it seeds torch alone
-    if config.read("prefetch_depth", Int(), 3):
-        config.compute({"buffering_depth": 3})
+    depth = config.read("prefetch_depth", Int(), config.value("buffering_depth", 3))
+    if depth:
+        config.force({"buffering_depth": depth}, "prefetch_depth")
     if config.value("num_io_tiles"):
         config.compute({"output_mode": "all", "execution": "sharded"}, "num_io_tiles")
     if config.is_on("merge_all_reduce", True):
@@ -252,6 +277,7 @@ def _hydronet(config: ApplicationConfig) -> None:
 
 _APPLICATIONS: Mapping[str, Callable[[ApplicationConfig], None]] = {
     "bert": _bert,
+    "clip": _clip,
     "cnns": _cnns,
     "conformer": _conformer,
     "dino": _dino,
