@@ -1,4 +1,7 @@
-"""Measure what `ipuopts trace` costs, within one run. It needs torch. Exits 1 if a limit is passed."""
+"""Measure what `ipuopts trace` costs, within one run. It needs torch. Exits 1 if a limit is passed.
+
+python benchmarks/trace.py [ROUNDS]
+"""
 
 from __future__ import annotations
 
@@ -9,21 +12,21 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
-ROUNDS = 3
+ROUNDS = int(sys.argv[1]) if sys.argv[1:] else 3
 # BERT-large's shape by default: 24 layers of width 1024 on four IPUs, with 335 million parameters in float16.
-# With "alone" the script builds the same model and ends, and so needs no PopTorch. Either way it prints its own
-# peak memory and seconds as it ends, since the command's child process is hidden from whoever starts the command.
+# With "alone" the script builds the same model and ends, and so needs no PopTorch. With "warm" it first has a small
+# model traced, so that no fixed cost hides how the trace grows. It prints its own peak memory and seconds as it ends,
+# since the command's child process is hidden from whoever starts the command.
 SCRIPT = """\
 import os, resource, sys, time
 import torch
 from torch import nn
 
-layers, width, is_alone = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3] == "alone"
+layers, width, way = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
 
 
 class Layer(nn.Module):
@@ -41,7 +44,7 @@ class Layer(nn.Module):
 
 
 class Encoder(nn.Module):
-    def __init__(self):
+    def __init__(self, layers):
         super().__init__()
         self.embedding, self.head = nn.Embedding(30522, width), nn.Linear(width, 2)
         self.layers = nn.Sequential(*[Layer() for _ in range(layers)])
@@ -51,44 +54,66 @@ class Encoder(nn.Module):
 
 
 def leave(status, exit=os._exit):
-    print("measured", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter() - start, flush=True)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    print("measured", peak, start_seconds, trace_start and time.process_time() - trace_start, flush=True)
     exit(status)
 
 
+def trace(model, optimizer=None):
+    global trace_start
+    import poptorch
+
+    for index, layer in enumerate(model.layers):
+        poptorch.BeginBlock(layer, ipu_id=index * 4 // len(model.layers))
+    options = poptorch.Options()
+    options.Training.gradientAccumulation(16)
+    executor = poptorch.trainingModel(model, options, optimizer)
+    trace_start = time.process_time()
+    executor(torch.zeros(128, 128, dtype=torch.long), torch.zeros(128, dtype=torch.long))
+
+
+nn.Linear.reset_parameters = nn.Embedding.reset_parameters = lambda layer: layer.weight.data.fill_(0.5)
 torch.set_default_dtype(torch.float16)
-model = Encoder()
+model = Encoder(layers)
 optimizer = torch.optim.AdamW(model.parameters())
-start, os._exit = time.perf_counter(), leave
-if is_alone:
+start_seconds, trace_start, os._exit = time.process_time(), 0, leave
+if way == "alone":
     leave(0)
-
-import poptorch
-
-for index, layer in enumerate(model.layers):
-    poptorch.BeginBlock(layer, ipu_id=index * 4 // layers)
-options = poptorch.Options()
-options.Training.gradientAccumulation(16)
-executor = poptorch.trainingModel(model, options, optimizer)
-executor(torch.zeros(128, 128, dtype=torch.long), torch.zeros(128, dtype=torch.long))
+if way == "warm":
+    trace(Encoder(4))
+trace(model, optimizer)
 """
 
 
 class Cost(NamedTuple):
-    seconds: float  # of the whole command
+    """Seconds are of CPU, over all processes, so that a busy machine gives the same figures."""
+
+    start_seconds: float  # of the script, to import torch and build its model
+    other_seconds: float  # the rest of the whole command
     mib: float  # the peak of the script's process
-    own_seconds: float  # from the finished model to the end of the script
+    trace_seconds: float  # for the last trace and its checks
 
 
-def cost(script: Path, layers: int, width: int, is_traced: bool) -> Cost:
-    command = [sys.executable, "-m", "ipuopts", "trace", "--format", "json"] if is_traced else [sys.executable]
-    words = [str(script), str(layers), str(width), "traced" if is_traced else "alone"]
-    start = time.perf_counter()
+def children_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
+def cost(script: Path, layers: int, width: int, way: Literal["alone", "traced", "warm"]) -> Cost:
+    command = [sys.executable]
+    if way != "alone":
+        command += ["-m", "ipuopts", "trace", "--format", "json", "--compiles", "2" if way == "warm" else "1"]
+    words = [str(script), str(layers), str(width), way]
+    start = children_seconds()
     done = subprocess.run([*command, *words], capture_output=True, text=True, cwd=ROOT, check=False)
-    seconds = time.perf_counter() - start
-    if done.returncode or (is_traced and json.loads(done.stdout)["compiles"][0]["stage_ipus"] != [0, 1, 2, 3]):
+    seconds = children_seconds() - start
+    if done.returncode or (way != "alone" and json.loads(done.stdout)["compiles"][-1]["stage_ipus"] != [0, 1, 2, 3]):
         sys.exit(f"{words} exited with {done.returncode}: {done.stdout}{done.stderr}")
-    peak, own_seconds = (done.stdout + done.stderr).partition("measured")[2].split()[:2]
-    return Cost(seconds, int(peak) / (2**20 if sys.platform == "darwin" else 2**10), float(own_seconds))
+    peak, start_seconds, trace_seconds = map(float, (done.stdout + done.stderr).partition("measured")[2].split()[:3])
+    if seconds < start_seconds + trace_seconds:
+        sys.exit(f"{words}: the script's process is missing from the command's {seconds:.2f} s")
+    mib = peak / (2**20 if sys.platform == "darwin" else 2**10)
+    return Cost(start_seconds, seconds - start_seconds, mib, trace_seconds)
 
 
 def main() -> int:
@@ -98,17 +123,18 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "encoder.py")
         script.write_text(SCRIPT)
-        cost(script, 4, 64, is_traced=True)  # fills the caches of bytecode and files
-        large = [(cost(script, 24, 1024, True), cost(script, 24, 1024, False)) for _ in range(ROUNDS)]
-        deep = [(cost(script, 240, 64, True), cost(script, 24, 64, True)) for _ in range(ROUNDS)]
+        cost(script, 4, 64, "traced")  # fills the caches of bytecode and files
+        large = [(cost(script, 24, 1024, "traced"), cost(script, 24, 1024, "alone")) for _ in range(ROUNDS)]
+        deep = [(cost(script, 240, 64, "warm"), cost(script, 24, 64, "warm")) for _ in range(ROUNDS)]
     median = statistics.median
-    start = median(alone.seconds for _, alone in large)
+    added = median(traced.other_seconds - alone.other_seconds for traced, alone in large)
+    start = median(alone.start_seconds for _, alone in large)
     rows = [
         (
             "seconds that a trace of BERT-large's shape adds",
-            median(traced.seconds - alone.seconds for traced, alone in large),
+            added,
             3,
-            f"{median(traced.seconds / alone.seconds for traced, alone in large):.2f} times the script's {start:.1f} s",
+            f"{added / start:.0%} of its {start:.1f} s start",
         ),
         (
             "MiB that it adds to the script's process",
@@ -118,9 +144,9 @@ def main() -> int:
         ),
         (
             "240 layers / 24 layers",
-            median(ten.own_seconds / one.own_seconds for ten, one in deep),
+            median(ten.trace_seconds / one.trace_seconds for ten, one in deep),
             12,
-            f"{median(ten.own_seconds for ten, _ in deep):.2f} / {median(one.own_seconds for _, one in deep):.2f} s",
+            " / ".join(f"{median(run.trace_seconds for run in runs):.2f} s" for runs in zip(*deep)),
         ),
     ]
     for name, figure, limit, detail in rows:
