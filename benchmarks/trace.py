@@ -5,6 +5,7 @@ python benchmarks/trace.py [ROUNDS]
 
 from __future__ import annotations
 
+import compileall
 import json
 import os
 import platform
@@ -19,7 +20,7 @@ ROOT = Path(__file__).resolve().parent.parent
 ROUNDS = int(sys.argv[1]) if sys.argv[1:] else 3
 # BERT-large's shape by default: 24 layers of width 1024 on four IPUs, with 335 million parameters in float16.
 # With "alone" the script builds the same model and ends, and so needs no PopTorch. With "warm" it first has a small
-# model traced, so that no fixed cost hides how the trace grows. It prints its own peak memory and seconds as it ends,
+# model traced, so that no fixed cost hides how the trace grows. It prints its own peak memory and seconds,
 # since the command's child process is hidden from whoever starts the command.
 SCRIPT = """\
 import os, resource, sys, time
@@ -53,14 +54,11 @@ class Encoder(nn.Module):
         return nn.functional.cross_entropy(self.head(self.layers(self.embedding(tokens))[:, 0]), labels)
 
 
-def leave(status, exit=os._exit):
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    print("measured", peak, start_seconds, trace_start and time.process_time() - trace_start, flush=True)
-    exit(status)
+def report(trace_seconds):
+    print("measured", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, start_seconds, trace_seconds, flush=True)
 
 
 def trace(model, optimizer=None):
-    global trace_start
     import poptorch
 
     for index, layer in enumerate(model.layers):
@@ -68,17 +66,20 @@ def trace(model, optimizer=None):
     options = poptorch.Options()
     options.Training.gradientAccumulation(16)
     executor = poptorch.trainingModel(model, options, optimizer)
-    trace_start = time.process_time()
+    start = time.process_time()
+    hook = poptorch.registerPostCompileHook(lambda: report(time.process_time() - start))
     executor(torch.zeros(128, 128, dtype=torch.long), torch.zeros(128, dtype=torch.long))
+    hook.remove()
 
 
 nn.Linear.reset_parameters = nn.Embedding.reset_parameters = lambda layer: layer.weight.data.fill_(0.5)
 torch.set_default_dtype(torch.float16)
 model = Encoder(layers)
 optimizer = torch.optim.AdamW(model.parameters())
-start_seconds, trace_start, os._exit = time.process_time(), 0, leave
+start_seconds = time.process_time()
 if way == "alone":
-    leave(0)
+    report(0)
+    os._exit(0)  # as a trace ends it
 if way == "warm":
     trace(Encoder(4))
 trace(model, optimizer)
@@ -109,7 +110,7 @@ def cost(script: Path, layers: int, width: int, way: Literal["alone", "traced", 
     seconds = children_seconds() - start
     if done.returncode or (way != "alone" and json.loads(done.stdout)["compiles"][-1]["stage_ipus"] != [0, 1, 2, 3]):
         sys.exit(f"{words} exited with {done.returncode}: {done.stdout}{done.stderr}")
-    peak, start_seconds, trace_seconds = map(float, (done.stdout + done.stderr).partition("measured")[2].split()[:3])
+    peak, start_seconds, trace_seconds = map(float, (done.stdout + done.stderr).split("measured")[-1].split()[:3])
     if seconds < start_seconds + trace_seconds:
         sys.exit(f"{words}: the script's process is missing from the command's {seconds:.2f} s")
     mib = peak / (2**20 if sys.platform == "darwin" else 2**10)
@@ -123,7 +124,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "encoder.py")
         script.write_text(SCRIPT)
-        cost(script, 4, 64, "traced")  # fills the caches of bytecode and files
+        compileall.compile_dir(ROOT / "ipuopts", quiet=1)  # as pip does
         large = [(cost(script, 24, 1024, "traced"), cost(script, 24, 1024, "alone")) for _ in range(ROUNDS)]
         deep = [(cost(script, 240, 64, "warm"), cost(script, 24, 64, "warm")) for _ in range(ROUNDS)]
     median = statistics.median

@@ -195,7 +195,8 @@ def _is_a_starter(file: str) -> bool:
 
 
 def _last_line_of_the_user(stack: traceback.StackSummary) -> Origin:
-    return place_among((frame.filename, frame.lineno or 0) for frame in reversed(stack))
+    in_files = (frame for frame in reversed(stack) if not frame.filename.startswith("<"))  # and not generated code
+    return place_among((frame.filename, frame.lineno or 0) for frame in in_files)
 
 
 def _print(lines: Iterable[str]) -> None:

@@ -158,6 +158,7 @@ def test_a_model_that_cannot_be_traced_is_an_error_in_junit(trace):
         ("import sys\nsys.exit(0)", "exited with 0", 2, "sys.exit(0)"),
         ("\nraise SystemExit('no data')", "exited with 'no data'", 2, "SystemExit: no data"),
         ("\nx = (1 2)", "raised SyntaxError", 2, "x = (1 2)"),
+        ("\neval('1 / 0')", "raised ZeroDivisionError", 2, "eval("),
         ("input()", "raised EOFError", 1, "input()"),
         ("import popart\npopart.Builder()", "needs the SDK itself", 2, "popart.Builder()"),
         ("import os; os.abort()", "was killed by SIGABRT", None, 'train.py", line 1'),
