@@ -19,9 +19,9 @@ from typing import Literal, NamedTuple
 ROOT = Path(__file__).resolve().parent.parent
 ROUNDS = int(sys.argv[1]) if sys.argv[1:] else 3
 # BERT-large's shape by default: 24 layers of width 1024 on four IPUs, with 335 million parameters in float16.
-# With "alone" the script builds the same model and ends, and so needs no PopTorch. With "warm" it first has a small
-# model traced, so that no fixed cost hides how the trace grows. It prints its own peak memory and seconds,
-# since the command's child process is hidden from whoever starts the command.
+# With "alone" the script builds the same model and ends, and so needs no PopTorch. With "growth" it has a small model
+# traced to pay the fixed costs, and then one of ten times the layers between two pairs of its own, since a machine's
+# speed drifts. It prints its own peak memory and seconds, which are hidden from whoever starts the command.
 SCRIPT = """\
 import os, resource, sys, time
 import torch
@@ -80,8 +80,9 @@ start_seconds = time.process_time()
 if way == "alone":
     report(0)
     os._exit(0)  # as a trace ends it
-if way == "warm":
-    trace(Encoder(4))
+if way == "growth":
+    for count in (4, layers, layers, 10 * layers, layers):
+        trace(Encoder(count))
 trace(model, optimizer)
 """
 
@@ -92,7 +93,7 @@ class Cost(NamedTuple):
     start_seconds: float  # of the script, to import torch and build its model
     other_seconds: float  # the rest of the whole command
     mib: float  # the peak of the script's process
-    trace_seconds: float  # for the last trace and its checks
+    traces: list[float]  # the seconds of each trace, with its checks
 
 
 def children_seconds() -> float:
@@ -100,21 +101,23 @@ def children_seconds() -> float:
     return times.children_user + times.children_system
 
 
-def cost(script: Path, layers: int, width: int, way: Literal["alone", "traced", "warm"]) -> Cost:
+def cost(script: Path, layers: int, width: int, way: Literal["alone", "traced", "growth"]) -> Cost:
     command = [sys.executable]
     if way != "alone":
-        command += ["-m", "ipuopts", "trace", "--format", "json", "--compiles", "2" if way == "warm" else "1"]
+        command += ["-m", "ipuopts", "trace", "--format", "json", "--compiles", "6" if way == "growth" else "1"]
     words = [str(script), str(layers), str(width), way]
     start = children_seconds()
     done = subprocess.run([*command, *words], capture_output=True, text=True, cwd=ROOT, check=False)
     seconds = children_seconds() - start
     if done.returncode or (way != "alone" and json.loads(done.stdout)["compiles"][-1]["stage_ipus"] != [0, 1, 2, 3]):
         sys.exit(f"{words} exited with {done.returncode}: {done.stdout}{done.stderr}")
-    peak, start_seconds, trace_seconds = map(float, (done.stdout + done.stderr).split("measured")[-1].split()[:3])
-    if seconds < start_seconds + trace_seconds:
+    lines = [line.split()[1:] for line in (done.stdout + done.stderr).splitlines() if line.startswith("measured")]
+    peak, start_seconds, _ = map(float, lines[-1])
+    traces = [float(line[-1]) for line in lines]
+    if seconds < start_seconds + sum(traces):
         sys.exit(f"{words}: the script's process is missing from the command's {seconds:.2f} s")
     mib = peak / (2**20 if sys.platform == "darwin" else 2**10)
-    return Cost(start_seconds, seconds - start_seconds, mib, trace_seconds)
+    return Cost(start_seconds, seconds - start_seconds, mib, traces)
 
 
 def main() -> int:
@@ -126,7 +129,8 @@ def main() -> int:
         script.write_text(SCRIPT)
         compileall.compile_dir(ROOT / "ipuopts", quiet=1)  # as pip does
         large = [(cost(script, 24, 1024, "traced"), cost(script, 24, 1024, "alone")) for _ in range(ROUNDS)]
-        deep = [(cost(script, 240, 64, "warm"), cost(script, 24, 64, "warm")) for _ in range(ROUNDS)]
+        growths = [cost(script, 24, 64, "growth").traces[1:] for _ in range(ROUNDS)]
+    deep = [(traces[2], statistics.mean(traces[:2] + traces[3:])) for traces in growths]
     median = statistics.median
     added = median(traced.other_seconds - alone.other_seconds for traced, alone in large)
     start = median(alone.start_seconds for _, alone in large)
@@ -145,9 +149,9 @@ def main() -> int:
         ),
         (
             "240 layers / 24 layers",
-            median(ten.trace_seconds / one.trace_seconds for ten, one in deep),
+            median(ten / one for ten, one in deep),
             12,
-            " / ".join(f"{median(run.trace_seconds for run in runs):.2f} s" for runs in zip(*deep)),
+            " / ".join(f"{median(runs):.2f} s" for runs in zip(*deep)),
         ),
     ]
     for name, figure, limit, detail in rows:
