@@ -7,9 +7,10 @@ from typing import Iterator
 from ipuopts.diagnostics import MODES
 from ipuopts.options.dialects import APPLICATIONS, DIALECTS
 from ipuopts.options.maps import POPART
-from ipuopts.options.schema.kinds import Choice, Folder, Int, Kind, List, Text, Unreadable
+from ipuopts.options.schema.kinds import Choice, Int, Kind, List, Text, Unreadable
 from ipuopts.options.schema.maps import SPELLED, Map, PassedThrough, Section
 from ipuopts.options.schema.option import META, Option
+from ipuopts.options.schema.paths import Folder
 from ipuopts.wording import nearest, shown, suggestion
 
 FORMAT_VERSION = 1

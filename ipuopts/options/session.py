@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
-from ipuopts.options.schema.kinds import BOOL, PATH, Folder, Int, List, Or, Text
+from ipuopts.options.schema.kinds import BOOL, PATH, Int, List, Or, Text
 from ipuopts.options.schema.option import Alias, Option
+from ipuopts.options.schema.paths import Folder
 from ipuopts.options.schema.plan import Plan
 from ipuopts.sdk.popart_keys import ENUMS
 from ipuopts.sdk.settings import UNLIMITED_LOGS, Settings

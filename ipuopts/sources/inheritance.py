@@ -19,6 +19,8 @@ MOST_LEVELS = 64
 # The keys of later layers on which the meaning of another tool's file can depend.
 HINTS = ("system", "replicas", "inference.replicas")
 _NO_KEY_MAP = KeyMap()
+# A preset is in ipuopts' own keys, so no hint changes its meaning, and it is flattened once in a process.
+_PRESETS: dict[tuple[str, str | None], Layer] = {}
 
 
 def key_map_in(hints: Mapping[str, Any]) -> KeyMap:
@@ -55,6 +57,8 @@ class Resolver:
 
     def entry(self, document: Document, entry: str | None, hints: Mapping[str, Any]) -> Layer:
         """Return an entry with all that it builds on."""
+        if document.preset and (document.path, entry) in _PRESETS:
+            return _PRESETS[document.path, entry].copy()
         content = document.entries[entry]
         self._open.append((document.path, entry))
         try:
@@ -62,6 +66,8 @@ class Resolver:
         finally:
             self._open.pop()
         layer.report(*document.problems_of(entry, layer.origins.values()))
+        if document.preset and not layer.problems:
+            _PRESETS[document.path, entry] = layer.copy()
         return layer
 
     def flatten(
@@ -127,8 +133,6 @@ class Resolver:
             entry = document.pick(entry, asked_at)
         if (document.path, entry) in self._open:
             raise ConfigError.at(asked_at, "circular-reference", f"extends leads back to {document.name_of(entry)}")
-        if document.preset:  # it is in ipuopts' own keys, so nothing later changes its meaning
-            hints = {}
         key = (document.path, entry, frozenset(hints.items()))
         if key not in self._flattened and len(self._heights) < MOST_LEVELS:
             self._heights.append(0)

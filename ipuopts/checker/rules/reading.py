@@ -19,7 +19,7 @@ declare(
         form=FILE,
         bad="pipeline_splits: [a, b; replicas: 4",
         good="pipeline_splits: []; replicas: 4",
-        doc="The file is not YAML or JSON in UTF-8, UTF-16 or UTF-32, or it uses a tag, which would run code.",
+        doc="The file is not YAML, JSON or TOML in UTF-8, UTF-16 or UTF-32, or it uses a tag, which would run code.",
     ),
     Rule(
         "input-too-large",
@@ -149,7 +149,8 @@ declare(
         WARNING,
         bad="replicas: 1, grad_accum: 2.5",
         good="grad_accum: 2",
-        doc="Applications may use this key for something of their own, so a value that cannot be read is left out, "
+        doc="Applications may use keys such as grad_accum or execution for something of their own, so a value that "
+        "cannot be read is left out, "
         "and never stops a build.",
     ),
     Rule(

@@ -204,34 +204,6 @@ class Text(Kind):
         return {"type": "string"}
 
 
-class Folder(Text):
-    """A folder that may be switched off. `~` is the home folder, and `off` is what off, no, none and false give."""
-
-    def __init__(self, off: str | bool = "") -> None:
-        super().__init__("a path, or false")
-        self.off = off
-        self.annotation = "str" if isinstance(off, str) else "str | bool"
-
-    def parse(self, raw: object) -> Any:
-        word = raw.strip().lower() if isinstance(raw, str) else None
-        if raw is False or word in ("off", "no", "none", "false"):
-            return self.off
-        if type(raw) is Plain and word in ("on", "yes"):
-            raise self.refuse(raw)
-        return os.path.expanduser(resolved(super().parse(raw), raw))
-
-    def schema(self) -> dict[str, Any]:
-        return {"anyOf": [super().schema(), {"const": False}]}
-
-
-def resolved(text: str, raw: object) -> str:
-    """Return text that is meant as it stands. Raises `Unreadable` if another program was to fill it in."""
-    if is_unresolved(text):
-        problem = f"is {shown(text)}, which nothing has filled in, so it is left out"
-        raise Unreadable(problem, raw, "unresolved-reference", "write the value out, or pass it as an override")
-    return text
-
-
 def slip_of(word: str, names: Iterable[str]) -> str | None:
     """Return the one name that a word is a slip of the fingers away from. Another digit is no slip."""
     word = _folded(word[:100])

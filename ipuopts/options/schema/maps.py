@@ -16,11 +16,11 @@ from ipuopts.options.schema.kinds import (
     List,
     Text,
     Unreadable,
-    resolved,
     slip_of,
     unboxed,
 )
 from ipuopts.options.schema.nodes import BOOLEANS, Plain
+from ipuopts.options.schema.paths import Path, resolved
 from ipuopts.sdk import popart_keys
 from ipuopts.sdk.settings import TYPES
 from ipuopts.wording import suggestion
@@ -102,11 +102,6 @@ class Spelled(Kind):
 SPELLED = Spelled()
 
 
-class _RawPath(Text):
-    def parse(self, raw: object) -> str:
-        return os.path.expanduser(resolved(super().parse(raw), raw))
-
-
 class _Digits(Int):
     def to_sdk(self, value: int) -> str:
         return str(value)
@@ -169,7 +164,7 @@ def _popart_kind(key: str) -> Kind:
     if name in popart_keys.LARGEST:
         return Int(max=popart_keys.LARGEST[name])
     if key in ("cachePath", "logDir", "saveInitializersToFile"):
-        return _RawPath()
+        return Path()
     if key == "hardwareInstrumentations":
         return List(_enum("Instrumentation"))
     if key == "accumulateOuterFragmentSettings.excludedVirtualGraphs":
