@@ -10,10 +10,11 @@ import itertools
 import math
 from typing import Callable, Collection, Iterator, Mapping, NamedTuple, Sequence, Tuple
 
-# A path that revisits several IPUs is as hard as number partitioning, so a stage keeps only so many partial cuts.
-MOST_STATES = 2000
+# A path that revisits several IPUs is as hard as number partitioning, so a stage keeps only so many partial cuts:
+# this number, divided by the count of items.
+MOST_EFFORT = 30_000
 # A tight limit makes a search small, so the limit starts near the ideal and is loosened by these factors.
-_SLACKS = (1.05, 1.2, 1.5, 2, 4, math.inf)
+_SLACKS = (1.02, 1.1, 1.5, math.inf)
 
 
 class Cost(NamedTuple):
@@ -172,9 +173,11 @@ class _Search:
 
     def _thinned(self, states: dict[_State, tuple[int, list[int]]], stage: int) -> dict[_State, tuple[int, list[int]]]:
         """Of too many partial cuts, keep those that are nearest to an even pace."""
-        if len(states) <= MOST_STATES:
+        count = len(self._problem.items)
+        most = max(count + 1, MOST_EFFORT // (count or 1))
+        if len(states) <= most:
             return states
         self._is_exact = False
-        pace = len(self._problem.items) * (stage + 1) / len(self._problem.slots)
-        kept = sorted(states, key=lambda state: (abs(state[0] - pace), max(state[1], default=Cost())))[:MOST_STATES]
+        pace = count * (stage + 1) / len(self._problem.slots)
+        kept = sorted(states, key=lambda state: (abs(state[0] - pace), max(state[1], default=Cost())))[:most]
         return {state: states[state] for state in kept}

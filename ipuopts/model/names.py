@@ -15,11 +15,10 @@ from typing import Iterable, Sequence
 from ipuopts.config import Config
 from ipuopts.diagnostics import ERROR, Diagnostic
 from ipuopts.model.outline import Outline, Part
-from ipuopts.options.pipeline import CHECKPOINTS, LAYER_MODULES, PINS, SPLITS
+from ipuopts.options.pipeline import CHECKPOINTS, LAYER_MODULES, PINS, SPLITS, THE_LAYERS
 from ipuopts.wording import nearest, shown
 
 _LEAVE_OUT = "!"
-THE_LAYERS = "<layers>"
 
 
 def matches(outline: Outline, name: str) -> list[Part]:

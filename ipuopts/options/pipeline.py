@@ -6,7 +6,7 @@ from typing import Any, Iterable, Mapping, Sequence
 
 from ipuopts.options.schema.kinds import BOOL, Choice, Int, List, Or, Text
 from ipuopts.options.schema.maps import Map
-from ipuopts.options.schema.option import Option
+from ipuopts.options.schema.option import Alias, Option
 from ipuopts.options.schema.plan import Plan
 from ipuopts.options.schema.structures import IPU, MOST_IPUS_PER_REPLICA, STAGE, Phase
 from ipuopts.sdk.layout import Layout
@@ -16,6 +16,7 @@ _STRATEGIES = ("pipelined", "sharded", "serial_phased", "parallel_phased")
 
 SPLITS, LAYERS = "pipeline_splits", "layers_per_ipu"
 LAYER_MODULES, PINS, CHECKPOINTS = "layer_modules", "pinned_modules", "checkpoint_modules"
+THE_LAYERS = "<layers>"
 EXPLICIT_STAGES = ("execution_stages", "execution_phases")
 
 pipeline_splits = Option(
@@ -50,6 +51,9 @@ checkpoint_modules = Option(
     "Modules whose outputs are kept for recomputation. <layers> stands for the blocks that layers_per_ipu divides, "
     "and a name that starts with ! is left out again.",
     default=(),
+    aliases=(
+        Alias("recompute_checkpoint_every_layer", lambda raw: [THE_LAYERS] if BOOL.parse(raw) else [], also_extra=True),
+    ),
     also_extra=True,
 )
 execution = Option(
@@ -116,13 +120,13 @@ def divided_stages(values: Mapping[str, Any], path: Sequence[int], count: int) -
     """Return the positions in the path of the `count` stages that `layers_per_ipu` or `pipeline_splits` make.
 
     They are the leading ones. But pinned modules add stages anywhere, so with those they are on IPUs 0, 1, 2 and
-    so on if the path allows: of `[0, 1, 0, 1, 2, 0]`, three stages are those at 0, 1 and 4.
+    so on if the path allows: of `[0, 1, 0, 1, 2, 0]`, three stages are those at 2, 3 and 4.
     """
     stages: list[int] = []
     if pinned_ipus(values):
-        for position, ipu in enumerate(path):
-            if ipu == len(stages) < count:
-                stages.append(position)
+        for position in reversed(range(len(path))):
+            if path[position] == count - 1 - len(stages):
+                stages.insert(0, position)
     return stages if len(stages) == count else list(range(min(count, len(path))))
 
 

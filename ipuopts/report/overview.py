@@ -9,6 +9,7 @@ from ipuopts.config import Config
 from ipuopts.config.internal import application_entries
 from ipuopts.config.modes import dropped_in_inference
 from ipuopts.diagnostics import INFERENCE, TRAIN
+from ipuopts.options.pipeline import divided_stages
 from ipuopts.report.text import table
 from ipuopts.sdk.calls import Call
 from ipuopts.sdk.hardware import rounded_up
@@ -45,13 +46,14 @@ def ipu_layout(examination: Examination) -> list[str]:
         lines.append("no layout is given, so one IPU a replica is assumed")
     elif len(layout.path) > 1:
         lines.append(f"{counted(len(layout.path), 'stage')}, {config.execution}")
-        for stage, ipu in enumerate(layout.path):
-            line = f"  stage {stage} on IPU {ipu}"
-            if stage < len(config.layers_per_ipu) > 1 and config.layers_per_ipu[stage] != "auto":
-                line += f", {counted(int(config.layers_per_ipu[stage]), 'layer')}"
-            if 0 < stage <= len(config.pipeline_splits):
-                line += f", from {config.pipeline_splits[stage - 1]}"
-            lines.append(line)
+        stages = [f"  stage {stage} on IPU {ipu}" for stage, ipu in enumerate(layout.path)]
+        layers, splits = config.layers_per_ipu, config.pipeline_splits
+        for stage, count in zip(divided_stages(config.given, layout.path, len(layers)), layers):
+            if len(layers) > 1 and count != "auto":
+                stages[stage] += f", {counted(int(count), 'layer')}"
+        for stage, name in zip(divided_stages(config.given, layout.path, len(splits) + 1)[1:], splits):
+            stages[stage] += f", from {name}"
+        lines += stages
     return lines
 
 

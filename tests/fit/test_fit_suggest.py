@@ -88,7 +88,7 @@ def test_partition_stays_exact_on_long_pipelines():
 
 
 def test_a_search_that_is_cut_off_says_so(monkeypatch):
-    monkeypatch.setattr(partitioning, "MOST_STATES", 20)
+    monkeypatch.setattr(partitioning, "MOST_EFFORT", 20)
     rng = random.Random(0)
     found = smallest(row([rng.randrange(1, 1000) for _ in range(40)], [0, 1, 2] * 3))
     assert sum(found.counts) == 40 and not found.is_exact

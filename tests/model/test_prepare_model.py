@@ -150,6 +150,27 @@ def test_checkpoints_are_in_the_stage_that_made_them(no_sdk, names, expected):
     assert all(before.block == op.block for before, op in marks)
 
 
+def test_an_optimum_config_places_and_checkpoints(no_sdk, write):
+    text = '{"layers_per_ipu": [0, -1], "gradient_accumulation_steps": 4, "recompute_checkpoint_every_layer": true}'
+    config = ipuopts.load(write(text, "ipu_config.json"))
+    model = ipuopts.prepare_model(Net(), config)
+    assert (ipus(model, {}), len(traced(model, {}).checkpoints)) == ("011111111", 6)
+    assert config.extra["recompute_checkpoint_every_layer"] is True
+
+
+def test_a_moved_pin_recompiles_and_an_inherited_one_can_be_unset():
+    changed = ipuopts.load("gpt2-small", unset=["pinned_modules.wpe"])
+    assert changed.pinned_modules == {"lm_head": 0}
+    assert [(one.key, one.recompiles) for one in ipuopts.compare("gpt2-small", changed)] == [
+        ("pinned_modules.wpe", True)
+    ]
+
+
+def test_show_puts_the_layers_on_the_stages_that_they_fill(cli):
+    shown = cli("show", "gpt2-small:infer").out
+    assert "stage 2 on IPU 0, 2 layers" in shown and "stage 3 on IPU 1, 10 layers" in shown
+
+
 def test_without_the_sdk_it_computes_as_before_and_can_be_copied(no_sdk):
     plain = Net()
     config = {"layers_per_ipu": [0, 6], "stage_ipus": [0, 1, 0], "checkpoint_modules": ["<layers>"]}
