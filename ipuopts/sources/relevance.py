@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Mapping
 
-from ipuopts.diagnostics import DEFAULT, ConfigError, errors_in
+from ipuopts.diagnostics import DEFAULT, ConfigError, Diagnostic, errors_in
 from ipuopts.options import SPELLINGS
 from ipuopts.options.evidence import Evidence, evidence_of, evidence_of_name, is_common, says_only_ipu
 from ipuopts.options.names import is_ipu_option, near_miss, spelled
@@ -52,7 +52,7 @@ class Relevance:
             return
         unread = [problem for layer in layers for problem in layer.problems if is_unread(problem)]
         if any(problem.rule != "unread-defaults" or not self._may_be_unrelated for problem in unread):
-            raise ConfigError(failing_unread(unread))
+            raise ConfigError(failing_unread(map(self._with_empty_entry, unread)))
         keys = [shown(key) for key in itertools.islice(document.root or (), 6)]
         message = "the file holds no IPU option" + (f": its keys include {listed(keys)}" if keys else "")
         (entry, content), *others = document.entries.items()
@@ -60,6 +60,14 @@ class Relevance:
             message = f"{document.name_of(entry)} holds no IPU option"
         fix = "see `ipuopts explain` for the options, or say where the file keeps them with key_map"
         raise Unrelated.at(document.origin.at(content), "no-ipu-options", message, fix=fix)
+
+    def _with_empty_entry(self, finding: Diagnostic) -> Diagnostic:
+        """Name the cause, if the file would be one of named entries but for a name with nothing under it."""
+        strays = {key: raw for key, raw in (self._document.root or {}).items() if not isinstance(raw, Mapping)}
+        if not strays or not all(map(is_null, strays.values())):
+            return finding
+        cause = f"{shown(next(iter(strays)))} is not a map, so the file has no named entries: fill it or remove it"
+        return finding.replace(details=(cause, *finding.details))
 
     def configs(self) -> list[str | None]:
         """Return the entries that are configs: those with options, and those that are like one that has some."""
