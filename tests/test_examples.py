@@ -14,14 +14,17 @@ pytestmark = pytest.mark.skipif(importlib.util.find_spec("transformers") is None
 
 @pytest.mark.skipif(importlib.util.find_spec("poptorch") is not None, reason="with PopTorch the example takes IPUs")
 def test_a_resumed_run_learns_and_ends_as_an_unbroken_one(python, write):
-    def run(*flags):
-        done = python(SCRIPT, *flags, OMP_NUM_THREADS="1")
-        assert done.status == 0, done.err
-        return done.out.splitlines()[1:]
-
-    unbroken = run()
-    assert run("--checkpoint", "saved.pt", "--epochs", "1")[0] == unbroken[0]
-    assert run("--checkpoint", "saved.pt") == ["resuming after epoch 1", *unbroken[1:]]
+    # One process makes all three runs, since importing transformers takes longer than they do.
+    code = f"""if True:
+        import runpy, sys
+        for sys.argv[1:] in ([], ["--checkpoint", "saved.pt", "--epochs", "1"], ["--checkpoint", "saved.pt"]):
+            runpy.run_path({str(SCRIPT)!r}, run_name="__main__")
+    """
+    done = python("-c", code, OMP_NUM_THREADS="1")
+    assert done.status == 0, done.err
+    unbroken, first, resumed = (run.splitlines() for run in re.split("PopTorch is not installed.*\n", done.out)[1:])
+    assert first[0] == unbroken[0]
+    assert resumed == ["resuming after epoch 1", *unbroken[1:]]
     assert int(re.fullmatch(r"validation: (\d+) of 128 right", unbroken[-1])[1]) > 115
 
 
