@@ -87,7 +87,7 @@ def inference_settings(args: Source, opts: Any) -> Any:
 
 def _not_yet_reported(source: Source, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
     """Whoever loaded a Config has had its warnings."""
-    known = set(reading_problems(source)) if isinstance(source, Config) else set()
+    known = list(reading_problems(source)) if isinstance(source, Config) else []
     return [found for found in diagnostics if found.severity == ERROR or found not in known]
 
 
@@ -95,7 +95,9 @@ def _build(source: Source, mode: Mode, opts: Any, backend: str, overrides: dict[
     config = Loader.with_overrides(overrides, mode).load(source)
     build = prepare_build(config, mode, opts, backend)
     found = _not_yet_reported(source, build.diagnostics)
-    options = build.finish(found + unused_overrides(config, overrides))
+    if overrides:
+        found += unused_overrides(config, overrides)
+    options = build.finish(found)
     if "tuning" not in config.given:
         warn_of_default_tuning(build.config)
     return options

@@ -39,7 +39,7 @@ class Record:
         self.__setattr__(name, None)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, type(self)) and self._values() == other._values()
+        return self is other or (isinstance(other, type(self)) and self._values() == other._values())
 
     def __hash__(self) -> int:
         return hash(self._values())

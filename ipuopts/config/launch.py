@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from functools import lru_cache
 from typing import Any, Mapping, NamedTuple
 
 from ipuopts.config import RANK_KEYS, Config
@@ -111,11 +112,21 @@ def poprun_launch() -> Launch | None:
 
 
 def _imported_popdist() -> Any:
+    if "popdist" not in sys.modules and not _is_popdist_on(tuple(sys.path)):
+        return None
     try:
         import popdist
-    except ImportError:  # absent, or the SDK is not enabled
+    except ImportError:  # the SDK is not enabled
         return None
     return popdist
+
+
+@lru_cache(maxsize=1)
+def _is_popdist_on(path: tuple[str, ...]) -> bool:
+    """To search for an absent module takes a tenth of a build, so it is done once for each `sys.path`."""
+    import importlib.util
+
+    return importlib.util.find_spec("popdist") is not None
 
 
 def _number(variable: str, least: int, default: int = 0) -> int:

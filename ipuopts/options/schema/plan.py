@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 from ipuopts.sdk.layout import Layout
@@ -35,5 +36,13 @@ class Plan:
 
     def under(self, name: str) -> list[tuple[str, str, Any]]:
         """Return the key, the entry's name and the value of each entry of a map option."""
-        prefix = name + "."
-        return [(key, key[len(prefix) :], value) for key, value in self.values.items() if key.startswith(prefix)]
+        return self._entries.get(name, [])
+
+    @cached_property
+    def _entries(self) -> dict[str, list[tuple[str, str, Any]]]:
+        entries: dict[str, list[tuple[str, str, Any]]] = {}
+        for key, value in self.values.items():
+            if "." in key:
+                name, _, entry = key.partition(".")
+                entries.setdefault(name, []).append((key, entry, value))
+        return entries
