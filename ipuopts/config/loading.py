@@ -8,6 +8,7 @@ from typing import Any, Callable, Collection, Mapping
 from ipuopts.config import Config
 from ipuopts.config.internal import copy_layer, is_base_entry, start_of
 from ipuopts.config.overrides import OVERRIDE, Overrides
+from ipuopts.config.preset_layouts import drop_outdated_layout
 from ipuopts.diagnostics import ConfigError, Mode, Origin
 from ipuopts.sdk.settings import Settings, is_options
 from ipuopts.sources import key_maps
@@ -83,6 +84,7 @@ class Loader:
         if overrides.hints != self._overrides.hints:
             layer = read(overrides.hints)
         layer = overrides.put_over(layer)
+        drop_outdated_layout(layer)
         spent = [key for key in layer.values if key.startswith(key_maps.PREFIX)]
         if spent:
             layer.report(*key_maps.dead_ends(layer, contents))

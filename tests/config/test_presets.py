@@ -186,3 +186,18 @@ def test_a_base_gives_the_recorded_options_from_the_recorded_arguments(base, rec
 def test_a_base_serves_applications_that_keep_their_training_options_for_inference(base, record, overrides):
     config = ipuopts.load(Namespace(**record["args"]), extends=base, mode="inference", **overrides)
     assert differences(record["options"], build(config, "inference")) == []
+
+
+@pytest.mark.parametrize(
+    "preset, overrides, ipus, stages",
+    [
+        ("dino:base-pod16", {"layers_per_ipu": [3, 3, 3, 3]}, 4, 4),
+        ("dino:base-pod16", {"layers_per_ipu": [2, 1, 2, 2, 2, 2, 1, 0]}, 8, 31),
+        ("gpt2-small", {"layers_per_ipu": [12], "unset": "stage_ipus"}, 1, 1),
+        ("gpt2-small", {"layers_per_ipu": [12], "unset": "stage_ipus", "pinned_modules.wpe": 1}, 2, 2),
+        ("bert-large", {"layers_per_ipu": [6, 6, 6, 6]}, 4, 5),
+    ],
+)
+def test_a_presets_traced_layout_holds_only_for_its_own_ipus(preset, overrides, ipus, stages):
+    config = ipuopts.load(preset, **overrides)
+    assert (config.ipus_per_replica, config.stages) == (ipus, stages)
