@@ -60,4 +60,5 @@ WHOLE_LOSSES = frozenset(
 CLASS_LOSSES = ("nll_loss_forward", "nll_loss2d_forward")
 LOSSES = frozenset((*WHOLE_LOSSES, *CLASS_LOSSES, "poptorch.identity_loss"))
 
+NORMS = ("batch_norm", "layer_norm", "group_norm")  # each is part of the names of several ops
 RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")

@@ -47,7 +47,33 @@ def assigned_through_a_mask(layer, x):
     return result
 
 
+def narrowed_after_its_block(x):
+    with ops.Block(ipu_id=0):
+        best = x.argmax(1)
+    return best.int()
+
+
+def assigned_to_a_strided_column(layer, x):
+    result = layer(x)
+    result[::2, 0] = x[:1, 1]
+    return result
+
+
+def serialized(mode, *factor):
+    return lambda x: ops.serializedMatMul(x, torch.ones(4, 3), ops.MatMulSerializationMode[mode], *factor)
+
+
 FINE = {
+    "a cast that an IPU has made already": (narrowed_after_its_block, X),
+    "an update of int64 by int32": (lambda x: ops.dynamic_update(x, x.int()[:1], 0, x.argmax(), 1), TOKENS),
+    "an upsampled constant": (lambda x: x + F.interpolate(torch.ones(1, 2, 2), 4, mode="linear"), X),
+    "a keyword after *args": (lambda *args, scale=2: args[0] * scale, X),
+    "serialized rows": (serialized("InputChannels", 2), X),
+    "serialized sums": (serialized("ReducingDim", 4), X),
+    "serialized columns": (serialized("OutputChannels", 3), X),
+    "no serialization": (serialized("Disabled"), X),
+    "a loop after a loop": (lambda x: ops.for_loop(2, torch.sin, ops.for_loop(2, torch.cos, [x])), X),
+    "norms without weights": (nn.Sequential(nn.InstanceNorm2d(3), nn.GroupNorm(1, 3, affine=False)), IMAGES),
     "a CNN": (
         nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(True), nn.MaxPool2d(2), nn.AdaptiveAvgPool2d(2)),
         IMAGES,
@@ -75,6 +101,14 @@ FINE = {
     "dicts": (lambda batch: {"a": batch["x"] + 1, "b": [batch["y"][0] * 2, None]}, ({"x": X, "y": [X]},)),
 }
 FAULTY = {
+    "a CPU scalar as a filling": ("cpu-tensor-in-graph", lambda x: x.masked_fill(x > 0, ON_CPU[0, 0]), X),
+    "a strided column": ("strided-slice-written", Model(assigned_to_a_strided_column), X),
+    "a step of 0": ("op-argument-invalid", lambda x: ops.dynamic_slice(x, 1, x.argmax(), 2, 0), X),
+    "an op whose out form has another name": ("op-unsupported", lambda x: torch.linalg.svdvals(x), X),
+    "a bias alone": ("norm-needs-weight-and-bias", lambda x: F.group_norm(x, 2, bias=torch.ones(4)), X),
+    "no factor": ("matmul-serialization-factor", serialized("ReducingDim"), X),
+    "a factor of another dimension": ("matmul-serialization-factor", serialized("InputChannels", 4), X),
+    "an RNN in two directions": ("recurrent-layer-unrolled", nn.RNN(4, 3, bidirectional=True), STEPS),
     "a layer that is no submodule": ("cpu-tensor-in-graph", Model(lambda _, x: F.linear(x, ON_CPU)), X),
     "a CPU table": ("cpu-tensor-in-graph", lambda x: ON_CPU[x], TOKENS),
     "a CPU index": ("cpu-tensor-in-graph", lambda x: x[:, TOKENS[0]], X),
@@ -117,6 +151,28 @@ def test_a_weight_on_two_ipus_however_it_is_read(read):
             return x @ read(layer.weight)
 
     assert [one.rule for one in findings(Model(body), device_iterations=2)] == ["weight-on-two-ipus"]
+
+
+def test_a_constant_weight_may_be_on_two_ipus():
+    def body(layer, x):
+        x = layer(x)
+        with ops.Block(ipu_id=1):
+            return layer(x)
+
+    found = findings(Model(body), device_iterations=2, popart={"constantWeights": True})
+    assert [one.rule for one in found] == ["constant-weights-in-inference"]
+
+
+@pytest.mark.parametrize(
+    ("name", "said"), [("used", []), ("unused", ["forward does not use"]), ("model.used", ["no floating-point buffer"])]
+)
+def test_an_updatable_buffer_is_in_the_graph_under_its_own_name(name, said):
+    model = Model(lambda layer, x: F.mse_loss(layer(x) + model.used, x))
+    model.register_buffer("used", torch.ones(4))
+    model.register_buffer("unused", torch.ones(4))
+    found = findings(model, mode="train", popart={"updatableNamedBuffers": [name]})
+    assert [text for one in found for text in said if text in one.message] == said
+    assert len(found) == len(said)
 
 
 def test_a_tensor_like_a_weight_does_not_read_the_weight():

@@ -155,12 +155,12 @@ def test_the_device_state_is_poptorchs(traced):
         import pytest
         run = poptorch.inferenceModel(model)
         assert not run.isCompiled() and not run._executable
-        with pytest.raises(poptorch.Error, match="not been compiled"):
+        with pytest.raises(poptorch.Error, match="no executable"):
             run.copyWeightsToHost()
         run.compile(inputs)
         assert run.isCompiled() and run.isAttachedToDevice()
         run.detachFromDevice()
-        with pytest.raises(poptorch.Error, match="not attached"):
+        with pytest.raises(poptorch.Error, match="has no device"):
             run.detachFromDevice()
         run(inputs)
         assert run.isAttachedToDevice()
@@ -230,7 +230,7 @@ def test_an_optimizer_keeps_its_values_through_a_copy_and_a_scheduler(traced):
         assert twin.use_combined_accum and twin.param_groups[0]["velocity_scaling"] == 8
         assert not twin.variable_attrs.isConstant("momentum") and twin.variable_attrs.isConstant("weight_decay")
         twin.load_state_dict(optimizer.state_dict())
-        with pytest.raises(RuntimeError, match="Only IPU"):
+        with pytest.raises(RuntimeError, match="only its own"):
             twin.load_state_dict(torch.optim.SGD(model.parameters(), 0.1).state_dict())
         with pytest.raises(TypeError, match="max_grad_norm"):
             poptorch.optim.LAMB(model.parameters(), max_grad_norm=1.0)
@@ -240,3 +240,43 @@ def test_an_optimizer_keeps_its_values_through_a_copy_and_a_scheduler(traced):
         assert lamb.param_groups[0]["lr"] == 0.5
     """)
     assert done.ending.kind == "finished"
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    ["AdamW(weights, betas=[0.9, 0.98])", "LAMB(weights, eps='1e-6')", "SGD(weights, 0.1, loss_scaling='1e3')"],
+)
+def test_an_optimizers_values_as_yaml_gives_them_are_refused(optimizer, traced):
+    done = traced(
+        LOSS
+        + f"""weights = model.parameters()
+optimizer = poptorch.optim.{optimizer}
+poptorch.trainingModel(model, options, optimizer)(inputs)
+"""
+    )
+    assert done.findings == [("optimizer-value-type", "script.py", 4)]
+
+
+def test_a_tensor_for_a_learning_rate_is_refused_after_the_compile_too(traced):
+    done = traced(
+        LOSS
+        + """optimizer = poptorch.optim.SGD(model.parameters(), 0.1)
+training = poptorch.trainingModel(model, options, optimizer)
+training(inputs)
+optimizer.set_state_dict(optimizer.get_state_dict())
+optimizer.param_groups[0]["lr"] = torch.tensor(0.01)
+training.setOptimizer(optimizer)
+""",
+        may_fail=True,
+    )
+    assert done.findings == [("optimizer-value-type", "script.py", 8)]
+
+
+@pytest.mark.parametrize(
+    ("method", "setter"),
+    [("cycleCount", "logCycleCount(True)"), ("copyNamedBuffersToDevice", "updatableNamedBuffers([])")],
+)
+def test_a_method_that_needs_an_option(method, setter, traced):
+    script = "run = poptorch.inferenceModel(model, options{}); run(inputs); run." + method + "()"
+    assert traced(script.format(f".{setter}")).ending.kind == "finished"
+    assert traced(script.format(""), may_fail=True).ending.kind == "cut short"

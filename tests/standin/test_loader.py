@@ -158,3 +158,9 @@ def test_a_short_last_batch_is_found_in_an_epoch_that_ends_early(traced):
     done = traced(EPOCHS.format(epochs=1, drop_last=False), budget_calls=100)
     assert done.findings == [("inputs-differ-from-compile", "script.py", 5)]
     assert "float32 [2, 4] for input, and this call passes float32 [1, 4]" in done.diagnostics[-1].message
+
+
+def test_a_loader_without_batches_needs_drop_last_off(traced):
+    script = "list(poptorch.DataLoader(options, inputs, batch_size=None{}))"
+    assert traced(script.format(", drop_last=False")).ending.kind == "finished"
+    assert traced(script.format(""), may_fail=True).ending.kind == "cut short"

@@ -8,18 +8,20 @@ from typing import Mapping, Sequence
 import torch
 
 from ipuopts.model.ops.errors import refusal, require_type
-from ipuopts.model.ops.recording import isRunningOnIpu, run_op
+from ipuopts.model.ops.recording import isRunningOnIpu, run_op, type_on_ipu
 
 
 def dynamic_slice(tensor: torch.Tensor, dim: int, start: torch.Tensor, size: int, step: int) -> torch.Tensor:
     """Return every `step`th of `size` elements along `dim`, from a start that the device computes."""
     require_type("dynamic_slice", torch.Tensor, tensor=tensor, start=start)
     require_type("dynamic_slice", int, dim=dim, size=size, step=step)
+    if step < 1:
+        raise refusal("op-argument-invalid", f"step of poptorch.dynamic_slice must be at least 1, not {step}")
 
     def compute() -> torch.Tensor:
         if isRunningOnIpu():
             shape = list(tensor.shape)
-            shape[dim] = max(1, math.ceil(size / max(1, step)))  # the rules report a size that is none
+            shape[dim] = max(1, math.ceil(size / step))  # the rules report a size that is none
             return tensor.new_empty(shape)
         first = int(start.flatten()[0])
         return tensor.transpose(0, dim)[first : first + size : step].transpose(0, dim)
@@ -34,7 +36,8 @@ def dynamic_update(input: torch.Tensor, src: torch.Tensor, dim: int, start: torc
     if input.dim() != src.dim():
         message = f"poptorch.dynamic_update got an input of {input.dim()} dimensions and a src of {src.dim()}"
         raise refusal("dynamic-update-mismatch", message, "reshape src to as many dimensions")
-    if input.dtype != src.dtype:
+    is_alike_on_ipu = isRunningOnIpu() and type_on_ipu(input.dtype) == type_on_ipu(src.dtype)
+    if input.dtype != src.dtype and not is_alike_on_ipu:
         message = f"poptorch.dynamic_update got an input of {input.dtype} and a src of {src.dtype}"
         raise refusal("dynamic-update-mismatch", message, "cast src to the input's type")
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_NARROWED = {torch.int64: torch.int32, torch.float64: torch.float32}
 _RECORDER: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 
 
@@ -37,6 +38,11 @@ def recording_to(recorder: Recorder | None) -> Iterator[None]:
 def isRunningOnIpu() -> bool:
     """Say whether the model is being traced, which is when PopTorch says that it runs on an IPU."""
     return active_recorder() is not None
+
+
+def type_on_ipu(dtype: torch.dtype) -> torch.dtype:
+    """Return the type that PopTorch gives a tensor which has this one in a trace."""
+    return _NARROWED.get(dtype, dtype)
 
 
 def current_site() -> Site:

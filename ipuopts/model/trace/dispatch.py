@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ipuopts.model.ops.errors import refusal
-from ipuopts.model.ops.recording import active_recorder
+from ipuopts.model.ops.recording import active_recorder, type_on_ipu
 from ipuopts.model.ops.structure import map_tensors, tensors_in
 from ipuopts.model.trace.functions import FunctionTracer, note_host_tensor, value_read
 from ipuopts.model.trace.recorder import Recorder
@@ -21,7 +21,7 @@ _NEED_NUMBERS = frozenset(
     reshape select split topk view zeros""".split()
 )
 # These hand PopTorch even a CPU tensor of no dimensions. Others may turn it into a number first.
-_KEEP_SCALARS = frozenset("add sub rsub mul div pow where maximum minimum eq ne lt le gt ge".split())
+_KEEP_SCALARS = frozenset("add sub rsub mul div pow where masked_fill maximum minimum eq ne lt le gt ge".split())
 _READ_HOST_TENSORS = ("_to_copy", "_pack_padded_sequence")
 _DYNAMIC_SHAPES = frozenset(
     "_unique _unique2 masked_select nonzero repeat_interleave unique_consecutive unique_dim".split()
@@ -75,7 +75,9 @@ class DispatchTracer(TorchDispatchMode):
         result = _run_on_meta(func, args, kwargs, function)
         results = [tensor for tensor in tensors_in(result) if tensor.is_meta]
         if not recorder.is_inside_op and (results or written):
-            is_view = (aliased and not written) or name == "_unsafe_view"
+            if name == "_to_copy" and _only_narrows(tensors[0], results[0]):
+                name = "alias"
+            is_view = (aliased and not written) or name in ("_unsafe_view", "alias")
             viewed = tensors[0] if is_view else None
             if name in LIKE_ANOTHER:
                 del arguments["self"]
@@ -110,6 +112,11 @@ class DispatchTracer(TorchDispatchMode):
         if any(id(tensor) in users and (tensor.dim() or name.rstrip("_") in _KEEP_SCALARS) for tensor in on_host):
             given = list(users.values())
             note_host_tensor(recorder, next((tensor for tensor in given if tensor.dim()), given[0]))
+
+
+def _only_narrows(source: torch.Tensor, result: torch.Tensor) -> bool:
+    """On an IPU, `x.argmax().int()` returns the tensor itself, which never had 64 bits."""
+    return source.is_meta and source.dtype != result.dtype == type_on_ipu(source.dtype)
 
 
 def _run_on_meta(func: Any, args: Sequence[Any], kwargs: dict[str, Any], function: str) -> Any:

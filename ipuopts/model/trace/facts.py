@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections import Counter
 from typing import Any, Iterable, NamedTuple
 
@@ -13,6 +14,7 @@ from ipuopts.options.optimizer import TAKES
 from ipuopts.sdk.graph import OVERLAP_INPUT, OVERLAP_OUTPUT, Trace, Value
 
 _PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "convolution")
+_NUMBERS = "lr weight_decay momentum dampening eps alpha loss_scaling max_weight_norm".split()
 _ATTRIBUTE_OF = {"optimizer_eps": "eps", "rmsprop_decay": "alpha"}
 
 
@@ -87,6 +89,18 @@ def facts_of_optimizer(optimizer: Any, place: Origin | None) -> dict[str, Fact]:
         elif isinstance(value, (bool, int, float)) and math.isfinite(value):
             facts[key] = Fact(value, place)
     return facts
+
+
+def mistyped_value(optimizer: Any) -> str | None:
+    """Describe the first of an optimizer's values that torch takes and PopTorch does not."""
+    own = {"loss_scaling": getattr(optimizer, "loss_scaling", 1.0)}
+    for group in (optimizer.defaults, *optimizer.param_groups, own):
+        if not isinstance(group.get("betas", ()), tuple):
+            return f"the optimizer's betas are a {type(group['betas']).__name__}, and PopTorch takes only a tuple"
+        for name in _NUMBERS:
+            if not isinstance(group.get(name, 0), numbers.Number):
+                return f"the optimizer's {name} is a {type(group[name]).__name__}, and PopTorch takes only a number"
+    return None
 
 
 def optimizer_name(optimizer: Any) -> str | None:

@@ -76,7 +76,8 @@ def _primitives(real: Any) -> SimpleNamespace:
         return ops.custom_op(inputs, name, domain, version, examples, next(held, None))
 
     def annotation(name: str, tensor: torch.Tensor, *settings: object) -> torch.Tensor:
-        return annotate(name, tensor, mode=settings[0]) if "overlap" in name else annotate(name, tensor)
+        has_mode = "overlap" in name or name == "set_matmul_serialization"
+        return annotate(name, tensor, **dict(zip(("mode", "factor"), settings if has_mode else ())))
 
     def marker(name: str, *arguments: object) -> None:
         mark(name, arguments=arguments)

@@ -30,8 +30,9 @@ def is_supported(func: Any, function: str) -> bool:
     if _is_known(name_of(func)) or name_of(func) in ADAPTIVE_POOLS or function in HANDLED:
         return True
     packet = func.overloadpacket
-    forms = [func, *(getattr(packet, overload) for overload in packet.overloads() if overload.endswith("out"))]
-    return all(_is_composite(form) for form in forms)
+    forms = [getattr(packet, overload) for overload in packet.overloads()]
+    out_forms = [form for form in forms if any(argument.is_out for argument in form._schema.arguments)]
+    return all(_is_composite(form) for form in (func, *out_forms))
 
 
 def meta_results(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

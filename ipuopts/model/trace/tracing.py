@@ -108,13 +108,13 @@ def _inputs_on_meta(
 
         return map_tensors(argument, twin_of)
 
-    names, defaults = _read_signature(_forward(model), args, kwargs, start)
+    names, defaults = _read_signature(_forward(model), args, kwargs, recorder, start)
     args, kwargs = [moved(name, argument) for name, argument in zip(names, args)], {**kwargs, **defaults}
     return args, {name: moved(name, argument) for name, argument in kwargs.items()}, inputs
 
 
 def _read_signature(
-    forward: Model, args: Sequence[Any], kwargs: Mapping[str, Any], start: Origin
+    forward: Model, args: Sequence[Any], kwargs: Mapping[str, Any], recorder: Recorder, start: Origin
 ) -> tuple[list[str], dict[str, Any]]:
     """Return the names of the positional arguments, and the defaults that hold tensors, which are inputs too."""
     names = [f"argument {position}" for position in range(len(args))]
@@ -127,6 +127,11 @@ def _read_signature(
     except TypeError as error:
         message = f"the inputs do not suit forward({', '.join(signature.parameters)}): {error}"
         raise Error(message, [Diagnostic.at(start, "argument-missing", ERROR, message)]) from None
+    kinds = {parameter.kind: name for name, parameter in signature.parameters.items()}
+    if inspect.Parameter.KEYWORD_ONLY in kinds and inspect.Parameter.VAR_POSITIONAL not in kinds:
+        name = kinds[inspect.Parameter.KEYWORD_ONLY]
+        message = f"forward takes {name} only by name, and PopTorch passes it by position"
+        recorder.fault("keyword-only-parameter", message, "remove the * before it", definition_of(forward, start))
     named = [name for name, parameter in signature.parameters.items() if parameter.kind < parameter.VAR_POSITIONAL]
     defaults = {name: parameter.default for name, parameter in signature.parameters.items() if name not in given}
     return named + names[len(named) :], {name: value for name, value in defaults.items() if tensors_in(value)}

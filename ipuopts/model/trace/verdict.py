@@ -15,17 +15,16 @@ from ipuopts.diagnostics import ERROR, TRAIN, ConfigError, Diagnostic, Mode, Ori
 from ipuopts.model.callers import library_among, lines_of, place_among, user_place
 from ipuopts.model.function import ModelError
 from ipuopts.model.ops.errors import Error
+from ipuopts.model.ops.recording import type_on_ipu
 from ipuopts.model.ops.structure import map_tensors, tensors_in
 from ipuopts.model.trace.differences import differences
-from ipuopts.model.trace.facts import Fact, facts_of_optimizer, facts_of_trace, optimizer_name
+from ipuopts.model.trace.facts import Fact, facts_of_optimizer, facts_of_trace, mistyped_value, optimizer_name
 from ipuopts.model.trace.judging import Compile, judge
 from ipuopts.model.trace.tracing import Model, NotTraced, run_forward
 from ipuopts.sdk.graph import Site, Trace
 from ipuopts.sdk.settings import Settings
 from ipuopts.sdk.value_types import well_typed
 from ipuopts.wording import counted
-
-_NARROWED = {torch.int64: torch.int32, torch.float64: torch.float32}
 
 
 class Verdict(NamedTuple):
@@ -126,6 +125,8 @@ def _optimizer_faults(optimizer: Any, model: Model, place: Origin) -> Iterator[D
     if optimizer_name(optimizer) is None:
         message = f"PopTorch has no {type(optimizer).__name__}: it has SGD, Adam, AdamW, RMSprop and LAMB"
         yield Diagnostic.at(place, "optimizer-unsupported", ERROR, message)
+    elif mistyped := mistyped_value(optimizer):
+        yield Diagnostic.at(place, "optimizer-value-type", ERROR, mistyped, fix="convert it with tuple() or float()")
     if isinstance(model, torch.nn.Module):
         weights = (*model.parameters(), *model.buffers())
         own = {weight.data_ptr() for weight in weights if not torch.nn.parameter.is_lazy(weight)}
@@ -163,7 +164,7 @@ def _first_micro_batch(step: Any, job: Compile) -> tuple[Any, Diagnostic | None]
 
 
 def _as_from_an_ipu(tensor: torch.Tensor) -> torch.Tensor:
-    return torch.empty(tensor.shape, dtype=_NARROWED.get(tensor.dtype, tensor.dtype), device="meta")
+    return torch.empty(tensor.shape, dtype=type_on_ipu(tensor.dtype), device="meta")
 
 
 def _finished(found: list[Diagnostic], job: Compile) -> list[Diagnostic]:

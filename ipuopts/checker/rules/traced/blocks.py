@@ -101,9 +101,11 @@ def _stage_on_two(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
 def _weight_on_two(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
     """A pipeline cannot copy a parameter or a buffer between IPUs. Tied weights, such as an embedding and its output
     layer, need stages on the same IPU."""
+    if not settings.pipelining or (settings.popart.get("constantWeights") and not settings.training):
+        return  # PopART can copy a constant
     first_reader: dict[int, Op] = {}
     reported = set()
-    for op in trace.ops if settings.pipelining else ():
+    for op in trace.ops:
         for value in op.inputs if op.is_placed and op.block else ():
             first = first_reader.setdefault(value.id, op) if value.is_variable else op
             if first.ipu != op.ipu and op.place not in reported:

@@ -29,6 +29,21 @@ def _for_loop(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
 
 
 @TOPIC.rule(
+    "for-loop-nested",
+    ERROR,
+    source="poptorch:poptorch/source/InplaceOps.cpp:282",
+    bad=forward("return poptorch.for_loop(2, lambda y: poptorch.for_loop(3, self.first, [y]), [x])"),
+    good=forward("return poptorch.for_loop(6, self.first, [x])"),
+)
+def _nested_loop(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
+    """A `poptorch.for_loop` cannot run inside another."""
+    marks = trace.named("poptorch.start_for_loop", "poptorch.end_for_loop")
+    for before, op in zip(marks, marks[1:]):
+        if before.name == op.name == "poptorch.start_for_loop":
+            yield at_op(op, "a poptorch.for_loop starts inside another", "write one of them as a Python loop")
+
+
+@TOPIC.rule(
     "cond-in-training",
     ERROR,
     mode=TRAIN,

@@ -33,6 +33,15 @@ TOPIC.declare(
     bad="def forward(self, x, mask):;     return x * mask",
     good="def forward(self, x, mask=1.0):;     return x * mask",
 )
+TOPIC.declare(
+    "keyword-only-parameter",
+    ERROR,
+    "PopTorch passes every argument of `forward` by position, even a default, unless it follows `*args`. So a "
+    "parameter after a bare `*` ends in a `TypeError`.",
+    source="poptorch:python/_args_parser.py:288",
+    bad="def forward(self, x, *, scale=1.0):;     return x * scale",
+    good="def forward(self, x, scale=1.0):;     return x * scale",
+)
 
 
 @TOPIC.rule(

@@ -5,13 +5,14 @@ from __future__ import annotations
 from ipuopts.checker.effective import EffectiveSettings
 from ipuopts.checker.rules.traced.rule import HANDLERS, Topic, TraceFindings, at_op, forward, once_a_line
 from ipuopts.diagnostics import ERROR, WARNING
-from ipuopts.sdk.aten import ADAPTIVE_POOLS, RECURRENT
+from ipuopts.sdk.aten import ADAPTIVE_POOLS, NORMS, RECURRENT
 from ipuopts.sdk.graph import Op, Trace
 from ipuopts.wording import listed
 
 TOPIC = Topic("The model's torch layers and ops")
 
 _SHAPES = "poptorch:poptorch/source/dispatch_tracer/RegisterMetaOps.cpp.inc"
+_SINGLE_LAYERS = "chain single layers with biases, and run the reverse direction on x.flip(...)"
 _BAGS = ("_embedding_bag", "_embedding_bag_forward_only")
 
 
@@ -44,19 +45,37 @@ def _unsupported(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
     good=forward("return self.lstm(x)", before="model.lstm = torch.nn.LSTM(4, 4)"),
 )
 def _recurrent(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
-    """An LSTM, GRU or RNN has one layer, one direction and no dropout. An LSTM or RNN also needs its biases."""
+    """An LSTM has one layer, one direction, its biases and no dropout."""
+    for op in trace.named("lstm"):
+        if lacking := _recurrent_extras(op):
+            yield at_op(op, f"PopTorch has no LSTM with {lacking}", _SINGLE_LAYERS)
+
+
+@TOPIC.rule(
+    "recurrent-layer-unrolled",
+    WARNING,
+    source="poptorch:docs/user_guide/supported_ops.rst:337",
+    bad=forward("return self.gru(x)", before="model.gru = torch.nn.GRU(4, 4, num_layers=2)"),
+    good=forward("return self.gru(x)", before="model.gru = torch.nn.GRU(4, 4)"),
+)
+def _unrolled(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
+    """PopTorch's guide allows a GRU or RNN one layer, one direction and no dropout, and an RNN needs its biases. It
+    is a warning because PopTorch 3.4 intercepts only the LSTM: torch unrolls the others into ops that may compile."""
     for op in trace.named(*RECURRENT):
-        given = op.arguments
-        faults = {
-            f"num_layers={given['num_layers']}": given["num_layers"] != 1,
-            f"dropout={given['dropout']}": given["dropout"] != 0,
-            "bidirectional=True": given["bidirectional"],
-            "bias=False": not given["has_biases"] and op.name != "gru",
-        }
-        if any(faults.values()):
+        if op.name != "lstm" and (lacking := _recurrent_extras(op)):
             layer = op.name.partition("_")[0].upper()
-            message = f"PopTorch has no {layer} with {listed(text for text, holds in faults.items() if holds)}"
-            yield at_op(op, message, "chain single layers with biases, and run the reverse direction on x.flip(...)")
+            yield at_op(op, f"PopTorch's guide says that it has no {layer} with {lacking}", _SINGLE_LAYERS)
+
+
+def _recurrent_extras(op: Op) -> str:
+    given = op.arguments
+    extras = {
+        f"num_layers={given['num_layers']}": given["num_layers"] != 1,
+        f"dropout={given['dropout']}": given["dropout"] != 0,
+        "bidirectional=True": given["bidirectional"],
+        "bias=False": not given["has_biases"] and op.name != "gru",
+    }
+    return listed(text for text, holds in extras.items() if holds) if any(extras.values()) else ""
 
 
 @TOPIC.rule(
@@ -69,10 +88,11 @@ def _recurrent(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
 def _upsample(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
     """PopTorch upsamples by nearest, bilinear and bicubic interpolation, but not by linear or trilinear. Bicubic
     needs `align_corners=False`."""
-    for op in once_a_line(trace.named("upsample_linear1d", "upsample_trilinear3d")):
+    for op in once_a_line([op for op in trace.named("upsample_linear1d", "upsample_trilinear3d") if op.is_placed]):
         mode = "linear" if op.name == "upsample_linear1d" else "trilinear"
         yield at_op(op, f"PopTorch cannot upsample with mode={mode!r}", "use mode='nearest'")
-    for op in once_a_line([op for op in trace.named("upsample_bicubic2d") if op.arguments["align_corners"]]):
+    bicubic = [op for op in trace.named("upsample_bicubic2d") if op.is_placed]
+    for op in once_a_line([op for op in bicubic if op.arguments["align_corners"]]):
         yield at_op(
             op, "PopTorch cannot upsample with mode='bicubic' and align_corners=True", "leave out align_corners"
         )
@@ -98,6 +118,23 @@ def _embedding(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
         if op.arguments["offsets"].kind != "constant":
             message = "PopTorch refuses an embedding bag whose offsets depend on an input"
             yield at_op(op, message, "pad the bags to one length, and pass them as the rows of one tensor")
+
+
+@TOPIC.rule(
+    "norm-needs-weight-and-bias",
+    ERROR,
+    source=f"{HANDLERS}/NormalizationOps.cpp:53",
+    bad=forward("return F.layer_norm(x, [4], self.total)"),
+    good=forward("return F.layer_norm(x, [4]) * self.total"),
+)
+def _half_affine(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
+    """A layer, group, batch or instance norm has both a weight and a bias, or neither."""
+    norms = [op for op in trace.ops if op.is_placed and any(norm in op.name for norm in NORMS)]
+    uneven = [op for op in norms if (op.arguments.get("weight") is None) != (op.arguments.get("bias") is None)]
+    for op in once_a_line(uneven):
+        given, missing = ("bias", "weight") if op.arguments.get("weight") is None else ("weight", "bias")
+        message = f"{op.function} has a {given} and no {missing}, and PopTorch needs both or neither"
+        yield at_op(op, message, f"normalize without the {given}, and apply it to the result")
 
 
 TOPIC.declare(
@@ -128,7 +165,7 @@ TOPIC.declare(
 def _strided_write(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
     """PopTorch cannot write in place into a slice whose step is not 1."""
     strided = set()
-    for op in trace.named("slice"):
+    for op in trace.named("slice", "select"):
         if op.arguments.get("step", 1) != 1 or op.inputs[0].id in strided:
             strided.add(op.outputs[0].id)
     for op in once_a_line([op for op in trace.ops if op.writes and op.is_placed and op.inputs[0].id in strided]):

@@ -18,6 +18,11 @@ def _slice_of(size: int) -> str:
     return forward(f"return poptorch.dynamic_slice(x, 1, x.argmax(), {size}, 1)")
 
 
+def _serialized_by(factor: int) -> str:
+    mode = "mode = poptorch.MatMulSerializationMode.OutputChannels"
+    return forward(f"return poptorch.serializedMatMul(x, self.first.weight, mode, {factor})", before=mode)
+
+
 def _custom_op(attributes: str) -> str:
     return forward(f"return poptorch.custom_op([x], 'Scale', 'com.example', 1, [x], attributes={attributes})")
 
@@ -56,6 +61,27 @@ TOPIC.declare(
     bad=forward("return poptorch.dynamic_update(x, x[0], 0, x.argmax(), 1)"),
     good=forward("return poptorch.dynamic_update(x, x[:1], 0, x.argmax(), 1)"),
 )
+
+
+@TOPIC.rule(
+    "matmul-serialization-factor",
+    ERROR,
+    source="popart:willow/src/op/matmul.cpp:240",
+    bad=_serialized_by(3),
+    good=_serialized_by(2),
+)
+def _serialization_factor(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
+    """The `factor` of a `serializedMatMul` of two matrices must divide the dimension that its mode splits. The
+    default, 0, is refused."""
+    products = {op.outputs[0].id: op for op in trace.named("mm") if op.is_placed}
+    for op in trace.named("poptorch.set_matmul_serialization"):
+        product, mode, factor = products.get(op.inputs[0].id), op.arguments["mode"], op.arguments["factor"]
+        if product is not None and mode != "none":
+            (rows, inner), (_, columns) = (value.shape for value in product.inputs)
+            length = {"input_channels": rows, "reducing_dim": inner, "output_channels": columns}[mode]
+            if not factor or length % factor:
+                message = f"serializedMatMul has a factor of {factor}, which does not divide its {mode} of {length}"
+                yield at_op(op, message, "choose a factor that does, or pad that dimension")
 
 
 @TOPIC.rule(

@@ -25,7 +25,7 @@ TOPIC.declare(
     ERROR,
     "A `poptorch.DataLoader` drops an incomplete step. If the data set does not fill one, it gives no batch at all, "
     "and the script trains or validates on nothing.",
-    source="poptorch:python/__init__.py:144",
+    source="poptorch:python/__init__.py:450",
     form=SCRIPT,
     bad=_LOADER.format(100),
     good=_LOADER.format(128),
@@ -34,7 +34,7 @@ TOPIC.declare(
     "evaluation-drops-samples",
     WARNING,
     "In inference, `build_dataloader` drops an incomplete last step, so a metric misses those samples.",
-    source="poptorch:python/__init__.py:144",
+    source="poptorch:python/__init__.py:450",
     form=SCRIPT,
     bad=_EVALUATION.format(100),
     good=_EVALUATION.format(96),

@@ -15,6 +15,7 @@ _IN_PLACE = ("self.total += x.sum(0)", "return x + self.total")
 _UPDATABLE = "updatableNamedBuffers"
 _LOSS = "return F.mse_loss(self.first(x), x)"
 _OPTIMIZER = "optimizer = torch.optim.SGD(model.parameters(), lr=0.1)"
+_ADAM = "optimizer = torch.optim.Adam(model.parameters())"
 _NEW_LAYER = "model.first = torch.nn.Linear(4, 4)"
 
 TOPIC.declare(
@@ -43,6 +44,16 @@ TOPIC.declare(
     mode=TRAIN,
     bad=forward(_LOSS, before=f"{_OPTIMIZER}; {_NEW_LAYER}"),
     good=forward(_LOSS, before=f"{_NEW_LAYER}; {_OPTIMIZER}"),
+)
+TOPIC.declare(
+    "optimizer-value-type",
+    ERROR,
+    "PopTorch takes an optimizer's `betas` only as a tuple, and its other values only as plain numbers. Torch also "
+    "takes a list, which is what YAML and argparse give, and a tensor.",
+    source="poptorch:python/_optimizer_attributes.py:469",
+    mode=TRAIN,
+    bad=forward(_LOSS, before=f"{_ADAM}; optimizer.param_groups[0]['betas'] = [0.9, 0.98]"),
+    good=forward(_LOSS, before=f"{_ADAM}; optimizer.param_groups[0]['betas'] = (0.9, 0.98)"),
 )
 
 
@@ -76,10 +87,14 @@ def _broadcast(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
     good=forward("return x + self.total", before="options.updatableNamedBuffers(['total'])"),
 )
 def _updatable(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
-    """`updatableNamedBuffers` names floating-point buffers of the model."""
-    known = [weight.name for weight in trace.weights if weight.is_variable and weight.name]
+    """`updatableNamedBuffers` names floating-point buffers of the model. One that `forward` does not use is not in
+    the graph."""
+    known = {weight.name: weight for weight in trace.weights if weight.is_variable and weight.name}
+    used = {value.id for op in trace.ops for value in op.inputs} | {value.id for value in trace.outputs}
     for name in settings.popart.get(_UPDATABLE, ()):
-        # trainingModel may wrap the model, which gives its names this prefix.
-        if name not in known and not (settings.training and name in [f"model.{other}" for other in known]):
-            message = f"{_UPDATABLE} names {name!r}, which is no floating-point buffer{suggestion(name, known)}"
+        if name not in known:
+            message = f"{_UPDATABLE} names {name!r}, which is no floating-point buffer{suggestion(name, list(known))}"
+            yield TraceFinding(message, key=settings.key(_UPDATABLE))
+        elif known[name].kind == "buffer" and known[name].id not in used:
+            message = f"{_UPDATABLE} names {name!r}, which forward does not use"
             yield TraceFinding(message, key=settings.key(_UPDATABLE))

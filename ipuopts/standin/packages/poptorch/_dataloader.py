@@ -52,9 +52,9 @@ class DataLoader(data.DataLoader):  # type: ignore[type-arg]
             dataset = self._share_of(dataset, shuffle)
         if batch_sampler is None:
             self._step = None if batch_size is None else batch_size * micro_batches_in(options)
-            kwargs.update(batch_size=self._step, shuffle=shuffle, drop_last=drop_last and batch_size is not None)
+            kwargs.update(batch_size=self._step, shuffle=shuffle, drop_last=drop_last)
         elif batch_size != 1 or shuffle:
-            raise Error("`batch_sampler` option is mutually exclusive with batch_size, shuffle.")
+            raise Error("a batch_sampler makes the batches, so it cannot go with batch_size or shuffle")
         else:
             self._step = getattr(batch_sampler, "batch_size", 1) * micro_batches_in(options)
         if mode == DataLoaderMode.AsyncRebatched or (mode == DataLoaderMode.Async and not drop_last):

@@ -21,7 +21,7 @@ class DeviceMethods:
 
     def _require_compiled(self) -> None:
         if not self.isCompiled():
-            raise Error("Model has not been compiled or has been destroyed.")
+            raise Error("the model has no executable: compile or call it first")
 
     def isCompiled(self) -> bool:
         return self._executable is not None
@@ -32,23 +32,19 @@ class DeviceMethods:
     def attachToDevice(self) -> None:
         self._require_compiled()
         if self._is_attached:
-            raise Error("Device is already attached")
+            raise Error("attachToDevice was called on a model that has its device")
         self._is_attached = True
 
     def detachFromDevice(self) -> None:
         self._require_compiled()
         if not self._is_attached:
-            raise Error("Device is not attached")
+            raise Error("detachFromDevice was called on a model that has no device")
         self._is_attached = False
 
-    copyWeightsToHost = copyWeightsToDevice = copyNamedBuffersToDevice = _require_compiled
+    copyWeightsToHost = copyWeightsToDevice = _require_compiled
 
     def copyWeightsToHostIfNeeded(self) -> bool:
         return False
-
-    def cycleCount(self) -> int:
-        self._require_compiled()
-        return 0
 
     def getPerfCounters(self) -> dict[str, list[list[float]]]:
         return {event: [[]] for event in ("input", "input_complete", "output", "output_complete")}

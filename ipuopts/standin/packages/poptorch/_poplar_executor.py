@@ -17,6 +17,7 @@ from ipuopts.model.callers import user_place
 from ipuopts.model.ops import Error
 from ipuopts.model.ops.errors import refusal
 from ipuopts.model.ops.structure import map_tensors
+from ipuopts.model.trace.facts import mistyped_value
 from ipuopts.model.trace.verdict import check_compile
 from ipuopts.offline import ConnectionType, MeanReductionStrategy, OutputMode
 from ipuopts.sdk.settings import MEAN_STRATEGY
@@ -43,7 +44,7 @@ class PoplarExecutor(DeviceMethods):
 
     def __init__(self, model: Any, options: Options | None, mode: Mode, optimizer: Any = None) -> None:
         if not callable(model):
-            raise TypeError(f"Expected a torch.nn.Module or a callable, not {type(model).__name__}")
+            raise TypeError(f"the model must be a module or a function, not {type(model).__name__}")
         if options is not None and not isinstance(options, Options):
             raise Error(f"'options' is of type {type(options)}, and must be a poptorch.Options")
         super().__init__()
@@ -83,6 +84,8 @@ class PoplarExecutor(DeviceMethods):
             kind = ValueError if name == "amsgrad" else AssertionError
             message = f"PopTorch has no {name}: it has SGD, Adam and AdamW without amsgrad, RMSprop and LAMB"
             raise _reported(refusal("optimizer-unsupported", message, kind=kind))
+        if self.isCompiled() and (mistyped := mistyped_value(optimizer)):  # before that, the compile reports it
+            raise _reported(refusal("optimizer-value-type", mistyped, kind=AssertionError))
         if optimizer is not self._optimizer:
             self._optimizer, self._optimizer_place = optimizer, getattr(optimizer, "_place", None) or user_place()
         is_half = getattr(optimizer, "accum_type", None) == torch.float16
@@ -183,6 +186,17 @@ class PoplarExecutor(DeviceMethods):
         weights = (weight for key, weight in self._user_model.named_parameters() if name.endswith(key))
         return step_output(next(weights, torch.zeros(1)), self._options)
 
+    def cycleCount(self) -> int:
+        if not self._options._Popart.options.get("instrumentWithHardwareCycleCounter"):
+            raise Error("cycleCount needs options with logCycleCount(True)")
+        self._require_compiled()
+        return 0
+
+    def copyNamedBuffersToDevice(self) -> None:
+        self._require_compiled()
+        if "updatableNamedBuffers" not in self._options._Popart.options:
+            raise Error("copyNamedBuffersToDevice needs options with updatableNamedBuffers")
+
     def compilationTime(self) -> datetime.timedelta:
         self._require_compiled()
         return datetime.timedelta()
@@ -247,7 +261,7 @@ def trainingModel(model: Any, options: Options | None = None, optimizer: Any = N
     model = model.model if isinstance(model, PoplarExecutor) else model
     wrapped = session.current().wrapped_models
     if wrapped.get(model):
-        message = "Model has already been wrapped in 'poptorch.trainingModel'"
+        message = "another trainingModel holds this model"
         raise _reported(refusal("model-wrapped-twice", message, "call destroy() on the first executor", RuntimeError))
     executor = PoplarExecutor(model, options, TRAIN, optimizer)
     wrapped[model] = True

@@ -54,6 +54,10 @@ class Optimizer(torch.optim.Optimizer):
         )
         given = {name: value for name, value in signature.bind(*args, **kwargs).arguments.items() if value is not None}
         self._start(params, {name: value for name, value in given.items() if name not in self._FOR_THE_IPU})
+        if isinstance(given.get("betas"), list):  # a newer torch makes it a tuple, and the SDK's keeps it
+            for group in (self.defaults, *self.param_groups):
+                if list(group["betas"]) == given["betas"]:
+                    group["betas"] = given["betas"]
         for name, default in self._FOR_THE_IPU.items():
             setattr(self, name, given.get(name, default))
             if name.endswith("accum_type"):
@@ -73,9 +77,15 @@ class Optimizer(torch.optim.Optimizer):
         return {**self._ipu_state, **super().state_dict()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        if any(key not in state_dict for key in _IPU_STATE):
-            raise RuntimeError("Only IPU optimizer states can be loaded onto the IPU, and this is one of torch's")
+        self.set_state_dict(state_dict)
         super().load_state_dict(state_dict)
+
+    def get_state_dict(self) -> dict[str, Any]:
+        return Optimizer.state_dict(self)
+
+    def set_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if any(key not in state_dict for key in _IPU_STATE):
+            raise RuntimeError("this state is that of one of torch's optimizers, and PopTorch loads only its own")
         self._ipu_state = {key: state_dict[key] for key in _IPU_STATE}
 
     def has_state(self) -> bool:
