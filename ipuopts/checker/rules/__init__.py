@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
-from ipuopts.checker.rules import (  # noqa: F401  (importing a topic registers its rules)
+# Importing a topic registers its rules, and findings come in this order.
+# isort: off
+from ipuopts.checker.rules import (  # noqa: F401
     batching,
     devices,
+    targets,
     distributed,
     environment,
     execution,
+    phases,
     maps,
     memory,
+    locations,
     numerics,
     optimizer,
     raw_keys,
+    recomputation,
     scheduling,
     session,
 )
+
+# isort: on
 from ipuopts.checker.rules.rule import RULES, Check, Rule
 from ipuopts.diagnostics import MODES, Mode
 
