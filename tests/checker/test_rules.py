@@ -64,6 +64,9 @@ def fixed(rule, fix, write, monkeypatch):
     if isinstance(step, RenameKey):
         rule = rule._replace(bad=rule.bad.replace(step.old, step.new))
         return findings(rule, False, write, monkeypatch)
+    problems = Loader().load(write("\n".join(example_lines(rule, False)))).diagnostics
+    if any(problem.rule == rule.id for problem in problems):  # no override hides a value that cannot be read
+        return findings(rule._replace(good=str(fix)), True, write, monkeypatch)
     return findings(rule, False, write, monkeypatch, **as_overrides(fix))
 
 
@@ -228,7 +231,7 @@ def test_more_than_64_ipus_is_refused_by_a_lone_builder():
         ("POPART_CACHE_DIR", "c", "cache on"),
         ("POPTORCH_IPU_MODEL", "1", "IPU Model"),
         ("POPTORCH_SMALL_IPU_MODEL", "1", "IPU Model"),
-        ("POPTORCH_DEFAULT_OPTIONS", '{"deviceIterations": 2}', "beneath"),
+        ("POPTORCH_DEFAULT_OPTIONS", '{"deviceIterations": 2}', "wherever the config does not"),
         ("POPLAR_ENGINE_OPTIONS", '{"target.deterministicWorkers": "false"}', "overrides the engine option target"),
     ],
 )
