@@ -53,6 +53,17 @@ def test_links_lead_somewhere(page):
     assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", BLOCK.sub("", page.read_text(encoding="utf-8")), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_name_real_headings(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)\)", page.read_text(encoding="utf-8"))
+    assert [(path, name) for path, name in links if name not in anchors(page.parent / (path or page.name))] == []
+
+
 def test_generated_files_are_current():
     stale = [path.name for path, text in generate.generated().items() if path.read_text(encoding="utf-8") != text]
     assert stale == [], "run `make docs`"
