@@ -63,17 +63,24 @@ __all__ = [
 ]
 
 # Each name is imported when it is first used, so that a command pays only for what it needs.
-_MODULES = {
+_MODULES = {  # the others are in `api`
     "Config": "config",
-    **dict.fromkeys(("compare", "compare_ranks", "describe", "scale"), "commands"),
+    "ConfigError": "diagnostics",
+    "ConfigWarning": "diagnostics",
+    "Diagnostic": "diagnostics",
+    "MemoryBound": "fit.measuring",
+    "Origin": "diagnostics",
     "ParsedArguments": "training.parsed",
-    **dict.fromkeys(("ConfigError", "ConfigWarning", "Diagnostic", "Origin"), "diagnostics"),
     "build_dataloader": "training.loaders",
     "build_optimizer": "training.optimizers",
     "check_model": "model.trace.checking",
-    **dict.fromkeys(("MemoryBound", "memory_bound"), "fit.measuring"),
+    "compare": "commands",
+    "compare_ranks": "commands",
+    "describe": "commands",
+    "memory_bound": "fit.measuring",
     "parse_args": "training.arguments",
     "prepare_model": "model.preparing",
+    "scale": "commands",
     "set_seed": "training.seeding",
     "setup": "training.run",
 }

@@ -1,3 +1,5 @@
+"""`python -m ipuopts`."""
+
 from ipuopts.cli import run
 
 run()

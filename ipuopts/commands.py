@@ -62,16 +62,16 @@ def compare(old: Source, new: Source, mode: str | None = None, **overrides: Any)
 
 
 def compare_ranks(
-    folder: str | os.PathLike[str], mode: str | None = None, selected: Sequence[int] | None = None
+    folder: str | os.PathLike[str], mode: str | None = None, selected_ranks: Sequence[int] | None = None
 ) -> list[tuple[int, Change]]:
     """Return each rank's differences from the lowest in a run folder's latest launch, as (rank, change).
 
-    It raises `ConfigError` if a rank saved nothing in that launch; `selected` names the ranks to compare instead.
+    It raises `ConfigError` if a rank saved nothing in that launch. With `selected_ranks`, only those are compared.
     """
     path = os.fsdecode(folder)
     if not os.path.isdir(path):
         raise ConfigError.at(Origin("source"), "source-not-found", f"there is no run folder {path}")
-    comparison = ranks.compare_ranks(path, mode_named(mode) if mode else None, selected)
+    comparison = ranks.compare_ranks(path, mode_named(mode) if mode else None, selected_ranks)
     if comparison.missing:
         message = f"rank {comparison.missing[0]} saved no options in the latest launch into {path}"
         raise ConfigError.at(Origin("source"), "source-not-found", message)

@@ -8,14 +8,13 @@ from typing import Callable, Sequence
 
 from ipuopts.checker.checking import Checker
 from ipuopts.checker.rules.traced.agreement import NOT_TRACED
-from ipuopts.cli import NOT_CHECKED, WRONG_USAGE
+from ipuopts.cli import NOT_CHECKED
 from ipuopts.cli.common import status_of, tell
-from ipuopts.cli.user_code import poptorch_importable, stdout_to_stderr, user_frames
+from ipuopts.cli.user_code import NoModel, give_up, model_function, poptorch_importable, stdout_to_stderr
 from ipuopts.config import Config
 from ipuopts.config.internal import is_base_entry
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import Diagnostic, Mode
-from ipuopts.model.function import ModelError, load_function
 from ipuopts.model.trace.checking import check_model_function
 
 Check = Callable[[Config, Mode], Sequence[Diagnostic]]
@@ -46,10 +45,9 @@ def run(args: argparse.Namespace, loader: Loader, report: Callable[[argparse.Nam
         return NOT_CHECKED
     with stdout_to_stderr(), poptorch_importable():
         try:
-            function = load_function(args.model)
-        except ModelError as error:
-            tell(*user_frames(error.__cause__), *f"error: {error}".split("\n"))
-            return NOT_CHECKED if error.__cause__ else WRONG_USAGE
+            function = model_function(args.model)
+        except NoModel as failure:
+            return give_up(failure)
         checker = ModelChecker(loader, args.mode, lambda config, mode: check_model_function(function, config, mode))
         for source in args.sources:
             checker.check(source)

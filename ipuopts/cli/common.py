@@ -21,6 +21,7 @@ from ipuopts.wording import printable
 
 
 def overrides_of(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the values of `--set`. A repeated `ignore`, `unset` or map adds to the earlier one."""
     overrides: dict[str, Any] = {}
     for key, text in split_overrides(args.set):
         value = parse_value(text, OVERRIDE)
@@ -69,6 +70,7 @@ def status_of(diagnostics: Sequence[Diagnostic], strict: bool = False) -> int:
 
 
 def complain(diagnostics: Sequence[Diagnostic]) -> None:
+    """Write findings that are not the result to standard error."""
     sys.stdout.flush()
     sys.stderr.write(render(diagnostics, wants_colour(sys.stderr)))
 

@@ -13,25 +13,19 @@ import sys
 from typing import TYPE_CHECKING
 
 from ipuopts.checker.problems import reading_problems
-from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED, WRONG_USAGE
+from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED
 from ipuopts.cli.common import complain, load_one, tell
 from ipuopts.cli.parsers import DEFAULT_MODE, SOURCE_HELP, add_source_flags
-from ipuopts.cli.user_code import poptorch_importable, stdout_to_stderr, user_frames
+from ipuopts.cli.user_code import NoModel, give_up, model_function, poptorch_importable, stdout_to_stderr
 from ipuopts.diagnostics import WARNING, ConfigError, errors_in
 from ipuopts.fit.measuring import MemoryBound, measure
 from ipuopts.fit.target import CANNOT_FIT, Target, target_of
-from ipuopts.model.function import MODEL_HELP, ModelError, load_function, validate
+from ipuopts.model.function import MODEL_HELP, ModelError, validate
 from ipuopts.report.machine import as_json
 from ipuopts.wording import counted, listed
 
 if TYPE_CHECKING:
     from torch import nn
-
-
-class _NoModel(Exception):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,9 +45,8 @@ def run(args: argparse.Namespace) -> int:
     try:
         with stdout_to_stderr(), poptorch_importable():
             bound = _measure(args.model, target, args.suggest)
-    except _NoModel as failure:
-        tell(*user_frames(failure.__cause__), *f"error: {failure}".split("\n"))
-        return failure.status
+    except NoModel as failure:
+        return give_up(failure)
     sys.stdout.write(as_json(bound.to_dict()) if args.format == "json" else str(bound))
     tell(*(f"warning: {line}" for line in bound.warnings))
     errors = errors_in(target.diagnostics)
@@ -70,9 +63,9 @@ def _measure(spec: str, target: Target, suggest: bool) -> MemoryBound:
             model.train(target.settings.training)
         return measure(model, inputs, target, suggest)
     except ModelError as error:
-        raise _NoModel(NOT_CHECKED, str(error)) from None
+        raise NoModel(NOT_CHECKED, str(error)) from None
     except SystemExit as error:
-        raise _NoModel(NOT_CHECKED, f"{spec} raised SystemExit: {error}") from error
+        raise NoModel(NOT_CHECKED, f"{spec} raised SystemExit: {error}") from error
 
 
 def _build(spec: str, target: Target) -> tuple[nn.Module, object]:
@@ -80,17 +73,14 @@ def _build(spec: str, target: Target) -> tuple[nn.Module, object]:
         from ipuopts.model.skeleton import build_on_meta
     except (ImportError, OSError) as error:
         message = f"fit needs torch, which cannot be imported ({error}); pip install 'ipuopts[torch]'"
-        raise _NoModel(NOT_CHECKED, message) from None
-    try:
-        function = load_function(spec)  # outside the meta device, so that the module's own tensors are real
-    except ModelError as error:
-        raise _NoModel(NOT_CHECKED if error.__cause__ else WRONG_USAGE, str(error)) from error.__cause__
+        raise NoModel(NOT_CHECKED, message) from None
+    function = model_function(spec)  # outside the meta device, so that the module's own tensors are real
     try:
         model, inputs = build_on_meta(function, target.config)
     except (ModelError, ConfigError):  # the second is from prepare_model, and is a finding on the config
         raise
     except Exception as error:
-        raise _NoModel(NOT_CHECKED, f"{spec} raised {type(error).__name__}: {error}") from error
+        raise NoModel(NOT_CHECKED, f"{spec} raised {type(error).__name__}: {error}") from error
     if not all(parameter.is_meta for parameter in model.parameters()):
         tell(f"note: {spec} does not build on the meta device, so its parameters took real memory")
     return model, inputs

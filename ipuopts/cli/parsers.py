@@ -41,6 +41,7 @@ def _formatter(prog: str) -> argparse.HelpFormatter:
 
 
 def parser_of(command: str) -> argparse.ArgumentParser:
+    """Import one command, and return its parser."""
     module = importlib.import_module(f"ipuopts.cli.{command}")
     parser = argparse.ArgumentParser(f"ipuopts {command}", description=module.__doc__, formatter_class=_formatter)
     module.arguments(parser)
@@ -65,6 +66,7 @@ def _without_command(argv: Sequence[str]) -> NoReturn:
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """Return a command's arguments, with its `run` and its `parser` among them. Wrong usage exits."""
     if not argv or argv[0] not in COMMANDS:
         _without_command(argv)
     parser = parser_of(argv[0])
@@ -82,12 +84,14 @@ def _assignment(text: str) -> tuple[str, str]:
 
 
 def positive(text: str) -> int:
+    """Read a count, for argparse's `type=`."""
     if not text.isdecimal() or not 0 < int(text[:10]) <= 65536:
         raise argparse.ArgumentTypeError(f"expected a whole number from 1 to 65536, not {text!r}")
     return int(text)
 
 
 def add_source_flags(parser: argparse.ArgumentParser, formats: Sequence[str], default_mode: str) -> None:
+    """Add `--set`, `--mode` and `--format`. The first format is the default."""
     parser.add_argument(
         "--set",
         action="append",

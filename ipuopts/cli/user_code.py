@@ -9,8 +9,34 @@ import sys
 import traceback
 from typing import Iterator
 
+from ipuopts.cli import NOT_CHECKED, WRONG_USAGE
+from ipuopts.cli.common import tell
+from ipuopts.model.function import ModelError, ModelFunction, load_function
 
-def user_frames(error: BaseException | None) -> list[str]:
+
+class NoModel(Exception):
+    """`--model` gave no model, so the command ends with `status`. What the user's code raised is the `__cause__`."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def model_function(spec: str) -> ModelFunction:
+    """Import the function that `--model` names. A wrong name is wrong usage, and a module that raises is not."""
+    try:
+        return load_function(spec)
+    except ModelError as error:
+        raise NoModel(NOT_CHECKED if error.__cause__ else WRONG_USAGE, str(error)) from error.__cause__
+
+
+def give_up(failure: NoModel) -> int:
+    """Say why there is no model, and return the exit status."""
+    tell(*_user_frames(failure.__cause__), *f"error: {failure}".split("\n"))
+    return failure.status
+
+
+def _user_frames(error: BaseException | None) -> list[str]:
     """Return the lines of a traceback, less the frames of this package and of Python's import machinery."""
     hidden = (os.path.join(os.path.dirname(os.path.dirname(__file__)), ""), "<frozen ")
     frames = traceback.extract_tb(error.__traceback__) if error else []

@@ -29,7 +29,7 @@ def headline(job: Job) -> str:
 
 def as_text(jobs: Sequence[Job], colour: bool = False) -> str:
     """Return each job's outcome and details, then the summary. Details that repeat are given once."""
-    lines = []
+    paragraphs = []
     first_with: dict[str, Job] = {}
     for job in jobs:
         details = _details(job, colour)
@@ -38,13 +38,17 @@ def as_text(jobs: Sequence[Job], colour: bool = False) -> str:
             details = f"as for {first.label}\n"
         if job.log and _result(job).outcome != COMPILED:
             details += f"log: {printable(job.log)}\n"
-        lines += [headline(job), *(f"   {line}".rstrip() for line in details.splitlines())]
-    return "".join(line + "\n" for line in lines) + summary(jobs)
+        paragraphs.append(_paragraph(job, details))
+    return "".join(paragraphs) + summary(jobs)
 
 
 def described(job: Job, colour: bool = False) -> str:
     """Return one job's outcome and details."""
-    lines = [headline(job), *(f"   {line}".rstrip() for line in _details(job, colour).splitlines())]
+    return _paragraph(job, _details(job, colour))
+
+
+def _paragraph(job: Job, details: str) -> str:
+    lines = [headline(job), *(f"   {line}".rstrip() for line in details.splitlines())]
     return "".join(line + "\n" for line in lines)
 
 

@@ -57,7 +57,8 @@ def compare(old: Config, new: Config, mode: Mode | None = None) -> list[Change]:
                 any(f"inference.{change.key}" in config.given for config in (old, new)) and new_mode != pairs[0][1]
             )
             twin = changes.get(change.key)
-            if is_in_section and not (twin and twin[1:3] == change[1:3]):
+            is_listed = twin is not None and (twin.old, twin.new) == (change.old, change.new)
+            if is_in_section and not is_listed:
                 change = change._replace(key=f"inference.{change.key}")
             changes.setdefault(change.key, change)
     # A key can stay the same while another changes what it sets. That is worth a row only if nothing else recompiles.
@@ -87,7 +88,8 @@ def _changes(old: Examination, new: Examination) -> Iterator[Change]:
     before, after = _settings(old), _settings(new)
     touched: dict[str, list[str]] = {}  # config key: the settings that differ through it
     for setting in {**before, **after}:
-        unset = (_UNSET.get(setting, KEYS.get(setting, (None, None))[1]), None)
+        default = KEYS[setting].default if setting in KEYS else None
+        unset = (_UNSET.get(setting, default), None)
         (was, old_key), (now, new_key) = before.get(setting, unset), after.get(setting, unset)
         if was != now:
             touched.setdefault(new_key or old_key or setting, []).append(setting)

@@ -12,7 +12,7 @@ from ipuopts.sources.presets import preset_path
 
 CONFIG_FILE = "config.yaml"
 _MOST_PROCESSES = 65536
-_BEFORE_LAUNCHES = "unnumbered"  # the job of a record from release 1.0, which no later launch joins
+_BEFORE_LAUNCHES = "unnumbered"  # the job of a record that names none, which no later launch joins
 
 
 class RankRecord(NamedTuple):

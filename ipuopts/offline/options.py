@@ -12,6 +12,7 @@ from ipuopts.offline import groups, statements
 from ipuopts.offline.enums import CommGroupType, ConnectionType, OutputMode, SyncPattern
 from ipuopts.offline.store import Freezable, Store, refusal, require, require_type
 from ipuopts.offline.strategies import ExecutionStrategy, PipelinedExecution
+from ipuopts.sdk.popart_keys import ENUMS
 from ipuopts.sdk.settings import DEFAULTS, UNLIMITED_LOGS
 
 _HELD_HERE = """replication_factor input_group_size broadcast_buffers device_iterations log_dir max_repeat_logs
@@ -168,7 +169,8 @@ class Options(Store):
         return self._with_raw(enableStableNorm=enabled)
 
     def enableSyntheticData(self, enabled: bool) -> Options:
-        return self._with_raw(syntheticDataMode=2 * bool(enabled))
+        mode = "RandomNormal" if enabled else "Off"
+        return self._with_raw(syntheticDataMode=ENUMS["SyntheticDataMode"].index(mode))
 
     def enableExecutableCaching(self, path: str | None) -> Options:
         return self._with_raw(**({} if path is None else {"cachePath": path}), enableEngineCaching=path is not None)

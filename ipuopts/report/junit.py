@@ -21,7 +21,8 @@ class Case(NamedTuple):
 
 def junit(suite_name: str, cases: Sequence[Case]) -> str:
     """Return one JUnit suite."""
-    counts = {f"{verdict}s": str(sum(case.verdict == verdict for case in cases)) for verdict in ("failure", "error")}
+    verdicts = [case.verdict for case in cases]
+    counts = {"failures": str(verdicts.count("failure")), "errors": str(verdicts.count("error"))}
     root = ElementTree.Element("testsuites", counts, tests=str(len(cases)))
     suite = ElementTree.SubElement(root, "testsuite", root.attrib, name=suite_name)
     for case in cases:

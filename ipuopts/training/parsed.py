@@ -98,7 +98,7 @@ class ParsedArguments(argparse.Namespace):
 
 
 def allow_arguments_in_torch_load() -> None:
-    """Let a script that resumes open the arguments and configs in its checkpoint, those of release 1.0 too."""
+    """Let a script that resumes open the arguments and configs in its checkpoint, those of format version 1 too."""
     allow_in_torch_load(ParsedArguments, (ParseState, f"{__name__}.Memory"))
 
 
