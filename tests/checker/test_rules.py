@@ -273,3 +273,10 @@ def test_fewer_layer_counts_than_inherited_stages():
 
 def test_poptorchs_own_settings_are_no_raw_keys():
     assert rules({"popart": {"device_iterations": 4}}) == ["raw-key-collides"]
+
+
+def test_a_pattern_that_a_library_may_register_is_never_removed(cli, write):
+    text = "patterns: {RemoveAllReducePattern: true}\nreplicas: 4\n"
+    file = write(text)
+    assert "[pattern-invalid]" in cli("check", file, "--fix", "--unsafe-fixes").out
+    assert Path(file).read_text() == text

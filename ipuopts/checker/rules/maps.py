@@ -276,7 +276,9 @@ def _patterns(settings: EffectiveSettings) -> Findings:
         elif name not in vocabulary.OPTIONAL_PATTERNS:
             hint = suggestion(name, vocabulary.MANDATORY_PATTERNS + vocabulary.OPTIONAL_PATTERNS)
             message = f"PopART has no pattern {shown(name)}, unless a custom op library registers it{hint}"
-            yield Finding(message, key, fix=settings.drop(key), severity=WARNING)
+            # Only advice, since dropping a library's own pattern would change the training in silence.
+            fix = advice(f"correct or remove {key}; if a library registers it, add pattern-invalid to ignore")
+            yield Finding(message, key, fix=fix, severity=WARNING)
 
 
 @rule(
