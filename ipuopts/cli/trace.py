@@ -10,6 +10,7 @@ It stops at its first compile, and its own output goes to standard error. Flags 
 from __future__ import annotations
 
 import argparse
+import collections
 import os
 import re
 import sys
@@ -143,21 +144,35 @@ def _summary(trace: ScriptTrace) -> list[str]:
     count = counted(len(trace.compiles), "compile")
     lines.append(f"Traced {count}: {text.tally(trace.diagnostics)}. Nothing was compiled.")
     if trace.ending is not None and trace.ending.kind == "enough":
-        lines.append("The script was stopped there. --compiles all goes on, to a validation model for example.")
-    files = [path for path in dict.fromkeys(trace.new_files) if os.path.isfile(path)]
+        example = ", to a validation model for example" if len(trace.compiles) == 1 else ""
+        lines.append(f"The script was stopped there. --compiles all goes on{example}.")
+    files = _new_files(trace)
     if files:
-        names = [machine.in_checkout(path) for path in files[:_FILES_NAMED]]
-        if len(files) > _FILES_NAMED:
-            names.append(f"{len(files) - _FILES_NAMED} more")
-        lines.append(f"After its first compile, with untrained weights, the script made {listed(names)}.")
+        lines.append(f"After its first compile, with untrained weights, the script made {_named(files)}.")
     return lines
+
+
+def _new_files(trace: ScriptTrace) -> list[str]:
+    return [machine.in_checkout(path) for path in dict.fromkeys(trace.new_files) if os.path.isfile(path)]
+
+
+def _named(files: list[str]) -> str:
+    """Name a few files, and count many by folder, so that the user can find every checkpoint."""
+    if len(files) <= _FILES_NAMED:
+        return listed(files)
+    folders = collections.Counter(os.path.dirname(path) or os.curdir for path in files)
+    names = [f"{counted(count, 'file')} in {folder}{os.sep}" for folder, count in folders.items()]
+    if len(names) > _FILES_NAMED:
+        names[_FILES_NAMED:] = ["more"]
+    return f"{listed(names)}; --format json names each"
 
 
 def _for_machines(args: argparse.Namespace, script: Script, trace: ScriptTrace) -> str:
     if args.format == "json":
         names = ("mode", "stage_ipus", "micro_batch_size", "options")
         compiles = [{name: getattr(one, name) for name in names} for one, _ in trace.compiles]
-        return machine.as_json({"compiles": compiles, "diagnostics": [found.to_dict() for found in trace.diagnostics]})
+        diagnostics = [found.to_dict() for found in trace.diagnostics]
+        return machine.as_json({"compiles": compiles, "diagnostics": diagnostics, "new_files": _new_files(trace)})
     if args.format == "github":
         return machine.github(trace.diagnostics)
     if args.format == "sarif":

@@ -22,7 +22,7 @@ def signature_of(model: Any) -> inspect.Signature | None:
 def describe_call(
     signature: inspect.Signature | None, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> dict[str, str]:
-    """Return each tensor's type and shape, and each plain value, by a name such as `batch['mask']`."""
+    """Return each tensor's type and shape, container's type and plain value, by a name such as `batch['mask']`."""
     arguments = {**{f"argument {position}": value for position, value in enumerate(args, 1)}, **kwargs}
     if signature is not None:
         with contextlib.suppress(TypeError):  # such a call differs from one that was compiled
@@ -47,9 +47,11 @@ def _leaves(name: str, value: object) -> Iterator[tuple[str, str]]:
     elif value is None or isinstance(value, (bool, int, float, str)):
         yield name, repr(value)
     elif isinstance(value, dict):
+        yield name, f"a {type(value).__name__}"
         for key, item in value.items():
             yield from _leaves(f"{name}[{key!r}]", item)
-    else:  # of a list or a custom type that holds tensors, PopTorch compares only those
+    else:  # of a list or a custom type that holds tensors, PopTorch compares only its type and those
+        yield name, f"a {type(value).__name__}"
         items = value if isinstance(value, tuple) else tensors_in(value) or value
         for index, item in enumerate(items if isinstance(items, (tuple, list)) else ()):
             yield from _leaves(f"{name}[{index}]", item)

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import os
+import tempfile
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ipuopts.diagnostics import Mode, Origin
 from ipuopts.report.export import complete, dump_yaml, options_data
+from ipuopts.sdk.settings import TEMPORARY_FILE
 
 if TYPE_CHECKING:  # it needs torch, and the command's own process does not
     from ipuopts.model.trace.verdict import Verdict
+
+_WEIGHTS_FILE = "saveInitializersToFile"
 
 
 class Limits(NamedTuple):
@@ -49,5 +54,13 @@ class Ending(NamedTuple):
 def record_of(verdict: Verdict, options: Any, mode: Mode, place: Origin) -> Compile:
     """Return a compile as plain data."""
     stage_ipus = None if verdict.trace is None else list(verdict.trace.stage_ipus)
-    config = None if verdict.config is None else dump_yaml(complete(verdict.config))
+    config = None if verdict.config is None else dump_yaml(_for_other_runs(complete(verdict.config)))
     return Compile(mode, stage_ipus, verdict.micro_batch_size, options_data(options), place, config)
+
+
+def _for_other_runs(config: dict[str, Any]) -> dict[str, Any]:
+    """A script may put its weights in a temporary file, as Optimum does. That path goes when the trace ends."""
+    popart = config.get("popart", {})
+    if str(popart.get(_WEIGHTS_FILE)).startswith(os.path.join(tempfile.gettempdir(), "")):
+        return {**config, "popart": {**popart, _WEIGHTS_FILE: TEMPORARY_FILE}}
+    return config

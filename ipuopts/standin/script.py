@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import faulthandler
 import os
+import re
 import runpy
 import signal
 import sys
@@ -27,6 +28,7 @@ from ipuopts.standin.session import Session
 
 _OURS = os.path.dirname(os.path.abspath(ipuopts.__file__)) + os.sep
 _OTHER_SDK_PACKAGES = ("poptorch_geometric", "popxl", "poplar", "pva", "gcipuinfo")
+_MISSING_LIBRARY = re.compile(r"\w\.so\b")
 _ADVICE_ON_LACKS = "the stand-in follows SDK 3.4; if that has the name, only `ipuopts compile` can check this model"
 
 
@@ -44,6 +46,8 @@ def run(send: Callable[..., None], script: Script, limits: Limits) -> None:
     def stop(ending: Ending) -> NoReturn:
         # No exception would do: the script could catch it, or save its untrained weights in a `finally`.
         flush_open_files()
+        if "tqdm" in sys.modules:
+            _print(["\n"])  # a progress bar leaves its line open, and the first finding would follow it
         send(ending=ending)
         os._exit(0)
 
@@ -136,8 +140,15 @@ def _ending_by(error: BaseException, session: Session) -> Ending:
     if isinstance(error, SystemExit):
         return Ending("cut short", f"exited with {error.code or 0!r}", "", place.file, place.line)
     headline = f"{type(error).__name__}: {str(error).strip().partition(os.linesep)[0][:300]}".rstrip(": ")
-    fix = f"install it for {sys.executable}, which runs the script" if isinstance(error, ModuleNotFoundError) else ""
-    return Ending("cut short", f"raised {headline}", fix, place.file, place.line)
+    return Ending("cut short", f"raised {headline}", _advice_on(error), place.file, place.line)
+
+
+def _advice_on(error: BaseException) -> str:
+    if isinstance(error, ModuleNotFoundError):
+        return f"install it for {sys.executable}, which runs the script"
+    if _MISSING_LIBRARY.search(str(error)) and "shared object" not in str(error):  # which the system's loader says
+        return "if that is a library of custom ops, make an empty file in its place: a trace does not load it"
+    return ""
 
 
 def _chain(error: BaseException | None) -> list[BaseException]:

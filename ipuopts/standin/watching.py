@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from ipuopts.wording import counted
 
 _STANDARD_ERROR = 2
 _SECONDS_TO_ANSWER = 1.0
+_MORE_TIME = 4  # the factor that is offered to a script which ran out of time
 
 
 @dataclass
@@ -88,11 +90,11 @@ def _short(file: str | None) -> str | None:
 class _Watch:
     def __init__(self, process: Supervised, trace: ScriptTrace, limits: Limits) -> None:
         self._process, self._trace, self._limits = process, trace, limits
-        self._allow(limits.timeout, "--timeout")
+        self._allow(limits.timeout, "--timeout", "making weights or reading data, which can take a large model minutes")
 
-    def _allow(self, seconds: float, flag: str) -> None:
+    def _allow(self, seconds: float, flag: str, slow_work: str) -> None:
         self._deadline = time.monotonic() + seconds
-        fix = f"if it needs longer, raise {flag}"
+        fix = f"if its traceback shows it {slow_work}, give it longer: {flag} {math.ceil(seconds * _MORE_TIME)}"
         self._if_late = Ending("cut short", f"was still running after {seconds:g} s", fix)
 
     def until_it_ends(self) -> None:
@@ -124,10 +126,10 @@ class _Watch:
             trace.waiting[number] = place
         elif kind == "compiling":
             trace.waiting.pop(content, None)
-            self._allow(self._limits.timeout, "--timeout")
+            self._allow(self._limits.timeout, "--timeout", "in a long forward pass")
         elif kind == "compile":
             trace.compiles.append(content)
-            self._allow(self._limits.budget_seconds, "--budget-seconds")
+            self._allow(self._limits.budget_seconds, "--budget-seconds", "on its way to another compile")
         elif kind == "new_file":
             trace.new_files.append(content)
         elif kind == "ending":
@@ -176,9 +178,12 @@ def _what_was_missed(trace: ScriptTrace, script: Script, limits: Limits) -> list
         details.append(f"--compiles asks for {limits.compiles}")
     if count and ending.kind == "cut short":
         details.append("its executors return zeros, so this need not happen on an IPU")
-    # With `all`, only an executor that is left waiting shows that there was more to check.
-    is_unchecked = not count or limits.compiles or trace.waiting or trace.signal or ending.kind == "lacking"
-    rule = SCRIPT_NOT_TRACED if is_unchecked and not has_finished else ENDED_EARLY
+    # With `all`, only an executor that a broken run leaves waiting shows that there was more to check.
+    is_broken_off = not has_finished and (trace.waiting or trace.signal or ending.kind == "lacking")
+    rule = SCRIPT_NOT_TRACED if not count or limits.compiles or is_broken_off else ENDED_EARLY
+    fix = ending.fix
+    if has_finished and limits.compiles:
+        fix = f"give it the arguments that make it use its other models, or if it has none, give --compiles {count}"
     file = ending.file or (None if script.is_module else script.target)
-    found = Diagnostic.at(Origin("script", file, ending.line), rule, RULES[rule].severity, message, fix=ending.fix)
+    found = Diagnostic.at(Origin("script", file, ending.line), rule, RULES[rule].severity, message, fix=fix)
     return [found.replace(details=tuple(details))]

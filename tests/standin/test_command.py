@@ -112,10 +112,51 @@ def test_a_run_that_breaks_off_after_a_compile(flags, before, status, rule, trac
     assert "assert training(step) > 0\n" in done[2]
 
 
-@pytest.mark.parametrize(("count", "end"), [("2", ""), ("all", "unused = poptorch.inferenceModel(model)")])
-def test_a_script_that_ends_with_a_compile_to_come_is_warned_of(count, end, trace):
-    status, out, _ = trace(MODEL + "training(step)\n" + end, "--compiles", count, "--strict", "train.py", "4")
-    assert (status, "after 1 compile, the script ended [script-ended-early]" in out) == (1, True)
+def test_fewer_compiles_than_were_asked_for_is_no_pass(trace):
+    status, out, _ = trace(MODEL + "training(step)", "--compiles", "2", "train.py", "4")
+    assert status == 3 and "after 1 compile, the script ended [script-not-traced]" in out
+    assert "give --compiles 1\n" in out
+
+
+def test_an_executor_that_a_whole_run_never_compiles_is_warned_of(trace):
+    source = MODEL + "training(step)\nunused = poptorch.inferenceModel(model)"
+    status, out, _ = trace(source, "--compiles", "all", "train.py", "4")
+    assert status == 0 and "warning: after 1 compile, the script ended [script-ended-early]" in out
+
+
+def test_many_new_files_are_counted_by_folder_and_named_in_json(trace):
+    writes = "import os; os.mkdir('out')\nfor n in range(7): open(f'out/{n}.pt', 'w')\nopen('log', 'w')"
+    status, out, err = trace(
+        MODEL + "training(step)\n" + writes, "--compiles", "all", "--format", "json", "train.py", "4"
+    )
+    assert status == 0 and "the script made 7 files in out/ and 1 file in ./;" in err
+    assert json.loads(out)["new_files"] == [*(f"out/{n}.pt" for n in range(7)), "log"]
+
+
+def test_a_saved_config_outlives_the_temporary_file_of_its_trace(trace):
+    setter = "import tempfile; options._Popart.set('saveInitializersToFile', tempfile.NamedTemporaryFile().name)\n"
+    source = MODEL.replace("training =", setter + "training =") + "training(step)"
+    assert trace(source, "--save", "out", "train.py", "4")[0] == 0
+    assert ipuopts.load("out/train.yaml").popart["saveInitializersToFile"] == "<tempfile>"
+
+
+def test_the_report_does_not_follow_a_progress_bar_on_its_line(trace, write):
+    write("import sys; sys.stderr.write('Epoch 0: 0%')", "tqdm.py")
+    err = trace("import tqdm\n" + MODEL + "training(step)", "--format", "github", "train.py", "4")[2]
+    assert err.startswith("Epoch 0: 0%\nCompile 1")
+
+
+@pytest.mark.parametrize(
+    ("message", "is_advised"),
+    [
+        ("Cannot find extension library custom_ops.so - tried build/", True),
+        ("libGL.so.1: cannot open shared object file", False),
+        ("no module torch.socket", False),
+    ],
+)
+def test_a_script_that_misses_its_custom_ops_is_told_what_will_do(message, is_advised, trace):
+    status, out, _ = trace(f"raise ImportError({message!r})", "train.py")
+    assert (status, "make an empty file" in out) == (3, is_advised)
 
 
 def test_a_job_under_poprun_with_workers_and_a_builder(trace, write):
@@ -177,7 +218,7 @@ def test_no_compile_is_never_a_pass(source, said, line, in_traceback, trace):
 @pytest.mark.parametrize("wait", ["time.sleep(600)", "ctypes.PyDLL(None).system(b'sleep 600')"], ids=["python", "C"])
 def test_a_script_that_hangs_shows_where(wait, trace):
     status, out, err = trace(f"import ctypes, time\n\n{wait}", "--timeout", "4", "train.py")
-    assert status == 3 and "was still running after 4 s" in out and "raise --timeout" in out
+    assert status == 3 and "was still running after 4 s" in out and "give it longer: --timeout 16\n" in out
     assert 'train.py", line 3' in err
 
 

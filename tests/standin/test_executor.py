@@ -280,3 +280,21 @@ def test_a_method_that_needs_an_option(method, setter, traced):
     script = "run = poptorch.inferenceModel(model, options{}); run(inputs); run." + method + "()"
     assert traced(script.format(f".{setter}")).ending.kind == "finished"
     assert traced(script.format(""), may_fail=True).ending.kind == "cut short"
+
+
+@pytest.mark.parametrize(
+    ("compiled", "given", "is_refused"),
+    [
+        ("(inputs,)", "[inputs]", True),
+        ("{0: inputs}", "__import__('collections').OrderedDict({0: inputs})", True),
+        ("[inputs]", "[inputs + 1]", False),
+    ],
+)
+def test_a_later_call_must_pass_the_same_kind_of_container(compiled, given, is_refused, traced):
+    done = traced(f"""
+        model.forward = lambda batch: model.first(batch[0])
+        run = poptorch.inferenceModel(model)
+        run({compiled})
+        run({given})
+    """)
+    assert done.findings == [("inputs-differ-from-compile", "script.py", 5)] * is_refused

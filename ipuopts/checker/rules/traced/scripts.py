@@ -125,9 +125,9 @@ TOPIC.declare(
 TOPIC.declare(
     ENDED_EARLY,
     WARNING,
-    "The script ended with a compile still to come, or under `--compiles all` it raised or spent its budget, so any "
-    "later compile was not seen. Its executors return zeros, so a test of their results is a common cause, and no "
-    "fault of the script's.",
+    "Under `--compiles all`, the script raised, spent its budget or ended with an executor that it never compiled, so "
+    "a later compile may be unseen. Its executors return zeros, so a test of their results is a common cause, and "
+    "no fault of the script's.",
     form=SCRIPT,
     bad="assert poptorch.inferenceModel(model)(inputs).any()",
     good="assert poptorch.inferenceModel(model)(inputs).shape == (2, 4)",
