@@ -13,7 +13,7 @@ from ipuopts.checker.effective import NO_RECOMPUTATION, RECOMPUTE_PIPELINE, Effe
 from ipuopts.fit.work import PRODUCTS
 from ipuopts.model.outline import Step
 from ipuopts.model.placement import Seat
-from ipuopts.sdk.aten import LOSSES
+from ipuopts.sdk.aten import LOSSES, NORMS
 from ipuopts.sdk.graph import CHECKPOINT, Op, Value
 from ipuopts.sdk.layout import least_accumulation
 from ipuopts.sdk.popart_keys import ENUMS
@@ -21,7 +21,6 @@ from ipuopts.sdk.popart_keys import ENUMS
 Kept = Literal["nothing", "stash", "checkpoints", "gradient inputs"]
 
 _RECOMPUTE_ALL = ENUMS["RecomputationType"].index("RecomputeAll")
-_NORMS = ("batch_norm", "layer_norm", "group_norm")
 # Torch copies here, but PopART may only make a view.
 _MAY_BE_VIEWS = frozenset(
     """_to_copy cat clone col2im constant_pad_nd flip im2col index index_select pixel_shuffle reflection_pad2d repeat
@@ -160,7 +159,7 @@ def _read_by_gradient(op: Op) -> list[Value]:
     if op.name == "embedding":
         return [op.inputs[1]]
     # A batch norm that does not train is a plain scale and shift.
-    if any(norm in op.name for norm in _NORMS) and op.arguments.get("training", "no_training" not in op.name):
+    if any(norm in op.name for norm in NORMS) and op.arguments.get("training", "no_training" not in op.name):
         return [op.inputs[0]]
     return []
 

@@ -13,9 +13,10 @@ from ipuopts.fit.suggest import Remedy, Suggestion
 from ipuopts.fit.target import CANNOT_FIT, CHIP_NAMES
 from ipuopts.model.placement import described, layer_blocks, split_key
 from ipuopts.options.pipeline import LAYERS
+from ipuopts.report.export import dump_yaml
 from ipuopts.report.text import table
 from ipuopts.sdk.hardware import rounded_up
-from ipuopts.wording import counted, listed, printable, shown
+from ipuopts.wording import counted, listed, printable
 
 _MIB = 2**20
 _BAR = 40
@@ -139,12 +140,9 @@ def _bar(load: Load, capacity: int, fullest: int) -> str:
     return f"|{bar[:wall]}|{bar[wall:] or bar[-1]}"
 
 
-def _assignments(changes: Mapping[str, Any]) -> str:
-    """`shown` would cut a long list short, and these are meant to be copied."""
-    return ", ".join(
-        f"{key}: [{', '.join(map(shown, value))}]" if isinstance(value, list) else f"{key}: {shown(value)}"
-        for key, value in changes.items()
-    )
+def _assignments(changes: Mapping[str, Any]) -> list[str]:
+    """Return lines of YAML, to be pasted into the config. A module's name, such as "1.10", must stay text."""
+    return ["  " + line for line in dump_yaml(dict(changes)).splitlines()]
 
 
 def _proposals(bound: Bound, suggestion: Suggestion) -> list[str]:
@@ -159,7 +157,7 @@ def _proposals(bound: Bound, suggestion: Suggestion) -> list[str]:
         work = f"compute {' '.join(_work_shares(split.bound))}, " if split.bound.busiest else ""
         lines = [
             f"{label}: {work}{_share(split.bound.fullest, bound)} on the fullest IPU, {outcome}",
-            "  " + _assignments(split.changes),
+            *_assignments(split.changes),
         ]
         if bound.subject.own_seats is not None and not suggestion.is_current:
             lines.append("  for prepare_model, in place of the model's own blocks")
@@ -170,7 +168,7 @@ def _proposals(bound: Bound, suggestion: Suggestion) -> list[str]:
             reserved = f" (PopTorch reserves {rounded_up(fewest.ipus)})"
         remedies.insert(0, (f"on {counted(fewest.ipus, 'IPU')} a replica{reserved}, the fewest", fewest))
     for label, remedy in remedies:
-        lines += [f"under the bound {label}: {_share(remedy.fullest, bound)}", "  " + _assignments(remedy.changes)]
+        lines += [f"under the bound {label}: {_share(remedy.fullest, bound)}", *_assignments(remedy.changes)]
     if bound.verdict == CANNOT_FIT and not remedies:
         lines.append("no other IPU count or tensor location was found that brings it under the bound")
     return lines

@@ -12,7 +12,7 @@ from ipuopts.checker.problems import is_ignored
 from ipuopts.config import Config
 from ipuopts.config.internal import start_of
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import ERROR, INFERENCE, TRAIN, WARNING, ConfigError, Diagnostic, errors_in, mode_named
+from ipuopts.diagnostics import ERROR, INFERENCE, TRAIN, WARNING, ConfigError, Diagnostic, Origin, errors_in, mode_named
 from ipuopts.fixes import set_key
 from ipuopts.wording import counted, listed
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 LoaderMode = Literal["sync", "async", "async_rebatched"]
 _LOADER_MODES = {"sync": "Sync", "async": "Async", "async_rebatched": "AsyncRebatched"}
+_FACTOR_KEYS = ("micro_batch_size", "device_iterations", "gradient_accumulation", "replicas")
 _ONLY_FOR_POPTORCH = ("async_options", "rebatched_worker_size", "auto_distributed_partitioning")
 
 
@@ -33,13 +34,19 @@ class _Step(NamedTuple):
     replicas: int
     """Replicas that share their inputs count as one."""
 
+    def place_in(self, config: Config) -> Origin:
+        """Return the line of the largest factor that the config's file gives, or else the config's start."""
+        by_size = sorted(zip(_FACTOR_KEYS, self), key=lambda item: -item[1])
+        origins = (config.origin(key) for key, factor in by_size if factor > 1)
+        start = start_of(config)
+        return next((origin for origin in origins if origin.file and origin.file == start.file), start)
+
     @property
     def samples(self) -> int:
         return self.micro_batch * self.iterations * self.accumulation * self.replicas
 
     def __str__(self) -> str:
-        names = ("micro_batch_size", "device_iterations", "gradient_accumulation", "replicas")
-        return " x ".join(f"{name} {factor}" for name, factor in zip(names, self) if factor > 1) or "one sample"
+        return " x ".join(f"{key} {factor}" for key, factor in zip(_FACTOR_KEYS, self) if factor > 1) or "one sample"
 
 
 def build_dataloader(
@@ -133,7 +140,7 @@ def _shortfalls(samples: int, step: _Step, processes: int, config: Config, drops
     if samples == 0 or (drops_last and samples < needed):
         message = f"the data set has {counted(samples, 'sample')}, and one step takes {needed} ({factors})"
         fix = "use more data, or lower one of those factors"
-        yield Diagnostic.at(start_of(config), "dataset-shorter-than-step", ERROR, message, fix=fix)
+        yield Diagnostic.at(step.place_in(config), "dataset-shorter-than-step", ERROR, message, fix=fix)
     elif drops_last and config.mode == INFERENCE and samples % needed:
         if not is_ignored("evaluation-drops-samples", config):
             message = (
@@ -141,7 +148,7 @@ def _shortfalls(samples: int, step: _Step, processes: int, config: Config, drops
                 f"{samples - samples % needed}, because one step takes {needed} ({factors})"
             )
             fix = f"choose a step that divides {samples}, or pass drop_last=False and pad the last batch"
-            yield Diagnostic.at(start_of(config), "evaluation-drops-samples", WARNING, message, fix=fix)
+            yield Diagnostic.at(step.place_in(config), "evaluation-drops-samples", WARNING, message, fix=fix)
 
 
 class _Share:

@@ -6,6 +6,7 @@ import sys
 import textwrap
 
 import pytest
+import yaml
 
 needs_torch = pytest.mark.skipif(importlib.util.find_spec("torch") is None, reason="fit needs torch")
 
@@ -67,6 +68,25 @@ def test_text_draws_bars_names_what_is_left_out_and_never_says_fits(cli, write, 
     assert all(word in " ".join(result.out.split()) for word in ("activations", "code", "exchange buffers"))
     assert result.out.isascii() and "fits" not in result.out + result.err
     assert ("above half of SRAM on IPU 1," in result.err) == is_warned
+
+
+@needs_torch
+@pytest.mark.parametrize("layout", ["ipus_per_replica: 2\nreplicas: 1\n", 'replicas: 1\npipeline_splits: ["1"]\n'])
+def test_the_printed_suggestion_is_yaml_for_the_config(layout, cli, write):
+    source = """
+        import torch
+        def build(config):
+            layers = [torch.nn.Embedding(50, 8), *(torch.nn.Linear(8, 8) for _ in range(12)), torch.nn.Linear(8, 50)]
+            if not config.pipeline_splits:
+                layers[-1].weight = layers[0].weight
+                layers[1:-1] = [torch.nn.Sequential(*layers[1:-1])]
+            return torch.nn.Sequential(*layers), (torch.zeros(1, dtype=torch.long),)
+    """
+    command = ("fit", write(layout), "--model", write(textwrap.dedent(source), "model.py") + ":build", "--suggest")
+    printed = cli(*command).out.partition("best split")[2].partition("\n")[2].partition("\n\n")[0]
+    changes = json.loads(cli(*command, "--format", "json").out)["suggestion"]["set"]
+    assert yaml.safe_load(printed) == changes
+    assert len(changes) > 1 or changes["pipeline_splits"][0].isdigit()
 
 
 @needs_torch

@@ -49,6 +49,18 @@ def test_a_data_set_shorter_than_a_step_is_refused_at_the_config(no_sdk, write):
     assert "100 samples, and one step takes 128 (micro_batch_size 16 x gradient_accumulation 8)" in found.message
 
 
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("micro_batch_size: 2\ndevice_iterations: 8\n", 3),
+        ("micro_batch_size: 4\nlayers_per_ipu: [1, 1, 1, 1, 1, 1, 1, 1]\ngradient_accumulation: 15\n", 2),
+    ],
+)
+def test_dropped_samples_are_reported_at_the_largest_factor_in_the_file(no_sdk, write, text, line):
+    with pytest.warns(ipuopts.ConfigWarning, match=f"config.yaml:{line}:.*evaluation leaves out"):
+        ipuopts.build_dataloader(torch.arange(101), write("seed: 1\n" + text), "inference")
+
+
 def test_a_sampler_sets_the_length_and_a_stream_has_none(no_sdk):
     with pytest.raises(ipuopts.ConfigError, match="has 5 samples"):
         ipuopts.build_dataloader(torch.arange(100), CONFIG, sampler=range(5))
