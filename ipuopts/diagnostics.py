@@ -40,6 +40,7 @@ OriginLabel = Literal[
     "raised to the stage count",
     "the options",
     "the model",
+    "the optimizer",
     "launcher",
     "environment",
     "ipuopts compile",

@@ -49,6 +49,7 @@ class TemporaryFile:
 
 
 def look_up(target: Any, path: str) -> Any:
+    """Return the attribute at a dotted path, such as `Training.gradientAccumulation`."""
     for name in path.split("."):
         target = getattr(target, name)
     return target

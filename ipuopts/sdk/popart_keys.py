@@ -41,6 +41,8 @@ LARGEST = {"int32": 2**31 - 1, "uint32": 2**32 - 1, "int64": 2**63 - 1, "uint64"
 
 
 class PopartKey(NamedTuple):
+    """One of PopART's session options that PopTorch can set."""
+
     type: str
     """A C++ type such as "uint32", "list" or "map", or the name of an enum."""
     default: object
@@ -172,4 +174,5 @@ _enableRngStateManagement"""
 
 
 def is_not_bound(key: str) -> bool:
+    """Say whether a key is one of PopART's session options that PopTorch cannot set."""
     return any(key == name or key.startswith(name + ".") for name in NOT_BOUND.split())

@@ -13,6 +13,7 @@ _PYTHON_TYPES: dict[str, Any] = {"bool": bool, "double": float, "string": str, "
 
 
 def wanted_type(key: str, is_poptorchs: bool) -> Any:
+    """Return the Python type, or types, that C++ takes for a setting of PopTorch's or of PopART's."""
     if is_poptorchs:
         return _CONTAINERS if TYPES[key] in (list, tuple) else TYPES[key]
     name = KEYS[key].type if key in KEYS else "uint64"
@@ -20,6 +21,7 @@ def wanted_type(key: str, is_poptorchs: bool) -> Any:
 
 
 def fits(value: object, wanted: Any) -> bool:
+    """Say whether a value has the wanted type. A bool is no int."""
     return isinstance(value, wanted) and not (wanted is int and isinstance(value, bool))
 
 
@@ -29,6 +31,7 @@ def is_in_range(key: str, value: object) -> bool:
 
 
 def is_known(key: str) -> bool:
+    """Say whether `_Popart.set` may be given this key."""
     return key in KEYS or key == "patterns_level"
 
 

@@ -298,3 +298,10 @@ def test_a_later_call_must_pass_the_same_kind_of_container(compiled, given, is_r
         run({given})
     """)
     assert done.findings == [("inputs-differ-from-compile", "script.py", 5)] * is_refused
+
+
+def test_an_optimizers_facts_are_credited_to_it(traced):
+    script = "adam = poptorch.optim.AdamW(model.parameters(), bias_correction=False)\n"
+    done = traced(LOSS + script + "poptorch.trainingModel(model, options, adam)(inputs)")
+    details = {detail for found in done.diagnostics for detail in found.details}
+    assert "optimizer: adamw comes from the optimizer" in details

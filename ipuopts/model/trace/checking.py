@@ -31,7 +31,7 @@ def check_model(
     was, and is traced as it is: call `eval()` first for inference. A bad config or a bad model never raises.
     """
     from ipuopts.model.inputs import full_step
-    from ipuopts.model.trace.judging import Compile
+    from ipuopts.model.trace.judging import CompileJob
     from ipuopts.model.trace.verdict import check_micro_batch
 
     if not callable(model):
@@ -42,7 +42,7 @@ def check_model(
         model = cast(Any, model).model  # calling the executor would compile it
     checked_mode, place, arguments = mode_named(mode), user_place(), full_step(inputs, 1)
     if is_options(source_or_options):
-        job = Compile(Settings.of(source_or_options), checked_mode, place, {})
+        job = CompileJob(Settings.of(source_or_options), checked_mode, place, {})
         return check_micro_batch(model, *arguments, job, optimizer).diagnostics
     try:
         config = Loader.with_overrides({}, checked_mode).load(source_or_options)
@@ -72,11 +72,11 @@ def check_model_function(function: ModelFunction, config: Config, mode: Mode) ->
 def _with_config(
     model: nn.Module, arguments: Arguments, config: Config, mode: Mode, place: Origin, optimizer: Any = None
 ) -> list[Diagnostic]:
-    from ipuopts.model.trace.judging import Compile
+    from ipuopts.model.trace.judging import CompileJob
     from ipuopts.model.trace.verdict import check_micro_batch
 
     examination = examine(config, mode)
     if config.mode not in (None, mode):
         return examination.diagnostics
-    job = Compile(examination.plan.settings, mode, place, {}, config, is_static=True)
+    job = CompileJob(examination.plan.settings, mode, place, {}, config, is_static=True)
     return check_micro_batch(model, *arguments, job, optimizer).diagnostics

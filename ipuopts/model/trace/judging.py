@@ -28,11 +28,12 @@ from ipuopts.sdk.settings import Settings
 from ipuopts.sources.native import read_native
 
 _THE_MODEL = Origin("the model")
+_THE_OPTIMIZER = Origin("the optimizer")
 # A fix that changes one of these would only misdescribe the model.
 _OBSERVED = (*PLACEMENT_KEYS, "overlap_io", "precision")
 
 
-class Compile(NamedTuple):
+class CompileJob(NamedTuple):
     """What is known of a compile before its model runs."""
 
     settings: Settings
@@ -43,18 +44,18 @@ class Compile(NamedTuple):
     is_static: bool = False  # whether the compile may happen on any machine, and under any launcher
 
 
-def judge(job: Compile, trace: Trace | None, facts: Mapping[str, Fact], is_whole: bool = True) -> list[Diagnostic]:
+def judge(job: CompileJob, trace: Trace | None, facts: Mapping[str, Fact], is_whole: bool = True) -> list[Diagnostic]:
     """Return all findings on the options and the trace, each at the line that made the setting or the op.
 
     Of a trace that is not whole, only the inputs and the weights are judged.
     """
-    examination = _examine(job, facts)
+    examination = _examine_job(job, facts)
     found = examination.diagnostics
     of_config: list[Diagnostic] = []
     if job.config is not None:
         # What the config's own check says of these options, or rightly keeps quiet about, is not said again.
         of_config = examine(job.config, job.mode, _context(job)._replace(base=Settings(), by_hand=False)).diagnostics
-        said = {(one.rule, one.message) for one in (*_examine(job, {}).diagnostics, *of_config)}
+        said = {(one.rule, one.message) for one in (*_examine_job(job, {}).diagnostics, *of_config)}
         found = [one for one in found if (one.rule, one.message) not in said]
     found = [_placed(one, job, facts) for one in found]
     if trace is not None:
@@ -63,30 +64,34 @@ def judge(job: Compile, trace: Trace | None, facts: Mapping[str, Fact], is_whole
     return of_config + found
 
 
-def _context(job: Compile) -> CheckContext:
+def _context(job: CompileJob) -> CheckContext:
     if job.is_static:
         return CheckContext(job.settings, by_hand=True, assumes_poprun=True)
     environment = {name: os.environ[name] for name in VARIABLES if name in os.environ}
     return CheckContext(job.settings, environment, by_hand=True)
 
 
-def _examine(job: Compile, facts: Mapping[str, Fact]) -> Examination:
+def _examine_job(job: CompileJob, facts: Mapping[str, Fact]) -> Examination:
     config = Loader.with_overrides({}).load({"tuning": "none", "mode": job.mode})
     layer = copy_layer(config)
     if job.config is not None:
         stated = job.config.for_mode(job.mode)
         for key, value in stated.given.items():
-            is_superseded = "optimizer" in facts and key in OPTIONS and OPTIONS[key].topic == OPTIONS["optimizer"].topic
+            is_superseded = "optimizer" in facts and _is_optimizers(key)
             if key in OPTIONS and OPTIONS[key].role == FACT and not is_superseded:
                 layer.put(key, value, stated.origin(key))
     observed = read_native({key: fact.value for key, fact in facts.items()}, _THE_MODEL)
     for key, value in observed.values.items():
-        layer.put(key, value, _THE_MODEL)
+        layer.put(key, value, _THE_OPTIMIZER if _is_optimizers(key) else _THE_MODEL)
     return examine(with_layer(config, layer), job.mode, _context(job))
 
 
+def _is_optimizers(key: str) -> bool:
+    return key in OPTIONS and OPTIONS[key].topic == OPTIONS["optimizer"].topic
+
+
 def _of_trace(
-    trace: Trace, checks: list[tuple[str, TraceCheck]], examination: Examination, job: Compile
+    trace: Trace, checks: list[tuple[str, TraceCheck]], examination: Examination, job: CompileJob
 ) -> Iterator[Diagnostic]:
     for name, check in checks:
         rule = RULES[name]
@@ -97,7 +102,7 @@ def _of_trace(
             yield found.replace(fixes=_fixes_at(site.place, found, job))
 
 
-def _placed(found: Diagnostic, job: Compile, facts: Mapping[str, Fact]) -> Diagnostic:
+def _placed(found: Diagnostic, job: CompileJob, facts: Mapping[str, Fact]) -> Diagnostic:
     """Point at the line that made the setting, and say which lines made the other facts."""
     fact = facts.get(found.key or "")
     place = _place_of_key(found.key, job)
@@ -116,7 +121,7 @@ def _placed(found: Diagnostic, job: Compile, facts: Mapping[str, Fact]) -> Diagn
     return found.replace(file=place.file, line=place.line, column=place.column, details=tuple(details), fixes=fixes)
 
 
-def _place_of_key(key: str | None, job: Compile) -> Origin | None:
+def _place_of_key(key: str | None, job: CompileJob) -> Origin | None:
     if key is None:
         return None
     for name in _settings_of(key, job) if job.origins else ():
@@ -126,7 +131,7 @@ def _place_of_key(key: str | None, job: Compile) -> Origin | None:
     return stated if stated and stated.file else None
 
 
-def _settings_of(key: str, job: Compile) -> list[str]:
+def _settings_of(key: str, job: CompileJob) -> list[str]:
     """Return the names of the settings that a config key stands for."""
     names = [key.split(".")[1] if key.startswith("popart.") else key, key[len("popart.") :]]
     if key in OPTIONS and OPTIONS[key].sets:
@@ -140,7 +145,7 @@ def _settings_of(key: str, job: Compile) -> list[str]:
     return names + ["execution_mode" if name in ("stages", "phases", "auto_stage") else name for name in names]
 
 
-def _fixes_at(place: Origin, found: Diagnostic, job: Compile) -> list[Fix | str]:
+def _fixes_at(place: Origin, found: Diagnostic, job: CompileJob) -> list[Fix | str]:
     """Keep a fix as data only where it points into a config. For a script it becomes advice, in Python if it can."""
     fixes = [fix for fix in fixes_of(found) if not any(getattr(step, "key", "") in _OBSERVED for step in fix.steps)]
     if job.config is not None:
@@ -148,7 +153,7 @@ def _fixes_at(place: Origin, found: Diagnostic, job: Compile) -> list[Fix | str]
     return [_as_calls(fix, job) or str(fix) for fix in fixes]
 
 
-def _as_calls(fix: Fix, job: Compile) -> str:
+def _as_calls(fix: Fix, job: CompileJob) -> str:
     values = {step.key: step.value for step in fix.steps if isinstance(step, SetKey)}
     if len(values) < len(fix.steps):
         return ""

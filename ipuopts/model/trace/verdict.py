@@ -19,7 +19,7 @@ from ipuopts.model.ops.recording import type_on_ipu
 from ipuopts.model.ops.structure import map_tensors, tensors_in
 from ipuopts.model.trace.differences import differences
 from ipuopts.model.trace.facts import Fact, facts_of_optimizer, facts_of_trace, mistyped_value, optimizer_name
-from ipuopts.model.trace.judging import Compile, judge
+from ipuopts.model.trace.judging import CompileJob, judge
 from ipuopts.model.trace.tracing import Model, NotTraced, run_forward
 from ipuopts.sdk.graph import Site, Trace
 from ipuopts.sdk.settings import Settings
@@ -66,7 +66,7 @@ def check_compile(
     `origins` says where each setting was made, and under "optimizer" where the optimizer was. `config` is the one
     that the options were built from, if any.
     """
-    job = Compile(Settings.of(options), mode, user_place(), origins or {}, config)
+    job = CompileJob(Settings.of(options), mode, user_place(), origins or {}, config)
     micro_batch, uneven = _first_micro_batch((tuple(args), dict(kwargs)), job)
     if uneven is not None:
         found = _finished(judge(job, None, {}), job)
@@ -75,7 +75,7 @@ def check_compile(
 
 
 def check_micro_batch(
-    model: Model, args: Sequence[Any], kwargs: Mapping[str, Any], job: Compile, optimizer: Any = None
+    model: Model, args: Sequence[Any], kwargs: Mapping[str, Any], job: CompileJob, optimizer: Any = None
 ) -> Verdict:
     """Judge the compile of a model for one micro batch of inputs."""
     size = next((len(tensor) for tensor in tensors_in((args, kwargs)) if tensor.dim()), None)
@@ -141,7 +141,7 @@ def _optimizer_faults(optimizer: Any, model: Model, place: Origin) -> Iterator[D
             yield Diagnostic.at(place, "optimizer-for-another-model", ERROR, message, fix=fix)
 
 
-def _first_micro_batch(step: Any, job: Compile) -> tuple[Any, Diagnostic | None]:
+def _first_micro_batch(step: Any, job: CompileJob) -> tuple[Any, Diagnostic | None]:
     held = well_typed(job.settings).poptorch
     factors = {
         "device iterations": held["device_iterations"],
@@ -167,7 +167,7 @@ def _as_from_an_ipu(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty(tensor.shape, dtype=type_on_ipu(tensor.dtype), device="meta")
 
 
-def _finished(found: list[Diagnostic], job: Compile) -> list[Diagnostic]:
+def _finished(found: list[Diagnostic], job: CompileJob) -> list[Diagnostic]:
     """Apply the config's `ignore`, which cannot make a model checked, and name the config and the mode."""
     config = job.config
     if config is not None:
@@ -184,7 +184,7 @@ def _finished(found: list[Diagnostic], job: Compile) -> list[Diagnostic]:
     return list(dict.fromkeys(one.replace(mode=one.mode or job.mode) for one in found))
 
 
-def _traced_config(job: Compile, facts: Mapping[str, Fact]) -> Config | None:
+def _traced_config(job: CompileJob, facts: Mapping[str, Fact]) -> Config | None:
     values = {key: fact.value for key, fact in facts.items() if (key, fact.value) != ("overlap_io", False)}
     try:
         return from_settings(job.settings, job.mode, values)

@@ -19,7 +19,7 @@ TOPIC.declare(
     "batch-not-divisible",
     ERROR,
     "A call takes a whole step. The first dimension of every input tensor must be a multiple of device iterations x "
-    "gradient accumulation x the replicas that get inputs of their own.",
+    "gradient accumulation x (replicas // input group size).",
     source="poptorch:python/_poplar_executor.py:1521",
     form=SCRIPT,
     bad="options.deviceIterations(4); poptorch.inferenceModel(model, options)(torch.ones(6, 4))",
@@ -28,7 +28,7 @@ TOPIC.declare(
 TOPIC.declare(
     "argument-missing",
     ERROR,
-    "The inputs must suit the signature of `forward`: each parameter without a default needs one, with none over.",
+    "Each parameter of `forward` without a default needs an input, and there may be no extra input.",
     source="poptorch:python/_args_parser.py:281",
     bad="def forward(self, x, mask):;     return x * mask",
     good="def forward(self, x, mask=1.0):;     return x * mask",

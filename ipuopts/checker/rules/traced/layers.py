@@ -25,7 +25,7 @@ _BAGS = ("_embedding_bag", "_embedding_bag_forward_only")
 )
 def _unsupported(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
     """PopTorch 3.4 has no handler for this op, and torch does not turn it into others. It is a warning because the
-    trace sees ops at another level than PopTorch does, and on another torch."""
+    trace does not see exactly the ops that PopTorch sees."""
     first: dict[str, Op] = {}
     for op in trace.ops:
         if not op.is_supported and op.is_placed:
@@ -212,7 +212,7 @@ def _triu(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
     good=forward("return (x > 0) & (x < 1)"),
 )
 def _bitwise(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
-    """`&`, `|`, `^` and `~` do not take uint8 or int8, which older code uses for masks."""
+    """The bitwise and, or, xor and not do not take uint8 or int8, which older code uses for masks."""
     operands = {"bitwise_and": 2, "bitwise_or": 2, "bitwise_xor": 2, "bitwise_not": 1}
     for op in once_a_line([op for op in trace.ops if op.name.rstrip("_") in operands and op.is_placed]):
         types = [value.dtype for value in op.inputs]
