@@ -14,7 +14,7 @@ from ipuopts.config import Config
 from ipuopts.diagnostics import ERROR, WARNING, Diagnostic, Severity
 from ipuopts.fixes import Fix, set_key
 from ipuopts.model import marks
-from ipuopts.model.outline import Outline
+from ipuopts.model.outline import Outline, is_inside
 from ipuopts.model.placement import Placement, described, layer_blocks, split_key, split_weights
 from ipuopts.model.trace.numbering import strategy_of
 from ipuopts.options.pipeline import EXPLICIT_STAGES, LAYER_MODULES, LAYERS, MODULE_KEYS, PINS, SPLITS
@@ -90,6 +90,8 @@ def _layout_findings(outline: Outline, placement: Placement, settings: Effective
     config, steps = settings.config, outline.declared_steps()
     seats = placement.seats(steps)
     for module, parameter, home in split_weights(steps, seats):
+        if is_inside(module, parameter.rpartition(".")[0]):
+            continue  # as in Hugging Face's heads, which hold their decoder's bias and never read it themselves
         message = f"{module} shares {parameter}, which is on IPU {home}, and a pipeline keeps a weight on one IPU"
         key = split_key(config) or PINS
         yield _finding(config, key, "weight-on-two-ipus", message, set_key(f"{PINS}.{module}", home))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import math
 import os
 import time
@@ -173,7 +174,8 @@ def _what_was_missed(trace: ScriptTrace, script: Script, limits: Limits) -> list
         return []
     after = f"after {counted(count, 'compile')}" if count else "before any compile"
     message = f"{after}, the script {ending.reason}"
-    details = [f"the executor made at {place} was not compiled" for place in trace.waiting.values()]
+    waiting = collections.Counter(trace.waiting.values())  # Lightning makes one for each of its loops, on one line
+    details = [f"not compiled: {counted(number, 'executor')} made at {place}" for place, number in waiting.items()]
     if count and limits.compiles:
         details.append(f"--compiles asks for {limits.compiles}")
     if count and ending.kind == "cut short":
@@ -182,7 +184,7 @@ def _what_was_missed(trace: ScriptTrace, script: Script, limits: Limits) -> list
     is_broken_off = not has_finished and (trace.waiting or trace.signal or ending.kind == "lacking")
     rule = SCRIPT_NOT_TRACED if not count or limits.compiles or is_broken_off else ENDED_EARLY
     fix = ending.fix
-    if has_finished and limits.compiles:
+    if has_finished:
         fix = f"give it the arguments that make it use its other models, or if it has none, give --compiles {count}"
     file = ending.file or (None if script.is_module else script.target)
     found = Diagnostic.at(Origin("script", file, ending.line), rule, RULES[rule].severity, message, fix=fix)

@@ -227,6 +227,13 @@ def test_what_does_not_match_is_an_error_at_its_line_and_changes_nothing(no_sdk,
     assert state(model) == before
 
 
+def test_a_parameter_that_a_module_only_holds_for_its_part_is_no_tie(no_sdk, recwarn):
+    head = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
+    head.bias = head[1].bias
+    ipuopts.prepare_model(nn.Sequential(head), {"pipeline_splits": ["0.1"], "gradient_accumulation": 3})
+    assert [str(warning.message) for warning in recwarn] == []
+
+
 def test_a_block_of_the_models_own_is_not_replaced(no_sdk):
     model = Net()
     ops.BeginBlock(model.head, ipu_id=1)

@@ -119,9 +119,10 @@ def test_fewer_compiles_than_were_asked_for_is_no_pass(trace):
 
 
 def test_an_executor_that_a_whole_run_never_compiles_is_warned_of(trace):
-    source = MODEL + "training(step)\nunused = poptorch.inferenceModel(model)"
+    source = MODEL + "training(step)\nunused = [poptorch.inferenceModel(model) for _ in range(3)]"
     status, out, _ = trace(source, "--compiles", "all", "train.py", "4")
     assert status == 0 and "warning: after 1 compile, the script ended [script-ended-early]" in out
+    assert out.count("not compiled: 3 executors made at train.py:11\n") == 1 and "give --compiles 1\n" in out
 
 
 def test_many_new_files_are_counted_by_folder_and_named_in_json(trace):
