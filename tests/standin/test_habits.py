@@ -64,7 +64,7 @@ def test_forward_sees_one_row_of_a_grouped_parameter(traced):
         ("{'a': inputs}", None),
         ("{'a': inputs}, 3", "with 2 for scale, and this call passes 3"),
         ("{'a': inputs.half()}", "with float32 [2, 4] for x['a'], and this call passes float16 [2, 4]"),
-        ("{'a': inputs, 'b': (inputs,)}", "with nothing for x['b'][0], and this call passes float32 [2, 4]"),
+        ("{'a': inputs, 'b': (inputs,)}", "with nothing for x['b'], and this call passes a tuple"),
     ],
 )
 def test_later_calls_must_be_like_the_first(call, said, traced):
