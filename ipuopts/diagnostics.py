@@ -84,7 +84,7 @@ class Origin(Record):
         if self.file is None:
             return Origin(self.label, spelling=spelling) if spelling else self
         line, column = getattr(node, "line", self.line), getattr(node, "column", self.column)
-        return Origin(self.label, self.file, line, column, spelling)
+        return Origin(self.label, getattr(node, "file", self.file), line, column, spelling)
 
     def __eq__(self, other: object) -> bool:
         # Most comparisons are with DEFAULT or TUNING, and the label settles those.

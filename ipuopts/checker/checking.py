@@ -14,7 +14,8 @@ from ipuopts.diagnostics import ERROR, INFERENCE, MODES, TRAIN, ConfigError, Dia
 from ipuopts.sdk.settings import Settings, is_options
 from ipuopts.sources.documents import Document
 from ipuopts.sources.presets import preset_path
-from ipuopts.sources.relevance import Unrelated, looks_like_a_config
+from ipuopts.sources.relevance import Unrelated
+from ipuopts.sources.sniffing import looks_like_a_config, other_tool_of
 from ipuopts.sources.syntaxes import SUFFIXES
 from ipuopts.sources.unread import failing_unread, is_unread
 
@@ -67,6 +68,10 @@ class Checker:
         found = False
         for item in _files_in(os.fsdecode(source)) if is_folder else [source]:
             may_be_unrelated = is_folder or (self._skips_unrelated and is_path and os.path.isfile(item))
+            tool = other_tool_of(item) if may_be_unrelated else None
+            if tool:
+                self.skipped.append(f"{item} (for {tool})")
+                continue
             try:
                 configs = self._open(item, may_be_unrelated) if is_path else [self._loader.load(item)]
             except ConfigError as error:

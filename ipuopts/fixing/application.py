@@ -17,8 +17,8 @@ def keeps_values(old: Config, new: Config, finding: Diagnostic) -> bool:
     """
     changed = [key for key in {*old.given, *new.given} if old.given.get(key) != new.given.get(key)]
     spellings = [config.origin(key).spelling for key in changed for config in (old, new)]
-    names = [f".{spelled(name)}." for name in (*changed, *spellings, finding.key) if name]
-    return all(any(name in f"{path}." for name in names) for path in _changed_paths(old.extra, new.extra))
+    names = [f".{spelled(name)}.".lower() for name in (*changed, *spellings, finding.key) if name]
+    return all(any(name in f"{path}.".lower() for name in names) for path in _changed_paths(old.extra, new.extra))
 
 
 def lost_keys(old: Config, new: Config, finding: Diagnostic) -> list[str]:

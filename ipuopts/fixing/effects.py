@@ -65,6 +65,7 @@ def _strategy(settings: EffectiveSettings) -> Iterator[tuple[str, object]]:
     yield "the stages' IPUs", settings.layout.path
     yield "IPUs in a replica", settings.layout.ipus
     yield "layers on each stage", settings.config.layers_per_ipu
+    yield "the modules that start a stage", settings.config.pipeline_splits
     yield "stage numbering", settings.config.auto_stage
     yield "pipelining", bool(settings.pipelining)
     yield "phases", settings.phases
@@ -74,6 +75,7 @@ def _numerics(settings: EffectiveSettings) -> Iterator[tuple[str, object]]:
     popart, given = settings.popart, settings.given
     yield "matmul partials", str(popart.get("partialsTypeMatMuls") or "float").lower()
     yield "convolution partials", str(popart.get("convolutionOptions", {}).get("partialsType", "float")).lower()
+    yield "deterministic workers", popart.get("engineOptions", {}).get("target.deterministicWorkers")
     for name, key in _NUMERICS.items():
         yield name, settings.popart_or_default(key)
     if not settings.training:

@@ -27,10 +27,11 @@ def deletion(line: str, at: Position) -> list[TextEdit]:
     return [TextEdit(Position(at.line, 1), end)]
 
 
-def toml_addition(line: str, at: Position, key: str, value: object) -> list[TextEdit]:
-    """Add a key below another of the same table."""
-    end = Position(at.line, len(line) + 1)
-    return [TextEdit(end, end, f"\n{key} = {json.dumps(thaw(value))}")]
+def toml_additions(line: str, at: Position, key: str, value: object) -> Iterator[list[TextEdit]]:
+    """Add a key below another of the same table, or else above it, since a list can go on for several lines."""
+    start, end, pair = Position(at.line, 1), Position(at.line, len(line) + 1), f"{key} = {json.dumps(thaw(value))}"
+    yield [TextEdit(end, end, f"\n{pair}")]
+    yield [TextEdit(start, start, f"{pair}\n")]
 
 
 def renaming(line: str, at: Position, old: str, new: str) -> Iterator[list[TextEdit]]:

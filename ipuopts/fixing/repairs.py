@@ -85,8 +85,10 @@ def faults_of(workspace: Workspace, name: str) -> list[Diagnostic]:
     """Return a config's errors and warnings as the file now stands: first what could not be read, then the errors."""
     checked = workspace.configs()[name]
     modes = [mode for mode in checked.settings if workspace.mode in (None, mode)] if checked.faults else []
-    found = dict.fromkeys(one for mode in modes for one in examine(checked.config, mode).diagnostics)
-    faults = [one for one in found if one.severity != NOTE]
+    found: dict[tuple[str, str], Diagnostic] = {}
+    for one in [one for mode in modes for one in examine(checked.config, mode).diagnostics]:
+        found.setdefault((one.place, one.message), one)  # as `check` prints it: once, with the first mode's fixes
+    faults = [one for one in found.values() if one.severity != NOTE]
     return sorted(faults, key=lambda one: (one.mode is not None, one.severity != ERROR))
 
 

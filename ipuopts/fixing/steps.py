@@ -17,6 +17,8 @@ from ipuopts.fixing.file_text import Position, TextEdit, edited
 from ipuopts.fixing.spans import Located, Node, members_at, parse_spans
 from ipuopts.fixing.workspace import Workspace
 from ipuopts.fixing.yaml_edits import YamlText
+from ipuopts.options.names import canonical_key
+from ipuopts.options.schema.nodes import NULLS
 from ipuopts.sources.layer import covers
 from ipuopts.sources.native import read_native
 from ipuopts.sources.text import read_text
@@ -112,6 +114,8 @@ def _text_of(workspace: Workspace, path: str | None) -> _Text | None:
     if path is None or data is None:
         return None
     text = read_text(path, lambda _: data)
+    if any(mark in text for mark in "\x85\u2028\u2029"):  # only YAML ends a line there, so positions would be off
+        return None
     lines, root = text.split("\n"), parse_spans(json_as_yaml(text))
     return _Text(path, data, lines, root and YamlText(lines, root))
 
@@ -158,7 +162,7 @@ def _additions(workspace: Workspace, config: Config, text: _Text, key: str, valu
     neighbours = sorted(filter(None, own), reverse=True)
     if text.yaml is None:
         for at in neighbours:
-            yield line_edits.toml_addition(text.line(at), at, key, value)
+            yield from line_edits.toml_additions(text.line(at), at, key, value)
         return
     start = _position(start_of(config))
     nodes = [text.yaml.root, *(located.member.value for located in members_at(text.yaml.root, start))]
@@ -166,6 +170,10 @@ def _additions(workspace: Workspace, config: Config, text: _Text, key: str, valu
     beside = [located.container for at in neighbours for located in text.pairs_at(at)[-1:]]
     for container in {node.start: node for node in (*beside, *entry)}.values():
         for target, rest in _places_for(container, key):
+            left_empty = [
+                old for name, old in target.members if name and canonical_key(name.text) == canonical_key(rest)
+            ]
+            yield from (text.yaml.replace(old, value) for old in left_empty if old.text in NULLS and not old.members)
             yield text.yaml.add(target, rest, value)
 
 

@@ -56,10 +56,10 @@ class Workspace(NamedTuple):
     files: dict[str, ConfigFile]
 
     def configs(self) -> dict[str, Checked]:
-        """Return every config by name, with the base entries first, as their fixes can mend the others."""
-        everything = [checked for file in self.files.values() for checked in file.configs.values()]
-        everything.sort(key=lambda checked: not is_base_entry(checked.config))
-        return {str(checked.config.name): checked for checked in everything}
+        """Return every config by name, with the base files and entries first, as their fixes can mend the others."""
+        everything = [(file, checked) for file in self.files.values() for checked in file.configs.values()]
+        everything.sort(key=lambda pair: (len(pair[0].reads), not is_base_entry(pair[1].config)))
+        return {str(checked.config.name): checked for _, checked in everything}
 
     def content_of(self, path: str | None) -> bytes | None:
         """Return a file's bytes, or None if it is not one that may be edited."""

@@ -12,11 +12,11 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Iterator, NamedTuple
+from typing import Any, Iterator, NamedTuple, Sequence, Tuple
 
 from ipuopts.diagnostics import WARNING, ConfigError, Diagnostic, Origin
 from ipuopts.options.evidence import says_ipu
-from ipuopts.options.schema.nodes import is_null, table_like
+from ipuopts.options.schema.nodes import NODES, is_null, table_like
 from ipuopts.sources.presets import preset_path
 from ipuopts.sources.text import ReadBytes, read_text
 from ipuopts.sources.tree import Sheet
@@ -26,6 +26,9 @@ from ipuopts.wording import shown
 
 _MOST_FILES = 256
 _SELF = "_self_"
+_HEADER = re.compile(r"(?:[ \t]*(?:#.*)?\n)*?[ \t]*#[ \t]*@package[ \t]+(\S+)")  # among the first comments only
+# What an `override` names: a group, and the package that it goes under.
+_Slot = Tuple[Tuple[str, ...], Tuple[str, ...]]
 
 
 class _Default(NamedTuple):
@@ -40,55 +43,112 @@ class _Default(NamedTuple):
     node: object
 
 
+class _Parent(NamedTuple):
+    """Where the file that holds a defaults list stands."""
+
+    group: tuple[str, ...] = ()
+    package: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    """The real paths of the files that led to it."""
+
+    def group_of(self, default: _Default) -> tuple[str, ...]:
+        start = () if (default.group or default.name).startswith("/") else self.group
+        return (*start, *filter(None, default.group.split("/")))
+
+    def slot_of(self, default: _Default) -> _Slot:
+        return self.group_of(default), _package_of(default, self.package, None)
+
+
 def compose(content: Mapping[Any, Any], origin: Origin, read_bytes: ReadBytes | None = None) -> list[Sheet]:
     """Return a file's own map among those that its defaults list names, each under its package. Later ones win."""
-    return _Composer(read_bytes).expand(Sheet(content, origin), (), ())
+    return _Composer(read_bytes).expand(Sheet(content, origin), _Parent())
+
+
+def merged(sheets: Sequence[Sheet]) -> Mapping[Any, Any]:
+    """Return the one map that Hydra makes of these. Each of its nodes knows the file that it stands in."""
+    result: Any = {}
+    for sheet in sheets:
+        _mark(sheet.content, str(sheet.origin.file), set())
+        result = _merge(result, sheet.content, {})
+    return table_like(result, result)
+
+
+def _mark(node: object, file: str, seen: set[int]) -> None:
+    if isinstance(node, NODES) and id(node) not in seen:
+        seen.add(id(node))
+        node.file = file
+        children = [*node, *node.values()] if isinstance(node, dict) else node if isinstance(node, list) else ()
+        for child in children:
+            _mark(child, file, seen)
+
+
+def _merge(earlier: object, later: object, done: dict[tuple[int, int], object]) -> object:
+    """Merge as OmegaConf does: maps by key, `???` leaves the earlier value, and all else, even null, replaces it."""
+    if not (isinstance(earlier, Mapping) and isinstance(later, Mapping)):
+        return earlier if later == "???" else later
+    pair = id(earlier), id(later)  # aliases repeat them
+    if pair not in done:
+        items = {key: raw for key, raw in earlier.items() if key not in later}
+        items.update({key: _merge(earlier[key], raw, done) if key in earlier else raw for key, raw in later.items()})
+        done[pair] = table_like(items, later)
+    return done[pair]
 
 
 class _Composer:
     def __init__(self, read_bytes: ReadBytes | None) -> None:
         self._read_bytes = read_bytes
-        self._chosen: dict[str, str] = {}  # for each group that an `override` names, its option
+        self._chosen: dict[_Slot, str] = {}  # the option that an `override` names
+        self._filled: set[_Slot] = set()
         self._opened = 0
 
-    def expand(self, sheet: Sheet, package: tuple[str, ...], within: tuple[str, ...]) -> list[Sheet]:
-        defaults = list(_defaults_in(sheet.content.get("defaults")))
-        for default in defaults:
-            if "override" in default.keywords:
-                self._chosen.setdefault(default.group.strip("/"), default.name)
+    def expand(self, sheet: Sheet, parent: _Parent) -> list[Sheet]:
+        """Go through the list backwards, as Hydra does, so that a later file's `override` reaches earlier items."""
+        defaults = [one for one in _defaults_in(sheet.content.get("defaults")) if not _is_for_hydra(one)]
+        overrides = [one for one in defaults if "override" in one.keywords]
+        for default in reversed(overrides):
+            self._chosen.setdefault(parent.slot_of(default), default.name)
         is_hydras = any(default.group or default.name == _SELF for default in defaults)
-        sheets: list[Sheet] = []
-        problems, own_position = list(sheet.problems), None
-        for default in defaults:
-            if default.name == _SELF:
-                own_position = len(sheets)
-            elif "override" not in default.keywords and not default.group.lstrip("/").startswith("hydra/"):
-                try:
-                    sheets += self._include(default, sheet.origin, package, within)
-                except ConfigError as error:
-                    found = _not_included(default, sheet.origin, error.diagnostics[0])
-                    problems.append(as_unread(found) if is_hydras else found)
-        own = Sheet(_under(package, sheet.content), sheet.origin, tuple(problems))
-        sheets.insert(len(sheets) if own_position is None else own_position, own)
-        return sheets
+        problems = list(sheet.problems)
 
-    def _include(
-        self, default: _Default, origin: Origin, package: tuple[str, ...], within: tuple[str, ...]
-    ) -> list[Sheet]:
-        name = self._chosen.get(default.group.strip("/"), default.name)
+        def included(default: _Default) -> list[Sheet]:
+            try:
+                return self._include(default, sheet.origin, parent)
+            except ConfigError as error:
+                found = _not_included(default, sheet.origin, error.diagnostics[0])
+                problems.append(as_unread(found) if is_hydras else found)
+                return []
+
+        before: list[Sheet] = []
+        after: list[Sheet] = []
+        for default in reversed(defaults):
+            if default.name == _SELF:
+                before, after = [], before + after
+            elif default not in overrides:
+                before = included(default) + before
+        # An experiment's file, read alone, overrides the choices of a main file that is not here.
+        for default in () if parent.files else overrides:
+            if parent.slot_of(default) not in self._filled:
+                before = included(default) + before
+        return [*before, Sheet(_under(parent.package, sheet.content), sheet.origin, tuple(problems)), *after]
+
+    def _include(self, default: _Default, origin: Origin, parent: _Parent) -> list[Sheet]:
+        slot = parent.slot_of(default)
+        self._filled.add(slot)
+        name = self._chosen.get(slot, default.name) if default.group else default.name
         if not name:
             return []
         reference = f"{default.group}/{name}" if default.group else name
         path = _find(reference, str(origin.file))
         if path is None and says_ipu(default.group) and preset_path(name.partition(":")[0]):  # ipuopts.hydra's group
-            content = _under(_package_of(default, package, None), table_like({"extends": name}, default.node))
-            return [Sheet(content, origin)]
+            content = table_like({"extends": name}, default.node)
+            return [Sheet(_under(_package_of(default, parent.package, None), content), origin)]
         if path is None:
             if "optional" in default.keywords:
                 return []
-            raise ConfigError.at(origin, "source-not-found", f"there is no file {shown(reference + '.yaml')}")
+            cause = "no option is chosen" if name == "???" else f"there is no file {shown(reference + '.yaml')}"
+            raise ConfigError.at(origin, "source-not-found", cause)
         self._opened += 1
-        if os.path.realpath(path) in within or self._opened > _MOST_FILES:
+        if os.path.realpath(path) in parent.files or self._opened > _MOST_FILES:
             raise ConfigError.at(
                 origin, "circular-reference", f"it leads back to itself, or to over {_MOST_FILES} files"
             )
@@ -96,10 +156,14 @@ class _Composer:
         tree = parse_yaml(text, place)
         if not isinstance(tree.root, Mapping):
             return []
-        header = re.search(r"^#\s*@package\s+(\S+)", text[:4096], re.MULTILINE)
+        header = _HEADER.match(text[:4096])
         sheet = Sheet(tree.root, place.at(tree.root), tuple(tree.problems))
-        inner_package = _package_of(default, package, header[1] if header else None)
-        return self.expand(sheet, inner_package, (*within, os.path.realpath(path)))
+        package = _package_of(default, parent.package, header[1] if header else None)
+        return self.expand(sheet, _Parent(parent.group_of(default), package, (*parent.files, os.path.realpath(path))))
+
+
+def _is_for_hydra(default: _Default) -> bool:
+    return default.group.lstrip("/").startswith("hydra/")
 
 
 def _defaults_in(items: object) -> Iterator[_Default]:

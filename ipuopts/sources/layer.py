@@ -75,12 +75,16 @@ class Layer:
     def report(self, *problems: Diagnostic) -> None:
         self.problems.update(dict.fromkeys(problems))
 
+    def drop_settled(self, given: Collection[str]) -> None:
+        """Forget the findings about keys that went unread, where these flat keys state what they were about."""
+        self.problems = {problem: None for problem in self.problems if not is_settled(problem, given)}
+
     def add(self, later: Layer) -> Layer:
         """Put `later` over this layer, in place."""
         if self.values or self.extra:
             self._clear_for(later)
         if self.problems:
-            self.problems = {problem: None for problem in self.problems if not is_settled(problem, later.values)}
+            self.drop_settled(later.values)
         for key in _ACCUMULATED:
             if key in later.values and key in self.values:
                 later = Layer().add(later)

@@ -21,7 +21,7 @@ from ipuopts.options.schema.option import FACT, Option
 from ipuopts.options.schema.structures import Structure
 from ipuopts.sources.layer import SECTION, Layer
 from ipuopts.sources.objects import as_data, as_map, attributes_of_section
-from ipuopts.sources.unknown_keys import MOST_KEYS_JUDGED, Surroundings, is_unremarkable, judge_unknown
+from ipuopts.sources.unknown_keys import MOST_KEYS_JUDGED, Surroundings, is_unremarkable, judge_unknown, unindented
 from ipuopts.sources.unread import as_unread
 from ipuopts.sources.yaml_limits import repeats_too_much
 from ipuopts.sources.yaml_tree import parse_value
@@ -85,6 +85,8 @@ class _Reader:
             if is_null(raw) and not (raw == "None" and (entry or option.kind.reads_none)):
                 if self.origin.file:
                     left_empty.append(option)
+                    if raw == "" and isinstance(option.kind, Section) and not entry:
+                        self.layer.report(*filter(None, [unindented(key, mapping, self.origin)]))
                 continue
             inner = attributes_of_section(raw) if isinstance(option.kind, Section) and not entry else None
             if alias and alias.weak:
@@ -113,6 +115,7 @@ class _Reader:
         )
         if section:
             _Reader(self.layer, self.origin, SECTION).read(section)
+            self.layer.drop_settled(self.layer.values)
 
     def _read_also_extra(self, named: Named, key: Any, raw: object) -> None:
         """Read a key that an application may have for something else: whole or not at all, and never as an error."""

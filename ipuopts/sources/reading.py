@@ -9,6 +9,7 @@ from ipuopts.diagnostics import Origin
 from ipuopts.options.names import is_ipu_option
 from ipuopts.sources import dialects
 from ipuopts.sources.layer import Layer
+from ipuopts.sources.links import unread_links
 from ipuopts.sources.native import read_native
 from ipuopts.sources.sections import Search, add_mapped, read_config
 from ipuopts.sources.text import ReadBytes
@@ -23,7 +24,7 @@ def read_source(
     content, origin, _ = sheet
     if not (origin.file and isinstance(content, Mapping) and isinstance(content.get("defaults"), list)):
         return _read_sheet(sheet, search, hints, dialect)
-    from ipuopts.sources.hydra_defaults import compose
+    from ipuopts.sources.hydra_defaults import compose, merged
 
     sheets = compose(content, origin, read_bytes)
     for name in [dialect] if dialect else [_dialect_of(one.content, one.origin) for one in sheets]:
@@ -33,23 +34,23 @@ def read_source(
             layer.report(*(problem for one in sheets for problem in one.problems))
             layer.dialects = (name,)
             return layer
-    layer = Layer()
-    for one in sheets:
-        is_own = one.content is content
-        part = _read_sheet(one, search if is_own else search._replace(address=""), hints, dialect)
-        part.report(*one.problems)
-        layer.add(part if is_own else _as_included(part))
-    if len(sheets) > 1:
+    if len(sheets) == 1:
+        layer = _read_sheet(sheet, search, hints, dialect)
+    else:
+        layer = _read_sheet(Sheet(merged(sheets), origin), search._replace(address=""), hints, dialect)
+        layer.extra = _read_sheet(sheet, search, hints, dialect).extra
         layer.also_read.add("defaults")
+    layer.report(*(problem for one in sheets for problem in one.problems))
+    _leave_included_files_alone(layer, origin)
     return layer
 
 
-def _as_included(layer: Layer) -> Layer:
+def _leave_included_files_alone(layer: Layer, origin: Origin) -> None:
     """A file that Hydra merges in is the application's, and is not faulted unless it holds IPU options."""
-    layer.extra.clear()
-    if not any(map(is_ipu_option, layer.values)):
-        layer.problems = {one: None for one in layer.problems if is_unread(one) or is_ipu_option(one.key)}
-    return layer
+    ours = {None, origin.file, *(layer.origins[key].file for key in layer.values if is_ipu_option(key))}
+    layer.problems = {
+        one: None for one in layer.problems if one.file in ours or is_unread(one) or is_ipu_option(one.key)
+    }
 
 
 def _read_sheet(sheet: Sheet, search: Search, hints: Mapping[str, Any], dialect: str | None) -> Layer:
@@ -57,6 +58,8 @@ def _read_sheet(sheet: Sheet, search: Search, hints: Mapping[str, Any], dialect:
     dialect = dialect or _dialect_of(content, origin)
     if dialect == "native":
         layer = read_native(content, origin) if origin.label == "preset" else read_config(content, origin, search)
+        if origin.label == "file":
+            layer.report(*unread_links(layer, search.key_map.application_keys))
     else:
         layer = dialects.read_dialect(dialect, content, origin, hints)
         if search.key_map and isinstance(content, Mapping):

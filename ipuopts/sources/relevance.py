@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import itertools
 import os
-import re
 from collections.abc import Mapping
 
 from ipuopts.diagnostics import DEFAULT, ConfigError, Diagnostic, errors_in
 from ipuopts.options import SPELLINGS
-from ipuopts.options.evidence import Evidence, evidence_of, evidence_of_name, is_common, says_only_ipu
+from ipuopts.options.evidence import Evidence, evidence_of, is_common
 from ipuopts.options.names import is_ipu_option, near_miss, spelled
 from ipuopts.options.schema.maps import Map
 from ipuopts.options.schema.nodes import is_null
@@ -22,7 +21,8 @@ from ipuopts.sources.native import read_native
 from ipuopts.sources.presets import preset_path
 from ipuopts.sources.reading import read_source
 from ipuopts.sources.sections import Search
-from ipuopts.sources.text import MOST_BYTES, ReadBytes
+from ipuopts.sources.sniffing import looks_like_a_config, other_tool_of
+from ipuopts.sources.text import ReadBytes
 from ipuopts.sources.tree import Sheet
 from ipuopts.sources.unknown_keys import MOST_KEYS_JUDGED
 from ipuopts.sources.unread import failing_unread, is_unread
@@ -51,6 +51,10 @@ class Relevance:
         if any(map(self._has_options, document.entries, layers)):
             return
         unread = [problem for layer in layers for problem in layer.problems if is_unread(problem)]
+        tool = other_tool_of(document.path) if os.path.isfile(document.path) else None
+        if tool and all(problem.file == document.path for problem in unread):
+            message = f"the file is for {tool}, and holds no IPU option"
+            raise Unrelated.at(document.origin.at(document.root), "no-ipu-options", message)
         if any(problem.rule != "unread-defaults" or not self._may_be_unrelated for problem in unread):
             raise ConfigError(failing_unread(map(self._with_empty_entry, unread)))
         keys = [shown(key) for key in itertools.islice(document.root or (), 6)]
@@ -151,24 +155,3 @@ def _is_telling(key: str, raw: object) -> bool:
     if option.role == META:
         return name == "unset" or not read_native({key: raw}, DEFAULT).problems
     return not is_common(option) or evidence_of(key, raw) > Evidence.NONE
-
-
-def looks_like_a_config(path: str) -> bool:
-    """Judge by its text a file that could not be parsed. Other tools' files are not ours to fault."""
-    try:
-        with open(path, "rb") as file:
-            data = file.read(MOST_BYTES)
-    except OSError:
-        return True
-    text = data.replace(b"\0", b"")  # a key is ASCII in every encoding, once the padding is gone
-    names = {name.decode() for name in set(re.findall(rb"(?<![\w-])([A-Za-z][\w-]{2,60})[\"' ]{0,4}[:=(\]]", text))}
-    evidence = [evidence_of_name(name) for name in names]
-    if Evidence.CERTAIN in evidence or evidence.count(Evidence.LIKELY) > 1:
-        return True
-    # One that other tools have too counts near the top level of a file that was written by hand.
-    starts = re.findall(rb"^(?:\xef\xbb\xbf)?[ \t{\[\"']{0,5}([\w-]+)[\"' ]*[:=\]]", text[:65536], re.MULTILINE)
-    is_small = len(data) < 2**20
-    return is_small and any(
-        evidence_of_name(name) == Evidence.LIKELY or says_only_ipu(name) or (name == "extends" and ".json" not in path)
-        for name in map(bytes.decode, starts)
-    )

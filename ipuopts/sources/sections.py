@@ -7,6 +7,7 @@ validation: {device_iterations: 64}    # never guessed at, so it is reported as 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from typing import Any, Collection, Iterator, NamedTuple
 
@@ -24,6 +25,7 @@ from ipuopts.options.evidence import (
     words_of,
 )
 from ipuopts.options.names import canonical_key, named_by
+from ipuopts.options.pipeline import LAYOUT_KEYS
 from ipuopts.options.schema.nodes import NODES, Scalar, placed_like, table_like, to_python
 from ipuopts.sdk.settings import is_options
 from ipuopts.sources import dialects
@@ -32,6 +34,7 @@ from ipuopts.sources.key_maps import KeyMap, Mapped
 from ipuopts.sources.layer import SECTION, Layer
 from ipuopts.sources.native import read_native
 from ipuopts.sources.objects import as_map, attributes_of_section
+from ipuopts.sources.unknown_keys import MOST_KEYS_JUDGED, option_meant_by
 from ipuopts.sources.unread import as_unread
 from ipuopts.wording import listed, shown
 
@@ -123,6 +126,8 @@ class _Walk:
         self._origin, self._search = origin, search
         self._seen: dict[int, object] = {}  # it holds each value, so that no id is used again
         self._unread: list[tuple[_Nested, list[str]]] = []
+        self._resembling: list[tuple[_Nested, str, str]] = []  # a key, and the option that it seems to mean
+        self._keys_judged = 0
         self.sections: list[tuple[_Nested, Layer]] = []
 
     def through(self, layer: Layer, path: str, top_key: str = "", depth: int = 0) -> None:
@@ -173,12 +178,20 @@ class _Walk:
         is_enough = surest == Evidence.LIKELY and (len(names) > 1 or not self._search.may_be_unrelated)
         if surest == Evidence.CERTAIN or is_enough:
             self._unread.append((nested, names))
+        elif self._origin.file and not self._search.may_be_unrelated and self._keys_judged < MOST_KEYS_JUDGED:
+            keys = [key for key in itertools.islice(nested.items, MOST_KEYS_JUDGED) if isinstance(key, str)]
+            self._keys_judged += len(keys)
+            meanings = {key: option_meant_by(key, nested.items[key]) for key in keys}
+            self._resembling += [(nested, key, meant) for key, meant in meanings.items() if meant]
 
     def _read_section(self, nested: _Nested, depth: int) -> None:
         layer = self._in_dialect(nested)
         if layer is None:
             # An IPU section's `version` is the chip's or the SDK's.
             items = {_lowered(key): raw for key, raw in nested.items.items() if key != "version"}
+            if isinstance(items.get("inference"), Mapping):
+                inner = items["inference"]
+                items["inference"] = table_like({_lowered(key): raw for key, raw in inner.items()}, inner)
             layer = read_native(table_like(items, nested.items), self._origin, nested.prefix)
             layer.problems = {_as_in_section(problem): None for problem in layer.problems}
         self.sections.append((nested, layer))
@@ -213,6 +226,8 @@ class _Walk:
                 self._unread.append((nested, [key for key in nested.items if evidence_of(key, nested.items[key])]))
                 continue
             layer.mapped.update(layer.values)
+            # A value that the top level replaces, such as `replicas: auto`, is the application's to make sense of.
+            layer.problems = {one: None for one in layer.problems if one.key not in top.values}
             joined.add(layer)
             if layer.values:
                 read_keys.add(nested.top_key)
@@ -235,17 +250,23 @@ class _Walk:
             lost = [name for name in names if not self._is_repeated(nested, name, layer)]
             if any(name not in nested.items or _is_telling(name, nested.items[name]) for name in lost):
                 yield self._finding(nested, lost[:_MOST_NAMED])
+        for nested, name, meant in self._resembling[:_MOST_FINDINGS]:
+            if not _is_stated(meant, layer):
+                yield self._finding(nested, [name], meant)
 
     def _is_repeated(self, nested: _Nested, name: str, layer: Layer) -> bool:
         given = read_native({_lowered(name): nested.items.get(name)}, self._origin).values
         held = layer.values
         return bool(given) and all(held.get(nested.prefix + key, held.get(key)) == given[key] for key in given)
 
-    def _finding(self, nested: _Nested, names: list[str]) -> Diagnostic:
+    def _finding(self, nested: _Nested, names: list[str], meant: str | None = None) -> Diagnostic:
         verb = "is" if len(names) == 1 else "are"
         message = f"{listed(map(shown, names))} {verb} under {shown(nested.path)}, and went unread"
         known = [name for name in names if named_by(_lowered(name))]
         entries = [f"{nested.prefix}{canonical_key(_lowered(name))}: {nested.path}.{name}" for name in known]
+        if meant:
+            message += "" if meant == names[0] else f", though it seems to mean {meant}"
+            entries = [f"{'' if '.' in meant else nested.prefix}{meant}: {nested.path}.{names[0]}"]
         fixes = (
             [f"add key_map: {{{', '.join(entries) or f'OPTION: {nested.path}.{names[0]}'}}}"] if nested.items else []
         )
@@ -255,6 +276,12 @@ class _Walk:
         place = self._origin.at(nested.items).at(names[0])
         found = Diagnostic.at(place, "nested-options", WARNING, message, nested.top_key)
         return as_unread(found.replace(fixes=[advice(fix) for fix in fixes]))
+
+
+def _is_stated(key: str, layer: Layer) -> bool:
+    """Say whether a config gives an option, or another that says the same."""
+    rivals = {"layers_per_ipu": LAYOUT_KEYS, "gradient_accumulation": ("global_batch_size",)}.get(key, ())
+    return any(name in layer.values for name in (key, *rivals))
 
 
 def _is_call(text: str) -> bool:
@@ -276,5 +303,6 @@ def _lowered(key: Any) -> Any:
 
 
 def _as_in_section(problem: Diagnostic) -> Diagnostic:
-    """A section may hold the application's keys too, so a near miss there does not stop a build."""
-    return as_unread(problem) if problem.rule == "unknown-key-typo" else problem
+    """A section may hold the application's keys too, so a near miss or a word that any program has stops no build."""
+    is_common_word = problem.rule == "invalid-value" and evidence_of_name(str(problem.key)) <= Evidence.COMMON
+    return as_unread(problem) if problem.rule == "unknown-key-typo" or is_common_word else problem

@@ -9,12 +9,12 @@ from typing import Any, Collection, NamedTuple
 from ipuopts.diagnostics import ERROR, WARNING, Diagnostic, Origin, Severity
 from ipuopts.fixes import advice, rename_key
 from ipuopts.options import OPTIONS, SPELLINGS
-from ipuopts.options.evidence import Evidence, evidence_of, is_setter, map_that_takes
-from ipuopts.options.names import near_miss, spelled
+from ipuopts.options.evidence import INFERENCE_WORDS, Evidence, evidence_of, evidence_of_name, is_setter, map_that_takes
+from ipuopts.options.names import named_by, near_miss, spelled
 from ipuopts.options.pipeline import LAYOUT_KEYS
 from ipuopts.options.schema.kinds import Unreadable
 from ipuopts.options.schema.maps import Map
-from ipuopts.options.schema.nodes import to_python
+from ipuopts.options.schema.nodes import is_null, to_python
 from ipuopts.options.schema.option import Option
 from ipuopts.sources.unread import as_unread
 from ipuopts.wording import listed, shown
@@ -48,6 +48,7 @@ _LIKELY_KEYS = {
     "enable_fp_exceptions": "fp_exceptions floating_point_exceptions",
 }
 _PROBABLE = {key: option for option, keys in _LIKELY_KEYS.items() for key in keys.split()}
+_QUALIFIERS = frozenset(("ipu", "poptorch", "num", "train", "training", *INFERENCE_WORDS))
 _OWN = advice("move it under application_keys")
 
 
@@ -71,7 +72,33 @@ def is_unremarkable(key: object) -> bool:
     """Say whether a key is like no option at all, as most of a Namespace is."""
     if not isinstance(key, str) or not key.isidentifier() or not key.islower():
         return False
-    return key not in _AMBIGUOUS and key not in _PROBABLE and near_miss(key) is None
+    return key not in _AMBIGUOUS and key not in _PROBABLE and not _qualified(key) and near_miss(key) is None
+
+
+@lru_cache(maxsize=4096)
+def _qualified(name: str) -> str | None:
+    """Return the flat key that a name such as `ipu_replicas` or `eval_device_iterations` stands for."""
+    word, _, rest = name.partition("_")
+    named = named_by(rest) if word in _QUALIFIERS else None
+    if named is None or named.entry or evidence_of_name(rest) < Evidence.LIKELY or "batch_size" in rest:
+        return None
+    return ("inference." if word in INFERENCE_WORDS else "") + named.option.name
+
+
+def option_meant_by(key: str, raw: object) -> str | None:
+    """Return the flat key of the IPU option that a key most likely means, by a short name, a slip or a qualifier."""
+    name = spelled(key).lower()
+    if name in _LAYOUTS:
+        return "layers_per_ipu" if _holds_counts(to_python(raw)) else None
+    named = named_by(name) or named_by(_PROBABLE.get(name) or near_miss(name))
+    meant = named.option.name if named else _qualified(name)
+    option = str(meant).rpartition(".")[2]
+    if meant is None or option == "micro_batch_size" or isinstance(raw, Mapping):  # every program has a batch size
+        return None
+    if evidence_of_name(name) >= Evidence.LIKELY:  # its own name, with a value such as 0 or auto
+        return None if is_null(raw) else meant
+    is_value = evidence_of(option, raw) >= Evidence.LIKELY and not isinstance(to_python(raw), str)
+    return meant if is_value else None
 
 
 def judge_unknown(key: object, raw: object, around: Surroundings) -> Diagnostic | None:
@@ -85,6 +112,8 @@ def judge_unknown(key: object, raw: object, around: Surroundings) -> Diagnostic 
     meant = near_miss(name)
     if meant is not None:
         return _typo(key, meant, around)
+    if _qualified(name):
+        return _with_qualifier(key, raw, around)
     return _joined_to_its_value(key, around.origin.at(key)) or _misplaced(key, raw, around)
 
 
@@ -93,6 +122,8 @@ def is_settled(problem: Diagnostic, given: Collection[str]) -> bool:
     if problem.rule not in ("ambiguous-key", "other-spelling"):
         return False
     prefix, dot, name = str(problem.key).rpartition(".")
+    if _qualified(name):
+        return _qualified(name) in given or f"{prefix}{dot}{_qualified(name)}" in given
     options = (_PROBABLE[name],) if name in _PROBABLE else _AMBIGUOUS.get(name, ())
     if name in (*_LAYOUTS, "ipus"):
         options = (*options, *(key for key in LAYOUT_KEYS if key != "execution"))
@@ -141,6 +172,29 @@ def _probable(key: object, raw: object, around: Surroundings) -> Diagnostic | No
     found = Diagnostic.at(around.origin.at(key), "other-spelling", WARNING, message, around.prefix + name)
     mapping = [] if is_half else [advice(f"add key_map: {{{option.name}: {key}}}")]
     return found.replace(fixes=(fix, *mapping, _OWN))
+
+
+def _with_qualifier(key: object, raw: object, around: Surroundings) -> Diagnostic | None:
+    meant = option_meant_by(str(key), raw)
+    if meant is None or meant in around.spelling_of:
+        return None
+    message = f"{key}: {shown(raw)} went unread, and seems to mean {meant}"
+    found = Diagnostic.at(around.origin.at(key), "other-spelling", WARNING, message, around.prefix + spelled(key))
+    found = found.replace(fixes=(rename_key(str(key), meant), advice(f"add key_map: {{{meant}: {key}}}"), _OWN))
+    return as_unread(found) if around.origin.file else found
+
+
+def unindented(section: object, items: Mapping[Any, object], origin: Origin) -> Diagnostic | None:
+    """Report an `inference:` with nothing under it, if the very next key is an option that it may have lost."""
+    later = [key for key in items if getattr(key, "line", 0) > getattr(section, "line", 0)]
+    key = min(later, key=lambda key: key.line, default=None)
+    named = named_by(key)
+    if named is None or named.option.top_level_only or is_null(items[key]):
+        return None
+    message = f"{section} is empty, and {key} below it is read for training too"
+    found = Diagnostic.at(origin.at(key), "misplaced-key", WARNING, message, str(section))
+    fixes = (advice(f"indent it under {section}"), advice(f"write {section}: {{}} if it is meant to be empty"))
+    return as_unread(found.replace(fixes=fixes))
 
 
 def _typo(key: object, meant: str, around: Surroundings) -> Diagnostic | None:

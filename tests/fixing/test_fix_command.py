@@ -303,3 +303,42 @@ def test_a_fix_names_the_path_that_the_key_map_reads():
         :1
     ]
     assert found.fixes == ("TRAIN.COPIES: 2",)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("layers_per_ipu: [1, 1]\nga:  # later\n", "layers_per_ipu: [1, 1]\nga: 3  # later\n"),
+        ("layers_per_ipu: [1, 1]\ngradient_accumulation: null\n", "layers_per_ipu: [1, 1]\ngradient_accumulation: 3\n"),
+        ("NAME: x\nIPU:\n  NUM_IO_TILES: 5\n", "NAME: x\nIPU:\n  NUM_IO_TILES: 32\n"),
+    ],
+)
+def test_a_key_that_is_empty_or_in_capitals_is_mended_where_it_stands(before, after, fixed):
+    assert fixed(before) == after
+
+
+def test_a_toml_key_is_added_beside_a_list_of_several_lines(fixed):
+    pytest.importorskip("tomllib" if sys.version_info >= (3, 11) else "tomli")
+    layers = "layers_per_ipu = [\n  1,\n  1,\n]\n"
+    assert fixed(f"[ipu]\n{layers}", "run.toml") == f"[ipu]\ngradient_accumulation = 3\n{layers}"
+
+
+def test_a_fault_of_a_base_file_is_mended_there_alone(cli, write):
+    write("extends: z.yaml\n", "configs/a.yaml")
+    write("num_io_tiles: 5\n", "configs/z.yaml")
+    assert cli("check", "configs", "--fix").status == 0
+    assert [Path(f"configs/{name}.yaml").read_text() for name in "az"] == ["extends: z.yaml\n", "num_io_tiles: 32\n"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "popart: {accumulationFactor: 4}\n",
+        "engine_options: {target.deterministicWorkrs: 'false'}\n",
+        "layers_per_ipu: [1, 1]\nga: 4\npipeline_split: [decoder]\n",
+        'note: "a\u2028b"\nnum_io_tiles: 5\n',
+    ],
+)
+def test_no_safe_fix_is_made_up(text, cli, write):
+    cli("check", write(text), "--fix")
+    assert Path("config.yaml").read_bytes().decode() == text

@@ -1,4 +1,7 @@
-"""Values read from a file: ordinary str, list and dict that also know their position."""
+"""Values read from a file: ordinary str, list and dict that also know their position.
+
+A node has a `file` only in a map that is composed of several files.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,8 @@ BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, 
 class Scalar(str):
     """A scalar's text as typed. The option that takes it decides what it means, so `3.10` stays 3.10."""
 
-    __slots__ = ("line", "column")
+    __slots__ = ("file", "line", "column")
+    file: str
     line: int
     column: int
 
@@ -27,7 +31,8 @@ class Plain(Scalar):
 class Sequence(List[Any]):
     """A list of nodes."""
 
-    __slots__ = ("line", "column")
+    __slots__ = ("file", "line", "column")
+    file: str
     line: int
     column: int
 
@@ -35,7 +40,8 @@ class Sequence(List[Any]):
 class Table(Dict[Any, Any]):
     """A mapping with `Scalar` keys. `merged` holds those that came from `<<`."""
 
-    __slots__ = ("line", "column", "merged")
+    __slots__ = ("file", "line", "column", "merged")
+    file: str
     line: int
     column: int
     merged: frozenset[str]
@@ -60,6 +66,8 @@ def placed_like(node: _Node, model: object) -> _Node:
     """Give a new node the position of the one that it stands for."""
     if isinstance(model, NODES):
         node.line, node.column = model.line, model.column
+        if hasattr(model, "file"):
+            node.file = model.file
     return node
 
 

@@ -8,13 +8,14 @@ from __future__ import annotations
 import os
 from typing import Mapping
 
-from ipuopts.diagnostics import ERROR, WARNING, Diagnostic, Origin
+from ipuopts.diagnostics import WARNING, Diagnostic, Origin
 from ipuopts.options.schema.nodes import is_null, to_python
 from ipuopts.sources.dialects.linked_files import find_linked, open_linked
 from ipuopts.sources.dialects.optimum import DEFAULTS, read_overrides, read_sheets
 from ipuopts.sources.layer import Layer
 from ipuopts.sources.native import ARGUMENTS, read_native
 from ipuopts.sources.tree import Sheet
+from ipuopts.sources.unread import as_unread
 from ipuopts.wording import shown
 
 __all__ = ["read", "read_overrides"]
@@ -29,18 +30,15 @@ def read(content: Mapping[str, object], origin: Origin, hints: Mapping[str, obje
     """Read a trainer's JSON file, or its `IPUTrainingArguments`."""
     name = hints.get(_NAME) or content.get(_NAME)
     path = None if is_null(name) else _find_ipu_config(str(name), origin)
-    if path is None and origin.label == ARGUMENTS:
+    if path is None:
         layer = read_native(content, origin)
-        layer.report(_not_found(name, origin).replace(severity=WARNING))
+        problem = _not_found(name, origin)
+        layer.report(problem if origin.label == ARGUMENTS else as_unread(problem))
         return layer
 
     arguments = {key: raw for key, raw in content.items() if _reaches_the_config(key, raw, content, origin)}
     sheets = [Sheet(_DEFAULT_ARGUMENTS, DEFAULTS), Sheet({**_optimizer(content), **arguments}, origin)]
-    if path:
-        sheets.insert(0, open_linked(path))
-    layer = read_sheets(sheets, hints)
-    if path is None:
-        layer.report(_not_found(name, origin))
+    layer = read_sheets([open_linked(path), *sheets], hints)
     layer.extra = {key: entry for key, entry in layer.extra.items() if entry[1] != DEFAULTS}
     layer.extra.update({str(key): (raw, origin.at(key)) for key, raw in content.items() if key not in arguments})
     layer.also_read.update(key for key in (_NAME, *_OPTIMIZER_KEYS) if key in content)
@@ -57,7 +55,7 @@ def _not_found(name: object, origin: Origin) -> Diagnostic:
     else:
         message = f"{_NAME} is {shown(name)}, which is no local file or folder, so the IPU config went unread"
     fix = f"set {_NAME} to a local ipu_config.json; nothing is downloaded from the Hub"
-    return Diagnostic.at(origin.at(name), "source-not-found", ERROR, message, _NAME, fix)
+    return Diagnostic.at(origin.at(name), "source-not-found", WARNING, message, _NAME, fix)
 
 
 def _reaches_the_config(key: str, raw: object, content: Mapping[str, object], origin: Origin) -> bool:
