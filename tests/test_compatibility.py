@@ -165,3 +165,17 @@ def test_pickled_offline_options_are_whole_and_usable(checkpoint, name):
     config = ipuopts.from_options(options.clone(), "train")
     assert (config.output_mode, config.activation_location) == ("sum", {"on_chip": False})
     assert len(config.execution_stages) + len(config.execution_phases) == (4 if name == "options" else 2)
+
+
+@pytest.mark.parametrize("part", ["config.yaml", "config", "args"])
+def test_what_release_1_1_saved_keeps_its_options_and_its_placement(part, cli):
+    folder = HERE / "saved" / "version-1-placement"
+    saved = {**pickle.loads((folder / "checkpoint.pickle").read_bytes()), "config.yaml": folder / "config.yaml"}
+    config = ipuopts.load(saved[part])
+    for mode, options in json.loads((folder / "options.json").read_text()).items():
+        assert differences(options, build(config, mode)) == []
+    assert (config.layer_modules, config.pinned_modules) == (("encoder.layer.*",), {"lm_head": 0})
+    assert config.checkpoint_modules == ("encoder.layer.*", "!encoder.layer.11")
+    assert (config.tuning, config.stages, config.total_ipus) == ("standard", 5, 8)
+    assert (config.extra["epochs"], config.extra["schedule"]) == (3, {"accum": 16, "steps": [30, 60]})
+    assert cli("diff", folder).out == "Compared 1 rank: no differences.\n"
