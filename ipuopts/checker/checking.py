@@ -104,7 +104,8 @@ class Checker:
         """With no mode, accumulation means training; otherwise only what holds in both modes is reported."""
         accumulates = settings.poptorch["gradient_accumulation"] != 1
         context, runs = CheckContext(settings, by_hand=True), []
-        for mode in (self.mode,) if self.mode else (TRAIN,) if accumulates else (TRAIN, INFERENCE):
+        possible: tuple[Mode, ...] = (TRAIN,) if accumulates else (TRAIN, INFERENCE)
+        for mode in (self.mode,) if self.mode else possible:
             config = self._loader.load({"tuning": "none", "mode": mode})
             runs.append((mode, examine(config, mode, context).diagnostics))
         in_all = set.intersection(*({_identity(found) for found in run} for _, run in runs))

@@ -28,6 +28,7 @@ _OVERRIDE = Origin("override")
 
 
 def fault_of(diagnostic: Diagnostic) -> Fault:
+    """Return what identifies a finding before and after an edit."""
     return diagnostic.rule, diagnostic.key
 
 

@@ -1,6 +1,6 @@
 """Find what the SDK would refuse or ignore. It needs no SDK, and compiles nothing.
 
-Every entry of a file is checked, in each mode that it serves. A folder is searched for YAML, JSON and
+Every entry of a file is checked, in each mode that it serves. A folder is searched for YAML, JSON, TOML and
 .config files that hold IPU options.
 
   ipuopts check configs/ bert-large --strict

@@ -122,7 +122,7 @@ mode = _Mode(
 )
 inference = Option(
     Section(SPELLED),
-    "Values for inference alone. They are never dropped or raised.",
+    "Values for inference alone, used exactly as written.",
     role=META,
     shared="everywhere",
     top_level_only=True,

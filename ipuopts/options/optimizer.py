@@ -75,6 +75,7 @@ KEYS = [name for name, declared in list(globals().items()) if isinstance(declare
 
 
 def clips_gradients(values: Mapping[str, Any]) -> bool:
+    """Say whether max_grad_norm is a real limit, which 0 and infinity are not."""
     return bool(0 < values.get("max_grad_norm", 0) < float("inf"))
 
 

@@ -49,7 +49,7 @@ pinned_modules = Option(
 checkpoint_modules = Option(
     List(Text("a module name")),
     "Modules whose outputs are kept for recomputation. <layers> stands for the blocks that layers_per_ipu divides, "
-    "and a name that starts with ! is left out again.",
+    "and !NAME removes earlier matches.",
     default=(),
     aliases=(
         Alias("recompute_checkpoint_every_layer", lambda raw: [THE_LAYERS] if BOOL.parse(raw) else [], also_extra=True),

@@ -95,10 +95,12 @@ source_location_excludes = Option(
 
 
 def is_synthetic(values: Mapping[str, Any]) -> bool:
+    """Say whether the IPU makes up its own data. synthetic_data wins over data."""
     return bool(values.get("synthetic_data", values.get("data", "").lower() == "synthetic"))
 
 
 def is_profiled(values: Mapping[str, Any]) -> bool:
+    """Say whether a profile is written. profile wins over profile_dir."""
     return bool(values.get("profile", values.get("profile_dir")))
 
 

@@ -14,6 +14,7 @@ from typing import Any, Iterable
 
 from ipuopts.diagnostics import ConfigError, Origin
 from ipuopts.options import SPELLINGS
+from ipuopts.options.evidence import says_only_ipu
 from ipuopts.wording import shown
 
 _PLAIN = (str, bytes, int, float, type(None), list, set, frozenset, type)
@@ -95,6 +96,11 @@ def _attributes(source: Any) -> dict[str, Any]:
             continue
         if value is not None and (not callable(value) or (name == "inference" and isinstance(value, type))):
             items[name] = value
+    # An IPU section in a class's body. A property of such a name may itself build options, so it is not asked.
+    for base in kind.__mro__:
+        for name, value in vars(base).items():
+            if name[:1] != "_" and says_only_ipu(name) and not hasattr(type(value), "__get__"):
+                items.setdefault(name, value)
     return items
 
 

@@ -12,9 +12,11 @@ APPLICATION_BASES = "app"
 
 
 def preset_path(name: str) -> str | None:
+    """Return the file of a shipped preset, or None if there is none of that name."""
     path = os.path.join(FOLDER, name + ".yaml")
     return path if name.replace("-", "").isalnum() and os.path.isfile(path) else None
 
 
 def preset_files() -> list[str]:
+    """Return the names of the shipped presets' files, without their suffix."""
     return sorted(name[: -len(".yaml")] for name in os.listdir(FOLDER) if name.endswith(".yaml"))

@@ -100,3 +100,17 @@ def test_a_file_for_the_ipu_too_is_checked(text, write):
 def test_a_run_on_a_gpu_is_refused_as_such(write):
     (found,) = check(write("accelerator:\n  type: gpu  # or ipu\nname: x\ntrainer: {accumulate_grad_batches: 2}"))
     assert (found.rule, "is for a CPU, GPU or TPU" in found.message) == ("no-ipu-options", True)
+
+
+def test_a_section_in_a_class_body_is_read_through_an_instance():
+    class Settings:
+        replicas = 2
+
+        class IPU:
+            device_iterations = 4
+
+        @property
+        def ipu_options(self):
+            return build_train_options(self)
+
+    assert dict(load(Settings()).given) == {"replicas": 2, "device_iterations": 4}

@@ -53,6 +53,8 @@ class Map(Kind):
 class Section(Map):
     """A map whose keys are options themselves."""
 
+    expected = "a map of options to values"
+
 
 class PassedThrough(Map):
     """A map whose entries go to the application, unread."""
