@@ -64,7 +64,7 @@ def python_surface():
 def shape(value, path=""):
     if isinstance(value, list):
         return shape(value[0], path + "[]") if value else [path + "[]"]
-    if isinstance(value, dict) and path not in (".config", ".options"):
+    if isinstance(value, dict) and path not in (".config", ".options", ".compiles[].options"):
         return [key for name, item in value.items() for key in shape(item, f"{path}.{name}")]
     return [path]
 
@@ -77,6 +77,9 @@ JSON_COMMANDS = {
     "presets": [],
     "compile": ["resnet50", "--set", "replicas=3", *MODEL],
     "fit": [HERE.parent / "examples" / "config.yaml", "--suggest", *MODEL],
+    "diagnose": ["run.log", "resnet50"],
+    "trace": [HERE.parent / "examples" / "train.py", "--config", HERE.parent / "examples" / "config.yaml"],
+    "check with edits": ["faulty.yaml", "--quiet"],
 }
 
 
@@ -93,9 +96,11 @@ def test_nothing_public_is_lost_or_goes_unrecorded():
 
 @pytest.mark.parametrize("command", JSON_COMMANDS)
 def test_json_shapes(command, cli, write, no_sdk):
-    if command == "fit":
+    if command in ("fit", "trace"):
         pytest.importorskip("torch")
-    output = json.loads(cli(command, *JSON_COMMANDS[command], "--format", "json").out)
+    write("Out of memory on tile 0: 826928 bytes used but tiles only have 638976 bytes of memory", "run.log")
+    write("replicas: 3", "faulty.yaml")
+    output = json.loads(cli(command.split()[0], "--format", "json", *JSON_COMMANDS[command]).out)
     assert set(pinned()[f"json of {command}"]) <= set(shape(output))
 
 
