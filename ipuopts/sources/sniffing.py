@@ -15,7 +15,8 @@ _OTHER_TOOLS = {
     rb"|\bimage:[\s{]+(?:repository|registry):",
     "DeepSpeed": rb"\b(?:zero_optimization|train_micro_batch_size_per_gpu|deepspeed_config)[\"']?:",
     "GitLab CI": rb"(?s)\A(?=.*\bscript:).*\bextends: *\[?[\"']?\.\w[\w-]*(?![\w./-])",
-    "a CPU, GPU or TPU": rb"\baccelerator[\"']?:[\s{]*(?:[\"']?type[\"']?: *)?[\"']?(?:[cgt]pu|cuda)\b",
+    "a CPU, GPU or TPU": rb"\baccelerator[\"']?:[\s{]*(?:[\"']?type[\"']?: *)?[\"']?(?:[cgt]pu|cuda)\b"
+    rb"|\baccelerator:[ \t]*\r?\n(?:[ \t].*\n)*?[ \t]+type: *[\"']?[cgt]pu\b",
 }
 
 

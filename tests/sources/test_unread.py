@@ -98,7 +98,7 @@ def test_a_file_for_the_ipu_too_is_checked(text, write):
 
 
 def test_a_run_on_a_gpu_is_refused_as_such(write):
-    (found,) = check(write("accelerator:\n  type: gpu  # or ipu\nname: x\ntrainer: {accumulate_grad_batches: 2}"))
+    (found,) = check(write("accelerator:\n  id: 0\n  type: gpu  # or ipu\nname: x\ntrainer: {grad_accum: 2}"))
     assert (found.rule, "is for a CPU, GPU or TPU" in found.message) == ("no-ipu-options", True)
 
 
