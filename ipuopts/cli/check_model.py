@@ -9,7 +9,7 @@ from typing import Callable, Sequence
 from ipuopts.checker.checking import Checker
 from ipuopts.checker.rules.traced.agreement import NOT_TRACED
 from ipuopts.cli import NOT_CHECKED
-from ipuopts.cli.common import status_of, tell
+from ipuopts.cli.common import tell
 from ipuopts.cli.user_code import NoModel, give_up, model_function, poptorch_importable, stdout_to_stderr
 from ipuopts.config import Config
 from ipuopts.config.internal import is_base_entry
@@ -51,11 +51,7 @@ def run(args: argparse.Namespace, loader: Loader, report: Callable[[argparse.Nam
         checker = ModelChecker(loader, args.mode, lambda config, mode: check_model_function(function, config, mode))
         for source in args.sources:
             checker.check(source)
-    status = report(args, checker)
-    findings = [found for found in checker.diagnostics if found.rule != NOT_TRACED]
-    if len(findings) < len(checker.diagnostics):  # a model that could not be traced is no finding, and no pass either
-        return status_of(findings, args.strict) or NOT_CHECKED
-    return status
+    return report(args, checker)
 
 
 def _with_short_paths(found: Diagnostic) -> Diagnostic:

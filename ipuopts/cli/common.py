@@ -8,7 +8,8 @@ from typing import Any, Sequence
 
 from ipuopts.checker.examine import examine
 from ipuopts.checker.problems import reading_problems
-from ipuopts.cli import FINDINGS, FINE, WRONG_USAGE
+from ipuopts.checker.rules.unchecked import NO_VERDICT
+from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED, WRONG_USAGE
 from ipuopts.config import Config
 from ipuopts.config.loading import OVERRIDE, Loader
 from ipuopts.diagnostics import ERROR, WARNING, ConfigError, Diagnostic, Mode, errors_in
@@ -63,10 +64,14 @@ def require_whole(config: Config) -> Config:
 
 
 def status_of(diagnostics: Sequence[Diagnostic], strict: bool = False) -> int:
+    """Return the exit status for some findings. An error stands, however little else could be checked."""
     if any(found.rule == "source-not-found" and found.key is None for found in diagnostics):
         return WRONG_USAGE
-    failing = (ERROR, WARNING) if strict else (ERROR,)
-    return FINDINGS if any(found.severity in failing for found in diagnostics) else FINE
+    if any(found.severity == ERROR and found.rule not in NO_VERDICT for found in diagnostics):
+        return FINDINGS
+    if any(found.rule in NO_VERDICT for found in diagnostics):
+        return NOT_CHECKED
+    return FINDINGS if strict and any(found.severity == WARNING for found in diagnostics) else FINE
 
 
 def complain(diagnostics: Sequence[Diagnostic]) -> None:

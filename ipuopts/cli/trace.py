@@ -15,26 +15,21 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Sequence
 
 from ipuopts.builder.backends import is_installed
 from ipuopts.checker.rules import every_rule
-from ipuopts.checker.rules.traced.agreement import NOT_TRACED
-from ipuopts.checker.rules.traced.scripts import SCRIPT_NOT_TRACED
-from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED, WRONG_USAGE
+from ipuopts.checker.rules.unchecked import NO_VERDICT
+from ipuopts.cli import FINDINGS, NOT_CHECKED, WRONG_USAGE
 from ipuopts.cli.common import status_of, tell
+from ipuopts.cli.findings import FORMATS, Report, Subject, write_report
 from ipuopts.cli.parsers import positive
-from ipuopts.diagnostics import Diagnostic
 from ipuopts.report import machine, text
-from ipuopts.report.junit import Case, junit
-from ipuopts.report.sarif import sarif
 from ipuopts.standin.command import Script, UnreadableCommand, read_command
 from ipuopts.standin.records import Compile, Limits
 from ipuopts.standin.saving import save_configs
 from ipuopts.standin.watching import ScriptTrace, trace_script
 from ipuopts.wording import counted, listed, printable, suggestion
 
-_UNCHECKED_RULES = (SCRIPT_NOT_TRACED, NOT_TRACED)
 _FILES_NAMED = 5
 
 
@@ -52,7 +47,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
         help="go on to this many compiles, with zeros as the model's results (default: 1)",
     )
     parser.add_argument("--save", type=Path, metavar="DIR", help="write each compile's config into this folder")
-    parser.add_argument("--format", choices=("text", "json", "github", "sarif", "junit"), default="text")
+    parser.add_argument("--format", choices=FORMATS, default="text")
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
     parser.add_argument(
         "--ignore", action="append", default=[], type=_rule, metavar="RULE", help="drop its findings; repeatable"
@@ -77,7 +72,7 @@ def _count_or_all(word: str) -> int | None:
 def _rule(word: str) -> str:
     if word not in every_rule():
         raise argparse.ArgumentTypeError(f"{word!r} is no rule{suggestion(word, every_rule())}")
-    if word in _UNCHECKED_RULES or every_rule()[word].firm:
+    if word in NO_VERDICT or every_rule()[word].firm:
         raise argparse.ArgumentTypeError(f"{word} cannot be ignored, since no script gets past it")
     return word
 
@@ -107,23 +102,13 @@ def run(args: argparse.Namespace) -> int:
         return NOT_CHECKED
     limits = Limits(args.compiles, args.timeout, args.budget_seconds, args.budget_calls, tuple(args.ignore))
     trace = trace_script(script, limits)
-    summary = "".join(printable(line) + "\n" for line in _summary(trace))
-    if args.format == "text":
-        sys.stdout.write(text.render(trace.diagnostics, text.wants_colour(sys.stdout)) + summary)
-    else:
-        sys.stdout.write(_for_machines(args, script, trace))
-        sys.stderr.write(summary)
+    write_report(args, _report(script, trace))
     if args.save and not _save(trace, args.save):
         return WRONG_USAGE
-    return _status(trace.diagnostics, args.strict) if trace.signal is None else 128 + trace.signal
-
-
-def _status(diagnostics: Sequence[Diagnostic], strict: bool) -> int:
-    """An error stands, however little else could be checked."""
-    findings = [found for found in diagnostics if found.rule not in _UNCHECKED_RULES]
-    if status_of(findings) != FINE:
-        return FINDINGS
-    return NOT_CHECKED if len(findings) < len(diagnostics) else status_of(findings, strict)
+    if trace.signal is not None:
+        return 128 + trace.signal
+    status = status_of(trace.diagnostics, args.strict)
+    return FINDINGS if status == WRONG_USAGE else status  # a config that the script cannot find is the script's fault
 
 
 def _described(one: Compile) -> str:
@@ -167,26 +152,17 @@ def _named(files: list[str]) -> str:
     return f"{listed(names)}; --format json names each"
 
 
-def _for_machines(args: argparse.Namespace, script: Script, trace: ScriptTrace) -> str:
-    if args.format == "json":
-        names = ("mode", "stage_ipus", "micro_batch_size", "options")
-        compiles = [{name: getattr(one, name) for name in names} for one, _ in trace.compiles]
-        diagnostics = [found.to_dict() for found in trace.diagnostics]
-        return machine.as_json({"compiles": compiles, "diagnostics": diagnostics, "new_files": _new_files(trace)})
-    if args.format == "github":
-        return machine.github(trace.diagnostics)
-    if args.format == "sarif":
-        return sarif(trace.diagnostics)
-    parts = [(f"compile {number}: {one.mode}", found) for number, (one, found) in enumerate(trace.compiles, 1)]
+def _report(script: Script, trace: ScriptTrace) -> Report:
+    subjects = [
+        Subject(script.target, f"compile {number}: {one.mode}", found)
+        for number, (one, found) in enumerate(trace.compiles, 1)
+    ]
     if trace.other_findings:
-        parts.append(("script", trace.other_findings))
-    return junit("ipuopts trace", [_case(script, name, found, args.strict) for name, found in parts])
-
-
-def _case(script: Script, name: str, diagnostics: list[Diagnostic], strict: bool) -> Case:
-    verdict = {FINDINGS: "failure", NOT_CHECKED: "error"}.get(_status(diagnostics, strict), "")
-    failing = [found.message for found in diagnostics if _status([found], strict) != FINE]
-    return Case(script.target, name, verdict, "; ".join(failing), "\n".join(map(str, diagnostics)))
+        subjects.append(Subject(script.target, "script", trace.other_findings))
+    summary = "".join(printable(line) + "\n" for line in _summary(trace))
+    names = ("mode", "stage_ipus", "micro_batch_size", "options")
+    compiles = [{name: getattr(one, name) for name in names} for one, _ in trace.compiles]
+    return Report(trace.diagnostics, subjects, summary, {"compiles": compiles, "new_files": _new_files(trace)})
 
 
 def _save(trace: ScriptTrace, folder: Path) -> bool:

@@ -227,3 +227,11 @@ def test_the_command_excuses_a_base_entry_and_refuses_a_missing_function(cli, wr
     assert result.status == 0
     assert "the model of config.yaml:base for train (a base entry)" in result.out
     assert cli("check", file, "--model", "net.py:god").status == 2
+
+
+def test_a_model_that_cannot_be_traced_is_not_checked_whatever_the_warnings(cli, write):
+    write(NET, "net.py")
+    file = write("replicas: 1\nignore: [no-such-rule]\n")
+    result = cli("check", file, "--model", "net.py:misshapen", "--strict", "--format", "junit")
+    assert "unknown-rule" in result.out
+    assert (result.status, "<error " in result.out, "<failure " in result.out) == (3, True, False)

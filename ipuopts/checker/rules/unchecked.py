@@ -1,7 +1,11 @@
-"""The SDK's refusals that no rule can find, each with what it would take."""
+"""What goes unchecked: code that could not be traced, and the SDK's refusals that no rule can find."""
 
 from __future__ import annotations
 
+# These rules say that there is no verdict. They are declared in `traced/`, which a static check does not import.
+NO_VERDICT = ("model-not-traced", "script-not-traced")
+
+# Each refusal, with what it would take to find it.
 NEEDS = {
     "ipu-id-size": "the machine, to know how many IPUs that device has.",
     "scheduler-dump-directory": "the file system of the machine that compiles. `compile` finds it.",

@@ -1,0 +1,77 @@
+"""Write out the findings of `check` and `trace`, in the format that `--format` names."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from typing import Any, Mapping, NamedTuple, Sequence
+
+from ipuopts.cli import FINE, NOT_CHECKED
+from ipuopts.cli.common import status_of
+from ipuopts.diagnostics import Diagnostic
+from ipuopts.report import text
+
+FORMATS = ("text", "json", "github", "sarif", "junit")
+
+
+class Subject(NamedTuple):
+    """One thing that was checked, such as a mode of a config or a compile of a script. JUnit shows it as a test."""
+
+    source: str
+    name: str
+    diagnostics: Sequence[Diagnostic]
+
+
+class Report(NamedTuple):
+    """What a command has found."""
+
+    diagnostics: Sequence[Diagnostic]
+    subjects: Sequence[Subject]
+    summary: str
+    """Follows the findings as text. With any other format it goes to standard error."""
+    more_json: Mapping[str, object] = {}
+    """The keys that the command's JSON has beside `diagnostics`."""
+    edits: Mapping[Diagnostic, Sequence[object]] | None = None
+    """What mends each finding, as JSON or SARIF carries it. None for a command that offers no edits."""
+
+
+def write_report(args: argparse.Namespace, report: Report) -> None:
+    """Write a report to standard output. `args` has `format` and `strict`."""
+    if args.format == "text":
+        sys.stdout.write(text.render(report.diagnostics, text.wants_colour(sys.stdout)) + report.summary)
+    else:
+        sys.stdout.write(_for_machines(args, report))
+        sys.stderr.write(report.summary)
+
+
+def _for_machines(args: argparse.Namespace, report: Report) -> str:
+    """Each writer is imported only for its own format, since `check` must start quickly."""
+    from ipuopts.report import machine
+
+    if args.format == "json":
+        items = [_json_item(found, report) for found in report.diagnostics]
+        return machine.as_json({**report.more_json, "diagnostics": items})
+    if args.format == "github":
+        return machine.github(report.diagnostics)
+    if args.format == "sarif":
+        from ipuopts.report.sarif import sarif
+
+        return sarif(report.diagnostics, report.edits)
+    return _junit(args.parser.prog, report.subjects, args.strict)
+
+
+def _json_item(found: Diagnostic, report: Report) -> dict[str, Any]:
+    if report.edits is None:
+        return found.to_dict()
+    return {**found.to_dict(), "edits": report.edits.get(found, [])}
+
+
+def _junit(command: str, subjects: Sequence[Subject], strict: bool) -> str:
+    from ipuopts.report.junit import Case, junit
+
+    cases = []
+    for source, name, diagnostics in subjects:
+        verdict = {FINE: "", NOT_CHECKED: "error"}.get(status_of(diagnostics, strict), "failure")
+        failing = [found.message for found in diagnostics if status_of([found], strict) != FINE]
+        cases.append(Case(source, name, verdict, "; ".join(failing), "\n".join(map(str, diagnostics))))
+    return junit(command, cases)
