@@ -120,7 +120,7 @@ def _rounded(settings: EffectiveSettings) -> Findings:
 )
 def _rounding_replicas(settings: EffectiveSettings) -> Findings:
     """The rounded IPU count must divide among the replicas, which it does only if they are a power of two.
-    PopART tests this in a pipeline; elsewhere closed code decides, so it is a warning."""
+    PopART tests this in a pipeline; without one the test is in closed source, so it is a warning."""
     if (
         _is_odd_count(settings)
         and settings.poptorch["auto_round_num_ipus"]

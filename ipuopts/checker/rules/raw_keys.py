@@ -75,7 +75,7 @@ def _key_not_bound(settings: EffectiveSettings) -> Findings:
     good="_Popart.set('outlineThreshold', 10.0)",
 )
 def _value_type(settings: EffectiveSettings) -> Findings:
-    """A value's Python type picks the table that its key is looked up in, so a wrong type is reported as an
+    """PopTorch looks a key up by the Python type of its value, so it reports a wrong type as an
     unknown key. A config's values are converted for you."""
     held = [(key, value, False) for key, value in _foreign(settings) if is_known(key)]
     if settings.has_untyped_values:

@@ -142,7 +142,7 @@ declare(
         bad="replicas: 1, data: {path: images}",
         good="data: synthetic",
         doc="A section that only shares an option's name, such as data, optimizer or execution, is the "
-        "application's. So is a value that is plainly none of ours, such as mode: min.",
+        "application's. So is a value that the option cannot take, such as mode: min.",
     ),
     Rule(
         "unread-value",

@@ -178,7 +178,8 @@ def _model_exceptions(settings: EffectiveSettings) -> Findings:
     good="ipu_id: null",
 )
 def _model_selection(settings: EffectiveSettings) -> Findings:
-    """A device id, a sync pattern and rounding choose among real devices. Many presets round, so that is a note."""
+    """A device id, a sync pattern and rounding choose among real devices. For auto_round_ipus it is only a note,
+    since many presets set it."""
     if not settings.ipu_model:
         return
     for setting in ("ipu_id", "sync_pattern", "auto_round_num_ipus"):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 # These rules say that there is no verdict. They are declared in `traced/`, which a static check does not import.
-NO_VERDICT = ("model-not-traced", "script-not-traced")
+NOT_TRACED = "model-not-traced"
+SCRIPT_NOT_TRACED = "script-not-traced"
+NO_VERDICT = (NOT_TRACED, SCRIPT_NOT_TRACED)
 
 # Each refusal, with what it would take to find it.
 NEEDS = {

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from ipuopts.checker.rules import unchecked
 from ipuopts.checker.rules.traced.rule import Topic, forward
 from ipuopts.diagnostics import ERROR, WARNING
 
 TOPIC = Topic("The model and its config")
 
-NOT_TRACED = "model-not-traced"
+NOT_TRACED = unchecked.NOT_TRACED
 LAYOUT_DIFFERS = "layout-differs-from-model"
 PRECISION_DIFFERS = "precision-differs-from-model"
 

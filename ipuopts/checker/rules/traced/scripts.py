@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from ipuopts.checker.rules import unchecked
 from ipuopts.checker.rules.rule import SCRIPT
 from ipuopts.checker.rules.traced.rule import Topic
 from ipuopts.diagnostics import ERROR, WARNING
 
 TOPIC = Topic("The script")
 
-SCRIPT_NOT_TRACED = "script-not-traced"
+SCRIPT_NOT_TRACED = unchecked.SCRIPT_NOT_TRACED
 ENDED_EARLY = "script-ended-early"
 
 _OFFLINE = "options.useOfflineIpuTarget(); poptorch.inferenceModel(model, options)"
