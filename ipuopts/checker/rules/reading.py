@@ -158,7 +158,8 @@ declare(
         WARNING,
         bad="replicas: 1, system: pod17",
         good="system: pod16",
-        doc="A fact only feeds checks, so one that cannot be read never stops a build. In a Namespace it is a note.",
+        doc="precision, system and the like only inform checks, so a value that cannot be read never stops a build. "
+        "In a Namespace it is a note.",
     ),
     Rule(
         "optimizer-unsupported",
