@@ -16,17 +16,16 @@ import sys
 from ipuopts.checker.checking import Checker
 from ipuopts.cli import NOT_CHECKED
 from ipuopts.cli.common import overrides_of, status_of
+from ipuopts.cli.findings import FORMATS, Report, Subject, write_report
 from ipuopts.cli.parsers import SOURCE_HELP, add_source_flags
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import MODES, NOTE, Diagnostic, changes_of
 from ipuopts.report import text
 
-_FORMATS = ("text", "json", "github", "sarif", "junit")
-
 
 def arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sources", nargs="+", metavar="SOURCE", help=f"a folder, {SOURCE_HELP}")
-    add_source_flags(parser, _FORMATS, "each that a config serves")
+    add_source_flags(parser, FORMATS, "each that a config serves")
     parser.add_argument(
         "--model",
         metavar="MODULE:FUNCTION",
@@ -48,7 +47,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
     )
     fixes.add_argument("--diff", action="store_true", help="print the fixes as a patch, and change no file")
     # argparse takes any unambiguous start of a flag, and scripts may rely on those that --fix and --model took away.
-    parser.add_argument("--f", dest="format", choices=_FORMATS, default=argparse.SUPPRESS, help=argparse.SUPPRESS)
+    parser.add_argument("--f", dest="format", choices=FORMATS, default=argparse.SUPPRESS, help=argparse.SUPPRESS)
     parser.add_argument(
         "--m", "--mo", "--mod", dest="mode", choices=MODES, default=argparse.SUPPRESS, help=argparse.SUPPRESS
     )
@@ -80,35 +79,11 @@ def report(args: argparse.Namespace, checker: Checker) -> int:
     diagnostics = [found for found in checker.diagnostics if not (args.quiet and found.severity == NOTE)]
     if args.diff:  # the patch is the result
         sys.stderr.write(text.summary(checker))
-    elif args.format == "text":
-        sys.stdout.write(text.render(diagnostics, text.wants_colour(sys.stdout)) + text.summary(checker))
     else:
-        sys.stdout.write(_for_machines(args, checker, diagnostics))
-        sys.stderr.write(text.summary(checker))
+        subjects = [Subject(str(name), mode or "read", found) for (name, mode), found in checker.results.items()]
+        edits = _edits_of(args, diagnostics) if args.format in ("json", "sarif") else None
+        write_report(args, Report(diagnostics, subjects, text.summary(checker), edits=edits))
     return status_of(diagnostics, args.strict) or (0 if checker.results or args.skip_unrelated else NOT_CHECKED)
-
-
-def _for_machines(args: argparse.Namespace, checker: Checker, diagnostics: list[Diagnostic]) -> str:
-    from ipuopts.report import machine
-
-    if args.format == "json":
-        edits = _edits_of(args, diagnostics)
-        items = [{**found.to_dict(), "edits": edits.get(found, [])} for found in diagnostics]
-        return machine.as_json({"diagnostics": items})
-    if args.format == "github":
-        return machine.github(diagnostics)
-    if args.format == "sarif":
-        from ipuopts.report.sarif import sarif
-
-        return sarif(diagnostics, _edits_of(args, diagnostics))
-    from ipuopts.report.junit import Case, junit
-
-    cases = []
-    for (name, mode), found in checker.results.items():
-        failing = [one.message for one in found if status_of([one], args.strict)]
-        verdict = "failure" if failing else ""
-        cases.append(Case(str(name), mode or "read", verdict, "; ".join(failing), "\n".join(map(str, found))))
-    return junit("ipuopts check", cases)
 
 
 def _edits_of(args: argparse.Namespace, diagnostics: list[Diagnostic]) -> dict[Diagnostic, list[dict[str, object]]]:

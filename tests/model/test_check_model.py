@@ -234,4 +234,4 @@ def test_a_model_that_cannot_be_traced_is_not_checked_whatever_the_warnings(cli,
     file = write("replicas: 1\nignore: [no-such-rule]\n")
     result = cli("check", file, "--model", "net.py:misshapen", "--strict", "--format", "junit")
     assert "unknown-rule" in result.out
-    assert result.status == 3
+    assert (result.status, "<error " in result.out, "<failure " in result.out) == (3, True, False)
