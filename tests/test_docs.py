@@ -28,7 +28,7 @@ def runs_something(page):
 def test_examples(page, write, cli, capsys, no_sdk, monkeypatch):
     text, scope = page.read_text(encoding="utf-8"), {"__name__": "docs"}
     for module in ("torch", "hydra", "transformers"):
-        if re.search(rf"^\s*(import|from) {module}\b|`{module}` installed", text, re.MULTILINE):
+        if re.search(rf"^\s*(import|from) (\w+, )*{module}\b|`{module}` installed", text, re.MULTILINE):
             pytest.importorskip(module)
     monkeypatch.setattr(sys, "path", [*sys.path, str(ROOT)])
     for language, title, body, output in BLOCK.findall(text):

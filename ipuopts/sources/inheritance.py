@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from functools import lru_cache
 from typing import Any, Mapping
 
 from ipuopts.diagnostics import ConfigError, Origin
@@ -19,8 +20,6 @@ MOST_LEVELS = 64
 # The keys of later layers on which the meaning of another tool's file can depend.
 HINTS = ("system", "replicas", "inference.replicas")
 _NO_KEY_MAP = KeyMap()
-# A preset is in ipuopts' own keys, so no hint changes its meaning, and it is flattened once in a process.
-_PRESETS: dict[tuple[str, str | None], Layer] = {}
 
 
 def key_map_in(hints: Mapping[str, Any]) -> KeyMap:
@@ -57,8 +56,12 @@ class Resolver:
 
     def entry(self, document: Document, entry: str | None, hints: Mapping[str, Any]) -> Layer:
         """Return an entry with all that it builds on."""
-        if document.preset and (document.path, entry) in _PRESETS:
-            return _PRESETS[document.path, entry].copy()
+        if document.preset:
+            return _flattened_preset(document.preset, entry).copy()
+        return self.flatten_entry(document, entry, hints)
+
+    def flatten_entry(self, document: Document, entry: str | None, hints: Mapping[str, Any]) -> Layer:
+        """Do the work of `entry`, for a preset too."""
         content = document.entries[entry]
         self._open.append((document.path, entry))
         try:
@@ -66,8 +69,6 @@ class Resolver:
         finally:
             self._open.pop()
         layer.report(*document.problems_of(entry, layer.origins.values()))
-        if document.preset and not layer.problems:
-            _PRESETS[document.path, entry] = layer.copy()
         return layer
 
     def flatten(
@@ -146,3 +147,9 @@ class Resolver:
         if self._heights:
             self._heights[-1] = max(self._heights[-1], height)
         return layer
+
+
+@lru_cache(maxsize=None)
+def _flattened_preset(name: str, entry: str | None) -> Layer:
+    """A preset is in ipuopts' own keys, so no hint changes its meaning, and it is flattened once in a process."""
+    return Resolver().flatten_entry(shipped(name), entry, {})
