@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any, ClassVar, Iterable, Iterator, Mapping, TypeVar
 
 _Self = TypeVar("_Self", bound="Record")
+_set_slot = object.__setattr__
 
 
 class Record:
@@ -18,7 +19,7 @@ class Record:
 
     def _fill(self, *values: object) -> None:
         for name, value in zip(self.__slots__, values):
-            object.__setattr__(self, name, value)
+            _set_slot(self, name, value)
 
     def _values(self) -> tuple[object, ...]:
         return tuple([getattr(self, name) for name in self._field_names])

@@ -6,7 +6,6 @@ from typing import Collection, NamedTuple
 
 from ipuopts.checker.context import STATIC, CheckContext
 from ipuopts.checker.effective import EffectiveSettings, effective_settings
-from ipuopts.checker.mending import with_mending_fixes
 from ipuopts.checker.problems import is_ignored, reading_problems
 from ipuopts.checker.rules import CHECKS
 from ipuopts.checker.rules.rule import Finding, Rule
@@ -61,6 +60,8 @@ def examine(source: Config, mode: Mode, context: CheckContext = STATIC) -> Exami
     found = _of_rules(examination.diagnostics)
     if all(one.severity == NOTE for one in found):
         return examination
+    from ipuopts.checker.mending import with_mending_fixes
+
     problems = [one for one in examination.diagnostics if one.mode is None]
     return examination._replace(diagnostics=problems + with_mending_fixes(source, mode, found, findings))
 

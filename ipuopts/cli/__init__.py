@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from typing import NoReturn, Sequence, TextIO
@@ -25,6 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run() -> NoReturn:
     """The installed command: `main`, and what a process of its own needs besides."""
+    gc.set_threshold(50_000)  # a command frees little, and a collection every 700 objects is a tenth of a check
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
@@ -40,6 +42,7 @@ def run() -> NoReturn:
         status = _give_up(error)
     except KeyboardInterrupt:
         status = 130
+    gc.freeze()  # or the interpreter would collect once more on its way out
     sys.exit(status)
 
 

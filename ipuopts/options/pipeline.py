@@ -113,7 +113,9 @@ def layout_of(values: Mapping[str, Any], held: Mapping[str, Any] | None = None) 
 
 def pinned_ipus(values: Mapping[str, Any]) -> set[int]:
     """Return the IPUs that `pinned_modules` names."""
-    return {ipu for key, ipu in values.items() if "." in key and key.startswith(PINS + ".")}
+    if PINS not in "".join(values):  # most configs have none, and a build asks five times
+        return set()
+    return {ipu for key, ipu in values.items() if key.startswith(PINS + ".")}
 
 
 def divided_stages(values: Mapping[str, Any], path: Sequence[int], count: int) -> list[int]:

@@ -33,7 +33,7 @@ class Call(Record):
 
     def make(self, target: Any, module: Any) -> Any:
         args = [_evaluate(arg, module) for arg in self.args]
-        kwargs = {name: _evaluate(arg, module) for name, arg in self.kwargs.items()}
+        kwargs = _evaluate(self.kwargs, module) if self.kwargs else {}
         result = look_up(target, self.path)(*args, **kwargs)
         for call in self.then:
             result = call.make(result, module)
@@ -56,6 +56,8 @@ def look_up(target: Any, path: str) -> Any:
 
 
 def _evaluate(arg: Any, module: Any) -> Any:
+    if isinstance(arg, (str, int, float)):
+        return arg
     if isinstance(arg, Name):
         return look_up(module, arg.path)
     if isinstance(arg, Call):

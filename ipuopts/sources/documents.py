@@ -116,7 +116,11 @@ def open_document(
         return Document(path, preset, syntax.dialect, {None: root})
     if not isinstance(root, Mapping):
         raise _not_a_map(root, origin.replace(line=1, column=1).at(root))
-    entries = entries_in(root, reused, key_map or KeyMap())
+    entries: dict[str | None, Any] | None
+    if preset:  # always named entries
+        entries = {str(name): entry for name, entry in root.items()}
+    else:
+        entries = entries_in(root, reused, key_map or KeyMap())
     if entries is None:
         return Document(path, preset, dialect, {None: root}, problems=problems, root=root, reused=reused)
     bases = bases_in({name: root[name] for name in entries}, reused)

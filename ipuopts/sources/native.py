@@ -30,6 +30,7 @@ from ipuopts.wording import nearest, shown
 __all__ = ["ARGUMENTS", "canonical_key", "read_native", "spelled"]
 
 ARGUMENTS: Final = "arguments"
+_AS_WRITTEN = (int, float, str, *NODES)
 _SIMPLE = frozenset((int, float, bool, str, type(None)))
 _MOST_MAP_DEPTH = 8
 _MOST_BAD_ENTRIES = 30  # the config is refused by then, and each further suggestion takes milliseconds
@@ -176,7 +177,7 @@ class _Reader:
     def _read_option(self, named: Named, key: str, raw: object) -> None:
         option, alias, entry = named
         first_spelling = self.spelling_of.setdefault(option.name, key)
-        data = raw if isinstance(raw, (*NODES, int, float, str)) or option.name == "application_keys" else as_data(raw)
+        data = raw if isinstance(raw, _AS_WRITTEN) or option.name == "application_keys" else as_data(raw)
         try:
             if isinstance(raw, (Sequence, Table)) and option.name != "application_keys":
                 _require_modest(raw)
