@@ -76,7 +76,7 @@ def build_times() -> tuple[float, float]:
     scope = {"poptorch": offline}
     exec(python_function(ipuopts.load(args), "train").replace("import poptorch", ""), scope)
     actions = (lambda: ipuopts.build_train_options(args, backend="offline"), scope["build_options"])
-    checked, direct = (min(timeit.repeat(action, number=100, repeat=15)) / 100 for action in actions)
+    checked, direct = (min(timeit.repeat(action, number=20, repeat=250)) / 20 for action in actions)
     return checked, direct
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from typing import Any, Iterable, Mapping, Union
 
 from ipuopts.builder.building import prepare_build, unused_overrides
 from ipuopts.builder.default_tuning import warn_of_default_tuning
-from ipuopts.builder.reporting import report
+from ipuopts.builder.reporting import log, report
 from ipuopts.checker.checking import Checker
 from ipuopts.checker.problems import reading_problems
 from ipuopts.config import Config, launch
@@ -93,7 +94,7 @@ def _not_yet_reported(source: Source, diagnostics: Iterable[Diagnostic]) -> list
 
 def _build(source: Source, mode: Mode, opts: Any, backend: str, overrides: dict[str, Any]) -> Any:
     config = Loader.with_overrides(overrides, mode).load(source)
-    build = prepare_build(config, mode, opts, backend)
+    build = prepare_build(config, mode, opts, backend, wants_notes=log.isEnabledFor(logging.INFO))
     found = _not_yet_reported(source, build.diagnostics)
     if overrides:
         found += unused_overrides(config, overrides)

@@ -96,7 +96,12 @@ class Build(NamedTuple):
 
 
 def prepare_build(
-    config: Config, mode: Mode, options: Any = None, backend: str = "auto", only: Collection[str] | None = None
+    config: Config,
+    mode: Mode,
+    options: Any = None,
+    backend: str = "auto",
+    only: Collection[str] | None = None,
+    wants_notes: bool = True,
 ) -> Build:
     """Examine a config for this process. With `only`, all of it is still examined, but no other key will be set."""
     if options is not None:
@@ -104,7 +109,7 @@ def prepare_build(
     module = backends.choose(backend)
     launched = launch.detect(config.distributed_env_vars)
     options, context = _options_and_context(config, mode, module, launched, options)
-    examination = examine(config, mode, context)
+    examination = examine(config, mode, context._replace(wants_notes=wants_notes))
     plan = examination.plan if only is None else plan_config(examination.config, context.base, only)
     return Build(options, module, mode, launched, examination, plan, falls_back=backend == "auto" and module is offline)
 

@@ -23,6 +23,8 @@ class CheckContext(NamedTuple):
     """Whether `base` is what is being checked, and the config only adds facts about it."""
     assumes_poprun: bool = False
     """Whether a job that is too large for one process is taken to be launched by PopRun."""
+    wants_notes: bool = True
+    """False for a build whose notes would go to a logger that is off."""
 
     def holds_untyped_values(self) -> bool:
         """A config's values are typed as they are read. Those that the options already hold are not."""

@@ -83,6 +83,8 @@ def run_rules(source: Config, mode: Mode, context: CheckContext = STATIC) -> Exa
     for rule, check in CHECKS[mode]:
         if rule.on is None or rule.on in settings.popart:
             for finding in check(settings):
+                if not context.wants_notes and (finding.severity or rule.severity) == NOTE:
+                    continue
                 if (rule.firm or not is_ignored(rule.id, config)) and not _echoes(finding, unreadable, settings):
                     _record(examination, rule, _diagnostic(rule, finding, settings, mode), unreadable)
     return examination

@@ -40,8 +40,8 @@ def _tune(layer: Layer, training: bool) -> None:
     values = layer.values
     unset = values.get("unset", ())
     for key, value in tuning.tuned(values, training).items():
-        is_decided = key in values or any(name in values for name in option_of(key).replaces)
-        if not is_decided and not any(covers(name, key) for name in unset):
+        is_decided = key in values or not values.keys().isdisjoint(option_of(key).replaces)
+        if not is_decided and not (unset and any(covers(name, key) for name in unset)):
             layer.put(key, value, TUNING)
 
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from ipuopts.values import Record
 
+_PLAIN = (str, int, float)
+
 
 class Name(Record):
     """A dotted name in the `poptorch` module, such as `OutputMode.Sum`."""
@@ -32,7 +34,7 @@ class Call(Record):
         self._fill(path, args, kwargs or {}, then)
 
     def make(self, target: Any, module: Any) -> Any:
-        args = [_evaluate(arg, module) for arg in self.args]
+        args = [arg if isinstance(arg, _PLAIN) else _evaluate(arg, module) for arg in self.args]
         kwargs = _evaluate(self.kwargs, module) if self.kwargs else {}
         result = look_up(target, self.path)(*args, **kwargs)
         for call in self.then:
@@ -56,8 +58,6 @@ def look_up(target: Any, path: str) -> Any:
 
 
 def _evaluate(arg: Any, module: Any) -> Any:
-    if isinstance(arg, (str, int, float)):
-        return arg
     if isinstance(arg, Name):
         return look_up(module, arg.path)
     if isinstance(arg, Call):
