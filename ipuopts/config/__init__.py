@@ -26,6 +26,7 @@ from ipuopts.sources.layer import Layer, covers
 from ipuopts.values import FrozenMap, freeze, thaw
 
 RANK_KEYS = ("distributed_processes", "distributed_process_id")
+_SETS_OF_KEYS = ("also_read", "stated_elsewhere", "shadowed", "mapped")  # attributes of `Layer`
 
 
 class Config(ConfigFields):
@@ -188,8 +189,9 @@ class Config(ConfigFields):
                 (key, _picklable(to_python(raw)), origin.to_dict()) for key, (raw, origin) in layer.extra.items()
             ],
             "diagnostics": [problem.to_dict() for problem in layer.problems],
-            "also_read": sorted(layer.also_read),
-            "stated_elsewhere": sorted(layer.stated_elsewhere),
+            **{name: sorted(getattr(layer, name)) for name in _SETS_OF_KEYS},
+            "dialects": layer.dialects,
+            "extended_at": layer.extended_at and layer.extended_at.to_dict(),
             "source": (self.name, self._place.to_dict(), self._is_base),
         }
 
@@ -199,7 +201,11 @@ class Config(ConfigFields):
             layer.put(key, freeze(value), Origin(**origin))
         layer.extra = {key: (value, Origin(**origin)) for key, value, origin in state["extra"]}
         layer.report(*(Diagnostic(**problem) for problem in state["diagnostics"]))
-        layer.stated_elsewhere = set(state["stated_elsewhere"])
+        # A pickle of an earlier release lacks some of the rest.
+        for name in _SETS_OF_KEYS:
+            setattr(layer, name, set(state.get(name, ())))
+        layer.dialects = state.get("dialects", ())
+        layer.extended_at = Origin(**state["extended_at"]) if state.get("extended_at") else None
         name, place, is_base = state["source"]
         Config.__init__(self, layer, name, Origin(**place), is_base)
 

@@ -1,5 +1,6 @@
 """Layers, inheritance, spellings and the Config object."""
 
+import copy
 import pickle
 from argparse import Namespace
 
@@ -8,6 +9,8 @@ from records import build, rules
 
 import ipuopts
 from ipuopts import ConfigError, load
+from ipuopts.config.internal import copy_layer
+from ipuopts.sources.layer import Layer
 
 ENTRIES = """\
 base: &base
@@ -192,6 +195,22 @@ def test_a_copy_gets_the_same_findings_and_a_dump_is_equal(write):
     assert load(write(ipuopts.dump(config))) == config
     with pytest.raises(AttributeError, match="cannot be changed"):
         config.origin("seed").label = "x"
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda config: pickle.loads(pickle.dumps(config))])
+def test_a_copy_keeps_all_that_was_learnt_in_reading(copied, write):
+    config = load(write("extends: resnet50\nipu: {replicas: 2}\ngrad_accum: 8\nwd: 0.1\n"))
+    layer, twin = copy_layer(config), copy_layer(copied(config))
+    assert [name for name in Layer.__slots__ if not getattr(layer, name)] == ["stated_elsewhere"]
+    for name in set(Layer.__slots__) - {"extra"}:  # which holds the file's nodes until it is pickled
+        assert getattr(twin, name) == getattr(layer, name), name
+    assert copied(config).extra == config.extra
+    assert ipuopts.describe(copied(config)) == ipuopts.describe(config)
+
+
+def test_a_pickled_config_still_takes_overrides_in_its_dialect(write):
+    config = load(write('{"layers_per_ipu": [1, 1], "gradient_accumulation_steps": 4}', "ipu_config.json"))
+    assert load(pickle.loads(pickle.dumps(config)), n_ipu=8).replicas == load(config, n_ipu=8).replicas == 4
 
 
 def test_a_duplicate_key_concerns_only_the_entries_that_use_it(write):
