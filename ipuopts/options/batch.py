@@ -100,7 +100,10 @@ updatable_named_buffers = Option(
     default=(),
     sets="updatableNamedBuffers",
 )
-anchored_tensors = Option(Map(ANCHOR), "Tensors of the graph to return as well, by a short name of your choice.")
+anchored_tensors = Option(
+    Map(ANCHOR, expected=f"a map whose values are each {ANCHOR.expected}"),
+    "Tensors of the graph to return as well, by a short name of your choice.",
+)
 
 
 def accumulation(values: Mapping[str, Any]) -> int:

@@ -34,7 +34,8 @@ convolution_options = Option(
 )
 matmul_options = Option(Map(SPELLED, vocabulary.MATMUL), "PopLibs options for every matmul.")
 patterns = Option(
-    Map(BOOL, vocabulary.OPTIONAL_PATTERNS), "PopART graph patterns to turn on or off. Only training uses them."
+    Map(BOOL, vocabulary.OPTIONAL_PATTERNS, expected="a map of pattern names to true or false"),
+    "PopART graph patterns to turn on or off. Only training uses them.",
 )
 patterns_level = Option(
     Choice("no_patterns", "minimal", "default", "all", enum="PatternsLevel", rule="pattern-invalid"),

@@ -44,7 +44,9 @@ layer_modules = Option(
     also_extra=True,
 )
 pinned_modules = Option(
-    Map(IPU), "Modules that start a stage on a given IPU, such as {wpe: 1, lm_head: 0}.", also_extra=True
+    Map(IPU, expected="a map of module names to IPUs"),
+    "Modules that start a stage on a given IPU, such as {wpe: 1, lm_head: 0}.",
+    also_extra=True,
 )
 checkpoint_modules = Option(
     List(Text("a module name")),
@@ -113,9 +115,8 @@ def layout_of(values: Mapping[str, Any], held: Mapping[str, Any] | None = None) 
 
 def pinned_ipus(values: Mapping[str, Any]) -> set[int]:
     """Return the IPUs that `pinned_modules` names."""
-    if PINS not in "".join(values):  # most configs have none, and a build asks five times
-        return set()
-    return {ipu for key, ipu in values.items() if key.startswith(PINS + ".")}
+    prefix = PINS + "."
+    return {ipu for key, ipu in values.items() if key.startswith(prefix)}
 
 
 def divided_stages(values: Mapping[str, Any], path: Sequence[int], count: int) -> list[int]:

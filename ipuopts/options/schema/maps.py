@@ -34,8 +34,11 @@ class Map(Kind):
     mistyped_rule = "invalid-value"  # what a value of the wrong type breaks
     moved: Mapping[str, str] = {}  # inner maps that are stored under an option of their own
 
-    def __init__(self, values: Kind, known: Iterable[str] = (), special: dict[str, Kind] | None = None) -> None:
+    def __init__(
+        self, values: Kind, known: Iterable[str] = (), special: dict[str, Kind] | None = None, expected: str = ""
+    ) -> None:
         self.values, self.known, self.special = values, known, special or {}
+        self.expected = expected or self.expected
 
     def kind_of(self, key: str) -> Kind:
         """Return the kind of one entry. Raises `Unreadable` if there can be no such key."""
