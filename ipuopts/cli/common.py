@@ -20,6 +20,18 @@ from ipuopts.sources.unread import failing_unread
 from ipuopts.sources.yaml_tree import parse_value
 from ipuopts.wording import printable
 
+_LONGEST_WAIT_SECONDS = 1e9  # The system's timers overflow on `inf`.
+
+
+def seconds(text: str) -> float:
+    """Parse the value of a flag that sets a time limit."""
+    try:
+        if float(text) > 0:
+            return min(float(text), _LONGEST_WAIT_SECONDS)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a number of seconds above 0, not {text!r}")
+
 
 def overrides_of(args: argparse.Namespace) -> dict[str, Any]:
     """Return the values of `--set`. A repeated `ignore`, `unset` or map adds to the earlier one."""

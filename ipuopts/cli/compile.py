@@ -18,7 +18,7 @@ from typing import Sequence
 
 from ipuopts.checker.checking import Checker
 from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED, WRONG_USAGE
-from ipuopts.cli.common import complain, overrides_of, status_of, tell
+from ipuopts.cli.common import complain, overrides_of, seconds, status_of, tell
 from ipuopts.cli.parsers import SOURCE_HELP, add_source_flags, positive
 from ipuopts.compile import formats, target
 from ipuopts.compile.jobs import plan_jobs
@@ -34,15 +34,6 @@ from ipuopts.sdk.hardware import TILES
 from ipuopts.wording import listed
 
 
-def _seconds(text: str) -> float:
-    try:
-        if float(text) > 0:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"expected a number of seconds above 0, not {text!r}")
-
-
 def arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("sources", nargs="+", metavar="SOURCE", help=f"a folder, {SOURCE_HELP}")
@@ -50,7 +41,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
     add_source_flags(parser, ("text", "json", "junit"), "each that a config serves")
     add("--ipu-version", type=int, choices=sorted(TILES), help="default: the config's, else its system's chip, else 2")
     add("-j", "--jobs", type=positive, default=1, metavar="N", help="compiles at a time; default: 1")
-    add("--timeout", type=_seconds, default=7200.0, metavar="SECONDS", help="for each compile; default: 7200")
+    add("--timeout", type=seconds, default=7200.0, metavar="SECONDS", help="for each compile; default: 7200")
     add("--log-dir", default="ipuopts-logs", metavar="FOLDER", help="for logs and results; default: ipuopts-logs")
 
 
