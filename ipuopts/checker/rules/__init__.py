@@ -6,6 +6,8 @@ from __future__ import annotations
 # isort: off
 from ipuopts.checker.rules import (  # noqa: F401
     batching,
+    host_io,
+    forced_flags,
     devices,
     targets,
     distributed,
