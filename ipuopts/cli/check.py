@@ -14,7 +14,7 @@ import argparse
 import sys
 
 from ipuopts.checker.checking import Checker
-from ipuopts.cli import NOT_CHECKED
+from ipuopts.cli import FINE, NOT_CHECKED
 from ipuopts.cli.common import overrides_of, status_of
 from ipuopts.cli.findings import FORMATS, Report, Subject, write_report
 from ipuopts.cli.parsers import SOURCE_HELP, add_source_flags
@@ -83,7 +83,10 @@ def report(args: argparse.Namespace, checker: Checker) -> int:
         subjects = [Subject(str(name), mode or "read", found) for (name, mode), found in checker.results.items()]
         edits = _edits_of(args, diagnostics) if args.format in ("json", "sarif") else None
         write_report(args, Report(diagnostics, subjects, text.summary(checker), edits=edits))
-    return status_of(diagnostics, args.strict) or (0 if checker.results or args.skip_unrelated else NOT_CHECKED)
+    status = status_of(diagnostics, args.strict)
+    if status == FINE and not checker.results and not args.skip_unrelated:
+        return NOT_CHECKED
+    return status
 
 
 def _edits_of(args: argparse.Namespace, diagnostics: list[Diagnostic]) -> dict[Diagnostic, list[dict[str, object]]]:

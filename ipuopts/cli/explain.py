@@ -13,6 +13,7 @@ import textwrap
 
 from ipuopts.checker.rules import every_rule
 from ipuopts.checker.rules.unchecked import NEEDS
+from ipuopts.cli import FINE
 from ipuopts.compile.levers import LEVERS
 from ipuopts.compile.results import MEANINGS
 from ipuopts.options import OPTIONS, SPELLINGS
@@ -37,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
         hint = suggestion(name, [*SPELLINGS, *every_rule(), *NEEDS, *MEANINGS, *KEYS])
         args.parser.error(f"{shown(name)} is no option or rule{hint or '; `ipuopts explain` lists them'}")
     sys.stdout.write(str(text))
-    return 0
+    return FINE
 
 
 def _explained(name: str) -> str | None:

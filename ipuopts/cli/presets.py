@@ -7,6 +7,7 @@ from __future__ import annotations
 import argparse
 import sys
 
+from ipuopts.cli import FINE
 from ipuopts.config.catalogue import figures, presets
 from ipuopts.report.machine import as_json
 from ipuopts.report.text import table
@@ -26,9 +27,9 @@ def run(args: argparse.Namespace) -> int:
         args.parser.error(f"no preset's name contains {args.filter!r}")
     if args.format == "json":
         sys.stdout.write(as_json({"presets": rows, "bases": bases}))
-        return 0
+        return FINE
     sys.stdout.write(table([_HEADER, *([str(cell or "-") for cell in row.values()] for row in rows)]))
     if bases:
         print(f"\nApplications' fixed settings, to extend: {', '.join(bases)}")
     print("The figures are Graphcore's, and were not re-run.")
-    return 0
+    return FINE

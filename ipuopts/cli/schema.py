@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import sys
 
+from ipuopts.cli import FINE
 from ipuopts.report.json_schema import json_schema
 from ipuopts.report.machine import as_json
 
@@ -19,4 +20,4 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     sys.stdout.write(as_json(json_schema()))
-    return 0
+    return FINE

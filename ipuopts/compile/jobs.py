@@ -22,11 +22,10 @@ def plan_jobs(checker: Checker, sources: Iterable[str], ipu_version: int | None)
         for configs in checker.configs_in(source):
             for config in configs:
                 is_named = len(configs) == 1 and str(config.name).rpartition(":")[2] == source.rpartition(":")[2]
+                may_be_incomplete = is_base_entry(config) and not is_named
                 for mode in checker.modes_of(config):
                     if is_named or (config.name, mode) not in jobs:
-                        jobs[config.name, mode] = _job(
-                            config, mode, ipu_version, is_base_entry(config) and not is_named
-                        )
+                        jobs[config.name, mode] = _job(config, mode, ipu_version, may_be_incomplete)
         for (name, _), diagnostics in checker.results.items():  # files that could not be read
             jobs.setdefault((name, None), Job(str(name), None, None, diagnostics, result=_refusal(diagnostics)))
     return list(jobs.values())

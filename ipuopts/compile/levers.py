@@ -10,9 +10,7 @@ from ipuopts.compile.results import OUT_OF_MEMORY, STREAM_TOO_LARGE
 from ipuopts.config import Config
 from ipuopts.options.memory import EXCHANGE_TARGET
 from ipuopts.sdk.hardware import SYSTEMS
-from ipuopts.sdk.settings import ALL, EVERY_N
-
-_DEFAULT_PROPORTION = 0.6  # PopLibs' own
+from ipuopts.sdk.settings import ALL, DEFAULT_PROPORTION, EVERY_N
 
 
 class Lever(NamedTuple):
@@ -71,7 +69,7 @@ def _for_config(lever: Lever, settings: EffectiveSettings) -> Lever:
 def _unused(settings: EffectiveSettings) -> Iterator[str]:
     """Yield the key of each lever that could still help."""
     proportions = settings.poptorch["available_memory_proportion"].values()
-    if min(proportions, default=_DEFAULT_PROPORTION) >= _DEFAULT_PROPORTION:
+    if min(proportions, default=DEFAULT_PROPORTION) >= DEFAULT_PROPORTION:
         yield "available_memory_proportion"
     if settings.popart.get("partialsTypeMatMuls") != "half" and settings.config.precision != "32.32":
         yield "half_partial"

@@ -14,7 +14,7 @@ from ipuopts.compile.progress import Progress
 from ipuopts.compile.results import BAD_MODEL, CRASHED, NO_SDK, Job, Result
 from ipuopts.processes.supervised import POLL_SECONDS, noting_signals
 
-_SECONDS_OF_DOUBT = 60.0
+_SECONDS_OF_DOUBT = 60.0  # two compiles that read poptorch_error.log this close together may have read the same text
 
 
 class Runner:
@@ -29,7 +29,9 @@ class Runner:
         """Compile every job that has no result yet, `at_once` at a time."""
         with noting_signals(self._note_signal):
             self._run([job for job in jobs if job.result is None], at_once)
-            for job in _sharing_an_error_log(jobs) if at_once > 1 else ():
+            if at_once == 1:
+                return
+            for job in _sharing_an_error_log(jobs):
                 if not self._must_stop:
                     self._progress.say(f"{job.label}: another compile also wrote poptorch_error.log; repeating alone")
                     self._run([job], 1)

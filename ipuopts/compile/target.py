@@ -39,8 +39,9 @@ _LAUNCHER_PREFIXES = ("OMPI_", "PMIX_", "POPDIST_")
 def offline_config(config: Config, ipu_version: int | None = None) -> Config:
     """Return one mode's config for an offline target, as the first of its processes sees it."""
     if ipu_version is None:
-        is_implied = config.system and "offline_target_ipu_version" not in config.given
-        ipu_version = SYSTEMS[config.system][1] if is_implied and config.system else config.offline_target_ipu_version
+        ipu_version = config.offline_target_ipu_version
+        if config.system and "offline_target_ipu_version" not in config.given:
+            _, ipu_version = SYSTEMS[config.system]
     layer = copy_layer(config)
     layer.remove([*_DROPPED_KEYS, "distributed_process_id"])
     forced = {"compile_only": True, "offline_target_ipu_version": ipu_version}

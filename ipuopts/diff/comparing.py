@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Iterator, NamedTuple
+from typing import Dict, Iterator, NamedTuple, Optional, Tuple
 
 from ipuopts.checker.examine import Examination, examine
 from ipuopts.config import Config
@@ -22,6 +22,7 @@ _SHAPE_GRAPH = (
     *("layer_modules", "pinned_modules", "checkpoint_modules"),
     *PLACEMENT_KEYS,
 )
+# What the SDK uses for a setting that nothing wrote, where that is not a PopART key's own default.
 _UNSET: dict[str, object] = {
     "ipu_version": 2,
     "use_model": False,
@@ -32,18 +33,23 @@ _UNSET: dict[str, object] = {
     "location_optimizer.useReplicatedTensorSharding": 0,
 }
 
+# Each setting, and each entry of a map: its value, and the config key that wrote it.
+_Settings = Dict[str, Tuple[object, Optional[str]]]
+
 
 class Change(NamedTuple):
     """One key that differs between two configs."""
 
     key: str
     old: object
+    """The first config's value. None for a key that it leaves unset and that has no default."""
     new: object
     recompiles: bool | None
     """Whether the executable cache misses because of it. None for an application's key, which may shape the model."""
     stale_cache: bool
     """Whether it should recompile and does not, so that a warm cache hands back the old executable."""
     mode: Mode
+    """The first mode in which the change shows."""
 
 
 def compare(old: Config, new: Config, mode: Mode | None = None) -> list[Change]:
@@ -53,12 +59,11 @@ def compare(old: Config, new: Config, mode: Mode | None = None) -> list[Change]:
     changes: dict[str, Change] = {}
     for old_mode, new_mode in pairs:
         for change in _changes(examine(old, old_mode), examine(new, new_mode)):
-            is_in_section = (
-                any(f"inference.{change.key}" in config.given for config in (old, new)) and new_mode != pairs[0][1]
-            )
+            is_second_mode = new_mode != pairs[0][1]
+            is_in_section = any(f"inference.{change.key}" in config.given for config in (old, new))
             twin = changes.get(change.key)
             is_listed = twin is not None and (twin.old, twin.new) == (change.old, change.new)
-            if is_in_section and not is_listed:
+            if is_second_mode and is_in_section and not is_listed:
                 change = change._replace(key=f"inference.{change.key}")
             changes.setdefault(change.key, change)
     # A key can stay the same while another changes what it sets. That is worth a row only if nothing else recompiles.
@@ -68,8 +73,7 @@ def compare(old: Config, new: Config, mode: Mode | None = None) -> list[Change]:
     return [change for change in changes.values() if change.old != change.new or change.recompiles]
 
 
-def _settings(examination: Examination) -> dict[str, tuple[object, str | None]]:
-    """Return each setting, and each entry of a map, with the config key that wrote it."""
+def _settings(examination: Examination) -> _Settings:
     plan, flat = examination.plan, {}
     for held, writers in ((plan.settings.poptorch, plan.poptorch_written), (plan.settings.popart, plan.popart_written)):
         for name, value in held.items():
@@ -84,9 +88,9 @@ def _value(config: Config, key: str) -> object:
     return thaw(getattr(config, key) if key in OPTIONS else config.given.get(key))
 
 
-def _changes(old: Examination, new: Examination) -> Iterator[Change]:
-    before, after = _settings(old), _settings(new)
-    touched: dict[str, list[str]] = {}  # config key: the settings that differ through it
+def _changed_settings(before: _Settings, after: _Settings) -> dict[str, list[str]]:
+    """Return the settings that differ, under the config key that wrote each."""
+    touched: dict[str, list[str]] = {}
     for setting in {**before, **after}:
         default = KEYS[setting].default if setting in KEYS else None
         unset = (_UNSET.get(setting, default), None)
@@ -95,6 +99,12 @@ def _changes(old: Examination, new: Examination) -> Iterator[Change]:
             touched.setdefault(new_key or old_key or setting, []).append(setting)
     if "global_batch_size" in touched:
         touched["gradient_accumulation"] = touched.pop("global_batch_size")
+    return touched
+
+
+def _changes(old: Examination, new: Examination) -> Iterator[Change]:
+    before, after = _settings(old), _settings(new)
+    touched = _changed_settings(before, after)
     mode = new.config.modes[0]
     writers = {key for _, key in (*before.values(), *after.values())}.difference(_SHAPE_GRAPH)
     of_optimizer = optimizer_effects(old.settings, new.settings) if mode == TRAIN else {}
@@ -110,7 +120,7 @@ def _changes(old: Examination, new: Examination) -> Iterator[Change]:
     old_extra, new_extra = old.config.extra, new.config.extra
     for key in {**old_extra, **new_extra}:
         if old_extra.get(key) != new_extra.get(key) and key not in OPTIONS:
-            yield Change(key, old_extra.get(key), new_extra.get(key), None, False, mode)
+            yield Change(key, old_extra.get(key), new_extra.get(key), recompiles=None, stale_cache=False, mode=mode)
 
 
 def _fact_recompiles(key: str, was: object, now: object) -> bool:

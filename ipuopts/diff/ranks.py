@@ -35,9 +35,9 @@ def compare_ranks(folder: str, mode: Mode | None, selected: Sequence[int] | None
     processes = next((record.processes for record in latest.values()), 1)
     wanted = sorted(set(selected or range(processes)))
     ranks, missing = [rank for rank in wanted if rank in latest], [rank for rank in wanted if rank not in latest]
-    for rank in missing if latest else saved.unreadable:
-        if rank in saved.unreadable:
-            raise saved.unreadable[rank]
+    unreadable = [rank for rank in saved.unreadable if rank in missing or not latest]
+    if unreadable:
+        raise saved.unreadable[min(unreadable)]
     loaded = {rank: {**latest[rank].data, "config": Loader().load(latest[rank].data["config"])} for rank in ranks}
     changes = [
         (rank, change) for rank in ranks[1:] for change in _rank_changes(loaded[ranks[0]], loaded[rank], saved_mode)
@@ -47,13 +47,14 @@ def compare_ranks(folder: str, mode: Mode | None, selected: Sequence[int] | None
 
 def _rank_changes(first: dict[str, Any], other: dict[str, Any], mode: Mode) -> Iterator[Change]:
     changes = compare(first["config"], other["config"], mode)
+    # An application's key such as local_rank is meant to differ.
     yield from (change for change in changes if change.recompiles is not None or "rank" not in change.key.lower())
     if all(change.recompiles is None for change in changes):
         # The same config can still give other options, through the environment.
         before, after = _comparable(first), _comparable(other)
         for key in {**before, **after}:
             if before.get(key) != after.get(key):
-                yield Change(key, before.get(key), after.get(key), None, False, mode)
+                yield Change(key, before.get(key), after.get(key), recompiles=None, stale_cache=False, mode=mode)
 
 
 def _comparable(record: dict[str, Any]) -> dict[str, Any]:

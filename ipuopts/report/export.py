@@ -27,6 +27,7 @@ from ipuopts.sources.yaml_limits import MOST_REPEATED
 from ipuopts.values import thaw
 from ipuopts.wording import printable
 
+_DEEPEST_PLAIN_DATA = 60
 # As in the multi-host scripts of graphcore/examples. The shell stops at a variable that is not set, and says why.
 _ACROSS_HOSTS = (
     '--host "${HOSTS:?the hosts, with commas; their number must divide the instances}"',
@@ -68,7 +69,8 @@ def plain_data(value: Any, within: tuple[int, ...] = ()) -> Any:
     value = value.value if isinstance(value, enum.Enum) else unboxed(value)
     if value is None or type(value) in (bool, int, float, str):
         return value
-    items, is_open = as_map(value), id(value) not in within and len(within) < 60
+    items = as_map(value)
+    is_open = id(value) not in within and len(within) < _DEEPEST_PLAIN_DATA  # else it holds itself, or is too deep
     if items is not None and is_open and not isinstance(value, tuple):
         return {
             key if type(key) in (int, str) else str(key): plain_data(item, (*within, id(value)))
@@ -97,11 +99,13 @@ def extension(parent: str, config: Config) -> dict[str, Any]:
     inherited = Loader().load(data)
     data.update({key: thaw(value) for key, value in config.given.items() if inherited.given.get(key) != value})
     own = {key: plain_data(value) for key, value in config.extra.items() if inherited.extra.get(key) != value}
-    data.update({"application_keys": own} if own else {})
+    if own:
+        data["application_keys"] = own
     extended = Loader().load(data)
     left_over = [key for key in (*extended.given, *extended.extra) if key not in (*config.given, *config.extra)]
     unset = list(dict.fromkeys([*data.pop("unset", ()), *left_over]))
-    data.update({"unset": unset} if unset else {})
+    if unset:
+        data["unset"] = unset
     if Loader().load(data) != config:
         message = f"a file that extends {parent} cannot say all that the overrides do"
         raise ConfigError.at(Origin("override"), "invalid-value", message, fix="--format yaml")

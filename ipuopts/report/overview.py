@@ -77,11 +77,8 @@ def overview(source: Config, examination: Examination, calls: Sequence[Call]) ->
         "Environment": environment,
         "Calls": [f"opts.{call}" for call in calls],
     }
-    text = (
-        printable(f"{config.name or 'The arguments'}, for {_MODE_NAMES[mode]}")
-        + "\n\nValues\n"
-        + table(values, "  ", 56)
-    )
+    heading = printable(f"{config.name or 'The arguments'}, for {_MODE_NAMES[mode]}")
+    text = f"{heading}\n\nValues\n" + table(values, indent="  ", widest=56)
     for title, lines in sections.items():
         if any(lines):
             text += f"\n{title}\n" + "".join(f"  {printable(line)}\n" for line in lines)

@@ -11,7 +11,7 @@ from ipuopts.wording import counted
 
 
 def _product(settings: EffectiveSettings) -> str:
-    each = f"{counted(settings.layout.ipus, 'IPU')}" if settings.layout.key else "at least 1 IPU"
+    each = counted(settings.layout.ipus, "IPU") if settings.layout.key else "at least 1 IPU"
     return f"{counted(settings.replicas, 'replica')} x {each}" + (" in each process" if settings.processes > 1 else "")
 
 
@@ -22,7 +22,7 @@ def _count_keys(settings: EffectiveSettings) -> tuple[str | None, ...]:
     return (settings.layout.key, "replicas") if blames_layout else ("replicas", settings.layout.key)
 
 
-def _is_odd_count(settings: EffectiveSettings) -> bool:
+def _needs_rounding(settings: EffectiveSettings) -> bool:
     return settings.ipus <= MOST_IPUS_PER_PROCESS and settings.ipus != rounded_up(settings.ipus)
 
 
@@ -74,7 +74,7 @@ def _too_many(settings: EffectiveSettings) -> Findings:
 def _power_of_two(settings: EffectiveSettings) -> Findings:
     """Hardware is reserved in powers of two. An offline compile skips this test, and the executable then fails to
     load, so it is reported under compile_only too."""
-    if _is_odd_count(settings) and not settings.poptorch["auto_round_num_ipus"] and not settings.ipu_model:
+    if _needs_rounding(settings) and not settings.poptorch["auto_round_num_ipus"] and not settings.ipu_model:
         message = f"{_product(settings)} make {settings.ipus} IPUs, which is not a power of two"
         yield Finding(message + _hidden_offline(settings), *_count_keys(settings), fix=_count_fix(settings))
     elif settings.needs_poprun and settings.processes != rounded_up(settings.processes):  # PopRun is closed source
@@ -94,7 +94,7 @@ def _power_of_two(settings: EffectiveSettings) -> Findings:
 def _rounded(settings: EffectiveSettings) -> Findings:
     """With auto_round_ipus, the IPUs up to the next power of two are reserved and stay idle."""
     if (
-        _is_odd_count(settings)
+        _needs_rounding(settings)
         and settings.poptorch["auto_round_num_ipus"]
         and not settings.ipu_model
         and settings.replicas == rounded_up(settings.replicas)
@@ -122,7 +122,7 @@ def _rounding_replicas(settings: EffectiveSettings) -> Findings:
     """The rounded IPU count must divide among the replicas, which it does only if they are a power of two.
     PopART tests this in a pipeline; without one the test is in closed source, so it is a warning."""
     if (
-        _is_odd_count(settings)
+        _needs_rounding(settings)
         and settings.poptorch["auto_round_num_ipus"]
         and not settings.ipu_model
         and settings.replicas != rounded_up(settings.replicas)
@@ -148,7 +148,7 @@ def _rounding_replicas(settings: EffectiveSettings) -> Findings:
 def _hidden_count(settings: EffectiveSettings) -> Findings:
     """The IPU Model takes any number of IPUs, so success there says nothing about hardware. For an offline target
     the same count is reported as ipus-not-power-of-two."""
-    if _is_odd_count(settings) and settings.ipu_model and _count_fix(settings):
+    if _needs_rounding(settings) and settings.ipu_model and _count_fix(settings):
         message = (
             f"{_product(settings)} make {settings.ipus} IPUs: "
             "the IPU Model takes that, but hardware needs a power of two"

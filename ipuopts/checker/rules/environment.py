@@ -54,33 +54,29 @@ def _changes(settings: EffectiveSettings) -> Findings:
     are set; `check` judges the config alone. A variable that the config overrides, or that is harmless, is a note."""
     if settings.context.launch.launcher is not None:
         launch = settings.context.launch
-        said = f" ({LAUNCHERS[launch.launcher][0]})" if launch.launcher in LAUNCHERS else ""
-        yield Finding(f"{launch.launcher}{said} makes this rank {launch.rank} of {launch.processes}", severity=NOTE)
+        variable = f" ({LAUNCHERS[launch.launcher][0]})" if launch.launcher in LAUNCHERS else ""
+        yield Finding(f"{launch.launcher}{variable} makes this rank {launch.rank} of {launch.processes}", severity=NOTE)
     for name, value in settings.context.environment.items():
-        effect, counts = _effect(settings, name, value)
+        effect, changes_result = _effect(settings, name, value)
         if value and effect:
             yield Finding(
                 f"{name}={shown(value)} {effect}",
-                fix=advice(f"unset {name}") if counts else None,
-                severity=None if counts else NOTE,
+                fix=advice(f"unset {name}") if changes_result else None,
+                severity=None if changes_result else NOTE,
             )
 
 
 def _effect(settings: EffectiveSettings, name: str, value: str) -> tuple[str, bool]:
     """Return what a variable does, and whether that changes the result."""
     if name in _CACHES:
-        decided = "enableEngineCaching" in (settings.plan.popart_written if name == _CACHES[0] else settings.popart)
-        return (
-            ("has no effect, since the options set the cache themselves", False)
-            if decided
-            else ("turns the executable cache on", True)
-        )
+        keys = settings.plan.popart_written if name == "POPTORCH_CACHE_DIR" else settings.popart
+        if "enableEngineCaching" in keys:
+            return "has no effect, since the options set the cache themselves", False
+        return "turns the executable cache on", True
     if name == settings.ipu_model_variable():
-        return (
-            ("has no effect, since use_ipu_model is set", False)
-            if "use_model" in settings.poptorch
-            else ("selects the IPU Model, a simulator", True)
-        )
+        if "use_model" in settings.poptorch:
+            return "has no effect, since use_ipu_model is set", False
+        return "selects the IPU Model, a simulator", True
     if name == "POPTORCH_IPU_MODEL_VERSION" and settings.ipu_model:
         return "chooses the IPU Model's chip", False
     if name == "POPTORCH_WAIT_FOR_IPU" and value.strip("0"):
@@ -90,8 +86,8 @@ def _effect(settings: EffectiveSettings, name: str, value: str) -> tuple[str, bo
     engine = _engine_options(settings) if name == "POPLAR_ENGINE_OPTIONS" else None
     if engine:
         held = settings.popart.get("engineOptions", {})
-        beaten = [key for key, given in engine.items() if key in held and held[key] != given]
-        return (f"overrides the engine option {listed(beaten)}" if beaten else "adds engine options"), True
+        overridden = [key for key, given in engine.items() if key in held and held[key] != given]
+        return (f"overrides the engine option {listed(overridden)}" if overridden else "adds engine options"), True
     return "", False
 
 

@@ -7,7 +7,10 @@ from ipuopts.checker.rules.rule import Finding, Findings, rule
 from ipuopts.diagnostics import ERROR, WARNING, Severity
 from ipuopts.fixes import set_key
 from ipuopts.options.pipeline import divided_stages, pinned_ipus
+from ipuopts.sdk.popart_keys import ENUMS
 from ipuopts.wording import counted, listed, shown
+
+_NO_VIRTUAL_GRAPHS = ENUMS["VirtualGraphMode"].index("Off")
 
 
 @rule(
@@ -57,18 +60,13 @@ def _layout_conflict(settings: EffectiveSettings) -> Findings:
 def _revisit(settings: EffectiveSettings) -> Findings:
     """With auto_stage: same_as_ipu, a block's stage number is its IPU's number. A model that returns to an earlier
     IPU would then go back a stage, which a pipeline cannot do. auto_increment gives each block the next number."""
+    if settings.layout.key != "stage_ipus" or not settings.pipelined or settings.context.by_hand:
+        return
     path = settings.layout.path
-    if (
-        settings.layout.key == "stage_ipus"
-        and settings.pipelined
-        and not settings.poptorch["auto_stage"]
-        and not settings.poptorch["stages"]
-    ):
-        if list(path) != sorted(path) and not settings.context.by_hand:
-            message = (
-                f"stage_ipus: {shown(path)} returns to an earlier IPU, which auto_stage: same_as_ipu cannot number"
-            )
-            yield Finding(message, "stage_ipus", "auto_stage", fix=set_key("auto_stage", "auto_increment"))
+    is_numbered_by_ipu = not settings.poptorch["auto_stage"] and not settings.poptorch["stages"]
+    if is_numbered_by_ipu and list(path) != sorted(path):
+        message = f"stage_ipus: {shown(path)} returns to an earlier IPU, which auto_stage: same_as_ipu cannot number"
+        yield Finding(message, "stage_ipus", "auto_stage", fix=set_key("auto_stage", "auto_increment"))
 
 
 @rule(
@@ -142,7 +140,7 @@ def _pipelining_one_ipu(settings: EffectiveSettings) -> Findings:
 )
 def _virtual_graphs(settings: EffectiveSettings) -> Findings:
     """PopART calls each IPU of a replica a virtual graph. With those off, all of the model is on one IPU."""
-    if settings.popart["virtualGraphMode"] == 0 and (
+    if settings.popart["virtualGraphMode"] == _NO_VIRTUAL_GRAPHS and (
         settings.implicit_pipelining or (settings.knows_layout() and settings.layout.ipus > 1)
     ):
         key = settings.key("virtualGraphMode")

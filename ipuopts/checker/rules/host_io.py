@@ -45,7 +45,7 @@ def _every_n_factor(settings: EffectiveSettings) -> Findings:
     period = max(1, settings.poptorch["output_return_period"])
     if settings.output_mode == EVERY_N and settings.iterations % period:
         message = f"output_return_period: {period} does not divide device_iterations: {settings.iterations}"
-        fix = set_key("device_iterations", settings.iterations + -settings.iterations % period)
+        fix = set_key("device_iterations", (settings.iterations // period + 1) * period)
         yield Finding(message, "output_return_period", "device_iterations", fix=fix)
 
 

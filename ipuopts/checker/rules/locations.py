@@ -14,6 +14,7 @@ from ipuopts.sdk.settings import LOCATIONS
 
 
 def _locations(settings: EffectiveSettings) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
+    """Yield each location that is set: its setting, its kind of tensor, and its fields."""
     for setting in LOCATIONS:
         if setting in settings.poptorch:
             yield setting, setting.partition("_")[2], settings.poptorch[setting]
@@ -70,9 +71,7 @@ def _sharding(settings: EffectiveSettings) -> Findings:
 )
 def _sharded_activations(settings: EffectiveSettings) -> Findings:
     """Activations differ between replicas, so they are never sharded."""
-    if "location_activation" in settings.poptorch and settings.poptorch["location_activation"].get(
-        "useReplicatedTensorSharding"
-    ):
+    if settings.poptorch.get("location_activation", {}).get("useReplicatedTensorSharding"):
         key = "activation_location.replicated_tensor_sharding"
         yield Finding("sharding is ignored for activations", key, fix=set_key(key, False))
 
@@ -102,10 +101,8 @@ def _thresholds(settings: EffectiveSettings) -> Findings:
 )
 def _combined_sgd(settings: EffectiveSettings) -> Findings:
     """Combined SGD keeps its state in the accumulator. While it accumulates, the accumulator's location decides."""
-    location, accumulator = (
-        settings.poptorch.get("location_optimizer", {}),
-        settings.poptorch.get("location_accumulator", {}),
-    )
+    location = settings.poptorch.get("location_optimizer", {})
+    accumulator = settings.poptorch.get("location_accumulator", {})
     for field, asked, accumulator_key in (
         ("onChip", False, "accumulator_location.on_chip"),
         ("useReplicatedTensorSharding", True, "accumulator_location.replicated_tensor_sharding"),
@@ -169,7 +166,7 @@ def _state_not_saved(settings: EffectiveSettings) -> Findings:
     if not settings.popart["disableOptimizerStateTensorStreams"] or is_chosen:
         return
     message = "the optimizer's state is never copied to the host, so checkpoints lack momentum"
-    fixes = [set_key(key, key == "save_optimizer_state")]
+    fixes = [set_key(key, key == "save_optimizer_state")]  # the raw key says the opposite, so it must be false
     if settings.is_tuned(key):
         message = "the reference tuning keeps the optimizer's state on the IPU, so checkpoints lack momentum"
         if settings.is_tuned("output_mode"):
@@ -198,11 +195,9 @@ def _depth_zero(settings: EffectiveSettings) -> Findings:
 
 
 def _depth_setting(settings: EffectiveSettings) -> str:
-    return (
-        "defaultPrefetchBufferingDepth"
-        if "defaultPrefetchBufferingDepth" in settings.popart
-        else "defaultBufferingDepth"
-    )
+    """The deprecated key wins, where it is set."""
+    deprecated = "defaultPrefetchBufferingDepth"
+    return deprecated if deprecated in settings.popart else "defaultBufferingDepth"
 
 
 @rule(

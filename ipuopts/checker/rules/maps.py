@@ -10,6 +10,7 @@ from ipuopts.diagnostics import ERROR, INFERENCE, NOTE, TRAIN, WARNING, Severity
 from ipuopts.fixes import advice, rename_key, set_key
 from ipuopts.options.maps import OWN_OPTION
 from ipuopts.sdk import vocabulary
+from ipuopts.sdk.settings import DEFAULT_PROPORTION
 from ipuopts.wording import edits, listed, shown, suggestion
 
 _STRING_MAPS = ("engineOptions", "convolutionOptions", "matmulOptions", "lstmOptions", "gclOptions", "reportOptions")
@@ -56,14 +57,13 @@ def _map_value_bool(settings: EffectiveSettings) -> Findings:
 def _engine(settings: EffectiveSettings) -> Findings:
     """No full list of Poplar's engine options is public. One that is close to a known option gets a warning, and
     any other a note."""
-    for entry, value in settings.popart["engineOptions"].items():
+    for key, entry, value in _entries(settings, "engineOptions"):
         choices = vocabulary.ENGINE_VALUES.get(entry)
-        key = settings.plan.entries_written.get(f"engineOptions.{entry}", f"engine_options.{entry}")
         if entry not in vocabulary.ENGINE:
-            near = [name for name in vocabulary.ENGINE if edits(str(entry).lower(), name.lower(), 3) <= 3]
+            near = [name for name in vocabulary.ENGINE if edits(entry.lower(), name.lower(), 3) <= 3]
             message = f"{shown(entry)} is not an engine option that Graphcore's public code uses"
             if near:
-                yield Finding(f"{message}; did you mean {near[0]}?", key, fix=rename_key(str(entry), near[0]))
+                yield Finding(f"{message}; did you mean {near[0]}?", key, fix=rename_key(entry, near[0]))
             else:
                 yield Finding(message, key, fix=advice("check its spelling in Poplar's documentation"), severity=NOTE)
         elif choices and value not in choices and not isinstance(value, bool):
@@ -128,12 +128,13 @@ def _as_number(value: Any) -> float:
 def _convolution_share(settings: EffectiveSettings) -> Findings:
     """A proportion is a share of a tile's memory, above 0 and at most 1: write 30% as 0.3."""
     value = settings.popart["convolutionOptions"].get("availableMemoryProportion")
-    is_overridden = settings.layout.key is not None and set(settings.layout.path) <= set(
-        settings.poptorch["available_memory_proportion"]
-    )
+    proportions = settings.poptorch["available_memory_proportion"]
+    is_overridden = settings.layout.key is not None and all(ipu in proportions for ipu in settings.layout.path)
     if value is not None and not 0 < _as_number(value) <= 1 and not is_overridden:
         key = "convolution_options.availableMemoryProportion"
-        yield Finding(f"{key} must be above 0 and at most 1, not {shown(value)}", key, fix=set_key(key, 0.6))
+        yield Finding(
+            f"{key} must be above 0 and at most 1, not {shown(value)}", key, fix=set_key(key, DEFAULT_PROPORTION)
+        )
 
 
 def _poplibs(settings: EffectiveSettings, setting: str, known: Mapping[str, tuple[str, ...] | str]) -> Findings:
@@ -157,13 +158,13 @@ def _overwriter(settings: EffectiveSettings, setting: str, entry: str) -> str | 
     """Return the key whose value PopART writes over an entry of the matmul options."""
     if setting != "matmulOptions":
         return None
-    overwriters = {
-        "partialsType": "half_partial",
-        "fullyConnectedPass": settings.popart_or_default("enableFullyConnectedPass")
-        and "popart.enableFullyConnectedPass",
-        "availableMemoryProportion": settings.poptorch["available_memory_proportion"] and "available_memory_proportion",
-    }
-    return overwriters.get(entry) or None
+    if entry == "partialsType":
+        return "half_partial"
+    if entry == "fullyConnectedPass" and settings.popart_or_default("enableFullyConnectedPass"):
+        return "popart.enableFullyConnectedPass"
+    if entry == "availableMemoryProportion" and settings.poptorch["available_memory_proportion"]:
+        return "available_memory_proportion"
+    return None
 
 
 @rule(

@@ -7,7 +7,7 @@ from ipuopts.checker.rules.rule import Finding, Findings, rule
 from ipuopts.diagnostics import ERROR, NOTE, WARNING
 from ipuopts.fixes import advice, set_key
 from ipuopts.sdk.hardware import TILES
-from ipuopts.sdk.settings import is_io_tile_count
+from ipuopts.sdk.settings import DEFAULT_PROPORTION, is_io_tile_count
 from ipuopts.wording import counted, listed, shown
 
 _SHARES = "available_memory_proportion"
@@ -44,7 +44,7 @@ def _proportion_range(settings: EffectiveSettings) -> Findings:
         is_unused = settings.layout.key is not None and ipu not in settings.layout.path
         if not isinstance(share, (int, float)) or not (0 < share <= 1 or is_unused):
             message = f"the memory proportion of IPU {ipu} must be above 0 and at most 1, not {shown(share)}"
-            yield Finding(message, _SHARES, fix=set_key(_SHARES, 0.6))
+            yield Finding(message, _SHARES, fix=set_key(_SHARES, DEFAULT_PROPORTION))
 
 
 @rule(
@@ -62,7 +62,7 @@ def _proportion_unused(settings: EffectiveSettings) -> Findings:
         if unused:
             ipus = counted(settings.layout.ipus, "IPU")
             message = f"a replica has {ipus}, so there is no IPU {listed(unused[:8], 'or')} to take a memory proportion"
-            kept = [shares.get(ipu, 0.6) for ipu in range(settings.layout.ipus)]
+            kept = [shares.get(ipu, DEFAULT_PROPORTION) for ipu in range(settings.layout.ipus)]
             yield Finding(message, _SHARES, settings.layout.key, fix=set_key(_SHARES, kept))
 
 
@@ -81,8 +81,8 @@ def _proportion_missing(settings: EffectiveSettings) -> Findings:
         missing = sorted({ipu for ipu in settings.layout.path if ipu not in shares})
         if missing:
             without = f"IPU {missing[0]} has" if len(missing) == 1 else f"IPUs {listed(missing[:8])} have"
-            message = f"{without} no memory proportion, so the default of 0.6 applies there"
-            fix = set_key(_SHARES, [shares.get(ipu, 0.6) for ipu in range(settings.layout.ipus)])
+            message = f"{without} no memory proportion, so the default of {DEFAULT_PROPORTION} applies there"
+            fix = set_key(_SHARES, [shares.get(ipu, DEFAULT_PROPORTION) for ipu in range(settings.layout.ipus)])
             yield Finding(
                 message,
                 _SHARES,
@@ -125,8 +125,9 @@ def _raw_io_tiles(settings: EffectiveSettings) -> Findings:
         )
     tiles = settings.popart.get("numIOTiles")
     if tiles:
-        release = (settings.context.installed_sdk or settings.fact("sdk") or "3.4") if tiles > 192 else "3.4"
-        most = 192 if release < "3.4" else TILES.get(settings.poptorch.get("ipu_version", 2), TILES[2]) - 2
+        most = TILES.get(settings.poptorch.get("ipu_version", 2), TILES[2]) - 2
+        if tiles > 192 and (settings.context.installed_sdk or settings.fact("sdk") or "3.4") < "3.4":
+            most = 192
         if tiles % 2 or not 32 <= tiles <= most:
             message = f"numIOTiles must be an even number from 32 to {most}, not {tiles}"
             fix = set_key("popart.numIOTiles", min(most, max(32, tiles + tiles % 2)))

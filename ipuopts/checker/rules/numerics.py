@@ -6,11 +6,15 @@ from ipuopts.checker.effective import EffectiveSettings
 from ipuopts.checker.rules.rule import Finding, Findings, rule
 from ipuopts.diagnostics import ERROR, INFERENCE, NOTE, TRAIN, TUNING, WARNING
 from ipuopts.fixes import set_key
-from ipuopts.sdk.settings import DEFAULTS, LOCATIONS, MEAN_STRATEGY, POST_AND_LOSS, REDUCTION, RUNNING_MEAN
+from ipuopts.options.optimizer import forces_running_mean
+from ipuopts.sdk.settings import DEFAULTS, MEAN_STRATEGY, POST_AND_LOSS, REDUCTION, RUNNING_MEAN
 from ipuopts.wording import listed, shown
 
+_SUM = 0  # of poptorch.ReductionType
 _SCALING = "automaticLossScalingSettings."
 _ENABLED = _SCALING + "enabled"
+_TRAINING_SETTINGS = (REDUCTION, MEAN_STRATEGY, "location_optimizer", "location_accumulator")
+_TRAINING_POPART_KEYS = ("disableGradAccumulationTensorStreams", "disableOptimizerStateTensorStreams", "mergeVarUpdate")
 
 
 @rule(
@@ -31,12 +35,7 @@ def _partials(settings: EffectiveSettings) -> Findings:
 
 
 def _runs_mean(settings: EffectiveSettings) -> bool:
-    """Say whether PopTorch switches to the running mean, as it does for a float16 accumulator."""
-    return (
-        settings.training
-        and settings.given.get("accum_type") == "float16"
-        and settings.given.get("optimizer") != "sgd_combined"
-    )
+    return settings.training and forces_running_mean(settings.given)
 
 
 @rule(
@@ -90,7 +89,7 @@ def _mean_overridden(settings: EffectiveSettings) -> Findings:
 )
 def _mean_with_sum(settings: EffectiveSettings) -> Findings:
     """The mean strategy says when gradients are divided. With reduction_type: sum they never are."""
-    if settings.poptorch[REDUCTION] == 0 and (
+    if settings.poptorch[REDUCTION] == _SUM and (
         settings.poptorch[MEAN_STRATEGY] == RUNNING_MEAN or "mean_reduction_strategy" in settings.given
     ):
         message = "mean_reduction_strategy is ignored with reduction_type: sum"
@@ -233,11 +232,9 @@ def _scaling_unused(settings: EffectiveSettings) -> Findings:
 def _training_only(settings: EffectiveSettings) -> Findings:
     """Inference has no gradients and no optimizer, so settings for those have no effect. They do no harm."""
     if not settings.serves_both_modes:
-        own = [
-            key for key in (REDUCTION, MEAN_STRATEGY, *LOCATIONS[2:]) if settings.poptorch.get(key) != DEFAULTS.get(key)
-        ]
-        flags = ("disableGradAccumulationTensorStreams", "disableOptimizerStateTensorStreams", "mergeVarUpdate")
-        keys = [settings.key(setting) for setting in (*own, *(flag for flag in flags if settings.popart.get(flag)))]
+        changed = [name for name in _TRAINING_SETTINGS if settings.poptorch.get(name) != DEFAULTS.get(name)]
+        changed += [name for name in _TRAINING_POPART_KEYS if settings.popart.get(name)]
+        keys = [settings.key(name) for name in changed]
         if keys:
             yield Finding(f"inference makes no use of {listed(keys)}", keys[0], fix=settings.drop(*keys))
 

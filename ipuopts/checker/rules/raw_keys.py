@@ -21,7 +21,7 @@ _OVERWRITTEN = {
 }
 
 
-def _foreign(settings: EffectiveSettings) -> Iterator[tuple[str, Any]]:
+def _untyped_keys(settings: EffectiveSettings) -> Iterator[tuple[str, Any]]:
     """Yield the raw keys, if any may not have come through a config. An empty container is never looked up."""
     if not settings.has_untyped_values:
         return
@@ -31,7 +31,7 @@ def _foreign(settings: EffectiveSettings) -> Iterator[tuple[str, Any]]:
 
 
 def _unknown(settings: EffectiveSettings, rule: str) -> Findings:
-    for key, _ in _foreign(settings):
+    for key, _ in _untyped_keys(settings):
         if not is_known(key) and key not in TYPES:
             problem = unknown_popart_key(str(key))
             if problem.rule == rule:
@@ -77,7 +77,7 @@ def _key_not_bound(settings: EffectiveSettings) -> Findings:
 def _value_type(settings: EffectiveSettings) -> Findings:
     """PopTorch looks a key up by the Python type of its value, so it reports a wrong type as an
     unknown key. A config's values are converted for you."""
-    held = [(key, value, False) for key, value in _foreign(settings) if is_known(key)]
+    held = [(key, value, False) for key, value in _untyped_keys(settings) if is_known(key)]
     if settings.has_untyped_values:
         held += [
             (key, value, True)
@@ -107,7 +107,7 @@ def _value_type(settings: EffectiveSettings) -> Findings:
 )
 def _enum_range(settings: EffectiveSettings) -> Findings:
     """PopART's enums reach C++ as numbers, and a number that no member has is refused."""
-    for key, value in _foreign(settings):
+    for key, value in _untyped_keys(settings):
         members = ENUMS.get(KEYS[key].type, ()) if key in KEYS else ()
         if members and key in settings.popart and value >= len(members):
             message = f"{key} must be from 0 to {len(members) - 1} ({', '.join(members)}), not {shown(value)}"
@@ -160,7 +160,7 @@ def _collides(settings: EffectiveSettings) -> Findings:
 )
 def _map_value_type(settings: EffectiveSettings) -> Findings:
     """Inside a map or a list, C++ takes strings, bools and unsigned ints. A config's values are converted for you."""
-    for setting, held in _foreign(settings):
+    for setting, held in _untyped_keys(settings):
         if setting in settings.popart and setting != "patterns" and isinstance(held, (list, tuple, set, dict)):
             values = held.values() if isinstance(held, dict) else held
             for value in values:

@@ -150,8 +150,7 @@ declare(
         bad="replicas: 1, grad_accum: 2.5",
         good="grad_accum: 2",
         doc="Applications may use keys such as grad_accum or execution for something of their own, so a value that "
-        "cannot be read is left out, "
-        "and never stops a build.",
+        "cannot be read is left out, and never stops a build.",
     ),
     Rule(
         "unreadable-fact",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ipuopts.checker.effective import PHASES, SCHEDULE, SERIAL, EffectiveSettings
+from ipuopts.checker.effective import PHASES, SCHEDULE, SCHEDULER, SERIAL, EffectiveSettings
 from ipuopts.checker.rules.rule import Finding, Findings, rule
 from ipuopts.diagnostics import ERROR, NOTE, TRAIN, WARNING
 from ipuopts.fixes import advice, set_key
@@ -84,7 +84,7 @@ def _early(settings: EffectiveSettings) -> Findings:
 )
 def _excluded(settings: EffectiveSettings) -> Findings:
     """excludedVirtualGraphs keeps some IPUs out of an overlapped weight update. Other schedules ignore it."""
-    if settings.popart[_EXCLUDED] and settings.schedule < 2:
+    if settings.popart[_EXCLUDED] and settings.schedule in (SCHEDULER, SERIAL):
         message = "excludedVirtualGraphs is ignored without an overlapped schedule"
         yield Finding(
             message,
@@ -108,9 +108,8 @@ def _merge_thresholds(settings: EffectiveSettings) -> Findings:
         ("mergeVarUpdateMemThreshold", ("AutoLoose", "AutoTight")),
         ("looseThresholdAtPeak", ("AutoLoose",)),
     ):
-        if setting in settings.popart and settings.popart_or_default("mergeVarUpdate") not in map(
-            ENUMS["MergeVarUpdateType"].index, methods
-        ):
+        numbers = map(ENUMS["MergeVarUpdateType"].index, methods)
+        if setting in settings.popart and settings.popart_or_default("mergeVarUpdate") not in numbers:
             message = f"{setting} is ignored unless mergeVarUpdate is {listed(methods, 'or')}"
             yield Finding(
                 message,

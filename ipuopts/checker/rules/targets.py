@@ -74,11 +74,8 @@ def _offline_chip(settings: EffectiveSettings) -> Findings:
     """PopTorch hands the version to Poplar unchecked. The chips are 1, 2 and 21, and an executable runs only on
     the one that it was built for."""
     if settings.offline and "ipu_version" in settings.poptorch:
-        version, system, key = (
-            settings.poptorch["ipu_version"],
-            settings.given.get("system"),
-            "offline_target_ipu_version",
-        )
+        key = "offline_target_ipu_version"
+        version, system = settings.poptorch["ipu_version"], settings.given.get("system")
         if version not in TILES:
             yield Finding(f"{key} must be 1, 2 or 21, not {version}", key, fix=set_key(key, 2))
         elif system and SYSTEMS[system][1] != version:
@@ -112,11 +109,10 @@ def _offline_undone(settings: EffectiveSettings) -> Findings:
 def _cycles(settings: EffectiveSettings) -> Findings:
     """Only a real IPU counts its cycles, so an offline target and the IPU Model refuse log_cycle_count."""
     if settings.popart["instrumentWithHardwareCycleCounter"] and (settings.offline or settings.ipu_model):
-        target, other = (
-            ("an offline target", settings.key("connection_type"))
-            if settings.offline
-            else ("the IPU Model", _model_selector(settings))
-        )
+        if settings.offline:
+            target, other = "an offline target", settings.key("connection_type")
+        else:
+            target, other = "the IPU Model", _model_selector(settings)
         key = settings.key("instrumentWithHardwareCycleCounter")
         yield Finding(f"cycles cannot be counted on {target}", key, other, fix=set_key(key, False))
 
