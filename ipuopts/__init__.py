@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ipuopts.commands import compare, compare_ranks, describe, scale
     from ipuopts.config import Config
     from ipuopts.diagnostics import ConfigError, ConfigWarning, Diagnostic, Origin
+    from ipuopts.diff.comparing import Change
     from ipuopts.fit.measuring import MemoryBound, memory_bound
     from ipuopts.model.preparing import prepare_model
     from ipuopts.model.trace.checking import check_model
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from ipuopts.training.seeding import set_seed
 
 __all__ = [
+    "Change",
     "Config",
     "ConfigError",
     "ConfigWarning",
@@ -64,6 +66,7 @@ __all__ = [
 
 # Each name is imported when it is first used, so that a command pays only for what it needs.
 _MODULES = {  # the others are in `api`
+    "Change": "diff.comparing",
     "Config": "config",
     "ConfigError": "diagnostics",
     "ConfigWarning": "diagnostics",
