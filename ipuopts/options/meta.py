@@ -72,6 +72,13 @@ class _Version(Option):
         return in_arguments or not isinstance(problem, _LaterFormat)
 
 
+class _Tuning(Option):
+    """An application may have its own `--tuning standard`, which it still finds in `.extra`."""
+
+    def passes_through(self, value: str, in_arguments: bool) -> bool:
+        return in_arguments and value == "standard"
+
+
 class _Mode(Option):
     def is_foreign(self, problem: Unreadable, in_arguments: bool) -> bool:
         """`mode: min` is the application's, and `mode: training` a mistake."""
@@ -127,7 +134,7 @@ inference = Option(
     shared="everywhere",
     top_level_only=True,
 )
-tuning = Option(
+tuning = _Tuning(
     Choice(
         "reference",
         "standard",

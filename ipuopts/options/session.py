@@ -32,6 +32,13 @@ class _Data(Option):
         return self.replaces if is_synthetic({self.name: value}) else ()
 
 
+def _unless_false(raw: object) -> object:
+    """An application's own `profile_path=False` names no folder, and stays the application's."""
+    if raw is False:
+        raise PATH.refuse(raw)
+    return raw
+
+
 model_cache_path = Option(
     _CACHE,
     "The folder for compiled executables. false turns off a cache that the environment asks for.",
@@ -64,7 +71,7 @@ profile_dir = Option(
     Folder(),
     "The profile's folder. Giving it turns profiling on, unless profile is false.",
     default=DEFAULT_PROFILE_DIR,
-    aliases=(Alias("profile_path", weak=True),),
+    aliases=(Alias("profile_path", _unless_false, weak=True),),
     replaces=("engine_options.autoReport.directory",),
 )
 log_cycle_count = Option(

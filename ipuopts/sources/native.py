@@ -17,7 +17,7 @@ from ipuopts.options.names import Named, canonical_key, named_by, spelled
 from ipuopts.options.schema.kinds import MOST_ITEMS, Choice, Unreadable
 from ipuopts.options.schema.maps import Map, PassedThrough, Section
 from ipuopts.options.schema.nodes import BOOLEANS, NODES, Sequence, Table, is_null, to_python
-from ipuopts.options.schema.option import FACT, Option
+from ipuopts.options.schema.option import FACT, META, Option
 from ipuopts.options.schema.structures import Structure
 from ipuopts.sources.layer import SECTION, Layer
 from ipuopts.sources.objects import as_data, as_map, attributes_of_section
@@ -193,6 +193,8 @@ class _Reader:
             self._report(raw, objection.rule, ERROR, objection.message(option.name), option.name)
         if option.passes_through(value, self.in_arguments):
             self._pass_through(key, raw)
+            if option.role == META:
+                self.layer.also_read.add(self.prefix + key)
         origin = self.origin.at(raw, str(key) if key != option.name else None)
         is_typed = isinstance(converted, str) or type(converted) is int
         if isinstance(option.kind, Choice) and is_typed and converted != value:

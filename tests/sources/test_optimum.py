@@ -94,6 +94,15 @@ def both(config, key):
     return tuple(getattr(config.for_mode(mode), key) for mode in ("train", "inference"))
 
 
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("explicit_ir_inference", False), ("explicit_ir_inference", 0), ("pod_type", ""), ("pod_type", "ours")],
+)
+def test_a_value_that_sets_no_option_stays_in_extra_under_its_own_name(write, key, value):
+    config = load(write(json.dumps({**PIPELINE, key: value}), "ipu_config.json"))
+    assert dict(config.extra) == {key: value}
+
+
 def test_a_trainer_goes_over_the_config_that_it_names(write):
     config = load(trainer(write, pod_type="pod16", per_device_train_batch_size=2, lamb=True, output_dir="out"))
     assert (config.replicas, config.enable_optimizer_rts, config.system) == (4, True, "pod16")

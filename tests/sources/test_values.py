@@ -35,6 +35,12 @@ def test_a_new_spelling_is_read_and_stays_in_extra(key, raw, option, value, writ
         assert load(write(ipuopts.dump(config), "dump.yaml")).extra == {key: raw}
 
 
+def test_a_value_that_was_the_applications_own_stays_in_extra(write):
+    config = load(Namespace(tuning="standard", profile_path=False))
+    assert (dict(config.given), config.extra) == ({"tuning": "standard"}, {"tuning": "standard", "profile_path": False})
+    assert load(Namespace(tuning="standard")) == load(write("tuning: standard"))
+
+
 def test_a_new_spelling_never_breaks_an_applications_config(write):
     config = load(write("gradient_accumulation: 2\ngrad_accum: 8\nanchor_mode: yolo\npartials_typ: 1"))
     assert config.to_dict() == {"gradient_accumulation": 2}

@@ -122,13 +122,24 @@ def _read_sheet(sheet: Sheet, system: object) -> Layer:
         option = _native_key(key)
         if str(key).endswith("layers_per_ipu") and option in layer.values:
             layer.origins[option] = sheet.origin.at(raw)
-        if key in _RENAMED and option in layer.values and "popart" not in option:
-            layer.origins[option] = layer.origins[option].replace(spelling=str(key))
-            layer.extra[str(key)] = (raw, sheet.origin.at(key))  # the trainer needs it too
-            layer.also_read.add(str(key))
+        if key in _RENAMED and not is_null(raw):
+            _keep_for_trainer(layer, str(key), sheet)
     layer.also_read.update(key for key in ("n_ipu", _OVERRIDES) if key in sheet.content)
     layer.report(*problems)
     return layer
+
+
+def _keep_for_trainer(layer: Layer, key: str, sheet: Sheet) -> None:
+    """Keep a renamed key in `extra` under optimum's name, unless it became a PopART key."""
+    option = _RENAMED[key]
+    if option in layer.values:
+        if "popart" in option:
+            return
+        layer.origins[option] = layer.origins[option].replace(spelling=key)
+    elif option not in sheet.content:
+        layer.extra.pop(option, None)  # a value that could not be read passed through under the option's name
+    layer.extra[key] = (sheet.content[key], sheet.origin.at(key))
+    layer.also_read.add(key)
 
 
 def _read_overriding_sheet(sheet: Sheet, system: object) -> Layer:
