@@ -9,7 +9,7 @@ from ipuopts.diagnostics import INFERENCE, Mode
 from ipuopts.options.optimizer import TAKES
 from ipuopts.options.schema.structures import OUTPUT_MODE
 from ipuopts.sdk.popart_keys import KEYS
-from ipuopts.sdk.settings import EVERY_N, NO_GROUPING, REDUCTION
+from ipuopts.sdk.settings import EVERY_N, NO_GROUPING, REDUCTION, SUM_REDUCTION
 from ipuopts.wording import shown
 
 # The PopART keys that change results, by the name under which a change is reported.
@@ -83,7 +83,7 @@ def _numerics(settings: EffectiveSettings) -> Iterator[tuple[str, object]]:
     if popart.get(_NUMERICS["automatic loss scaling"]):
         yield from ((key, popart[key]) for key in _LOSS_SCALING_KEYS if key in popart and not key.endswith(".enabled"))
     yield "gradient reduction", settings.config.reduction_type
-    if settings.poptorch[REDUCTION]:
+    if settings.poptorch[REDUCTION] != SUM_REDUCTION:
         yield "mean strategy", settings.config.mean_reduction_strategy
     yield "optimizer", given.get("optimizer")
     # With no optimizer named, the script's own may take any of the keys.

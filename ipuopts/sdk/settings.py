@@ -12,6 +12,7 @@ PIPELINED, SHARDED, PHASED = range(3)
 NEVER_CONNECT = 2
 GROUP_ALL, NO_GROUPING = 0, 3
 RUNNING_MEAN, POST_AND_LOSS = 0, 2
+SUM_REDUCTION = 0
 DEFAULT_PROPORTION = 0.6  # PopLibs' own, on an IPU that is given no memory proportion
 UNLIMITED_LOGS = 2**64 - 1
 TEMPORARY_FILE = "<tempfile>"

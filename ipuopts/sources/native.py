@@ -193,7 +193,7 @@ class _Reader:
             self._report(raw, objection.rule, ERROR, objection.message(option.name), option.name)
         if option.passes_through(value, self.in_arguments):
             self._pass_through(key, raw)
-            if option.role == META:
+            if option.role == META:  # so that it is not listed, saved or compared as the application's key too
                 self.layer.also_read.add(self.prefix + key)
         origin = self.origin.at(raw, str(key) if key != option.name else None)
         is_typed = isinstance(converted, str) or type(converted) is int

@@ -7,10 +7,9 @@ from ipuopts.checker.rules.rule import Finding, Findings, rule
 from ipuopts.diagnostics import ERROR, INFERENCE, NOTE, TRAIN, TUNING, WARNING
 from ipuopts.fixes import set_key
 from ipuopts.options.optimizer import forces_running_mean
-from ipuopts.sdk.settings import DEFAULTS, MEAN_STRATEGY, POST_AND_LOSS, REDUCTION, RUNNING_MEAN
+from ipuopts.sdk.settings import DEFAULTS, MEAN_STRATEGY, POST_AND_LOSS, REDUCTION, RUNNING_MEAN, SUM_REDUCTION
 from ipuopts.wording import listed, shown
 
-_SUM = 0  # of poptorch.ReductionType
 _SCALING = "automaticLossScalingSettings."
 _ENABLED = _SCALING + "enabled"
 _TRAINING_SETTINGS = (REDUCTION, MEAN_STRATEGY, "location_optimizer", "location_accumulator")
@@ -89,7 +88,7 @@ def _mean_overridden(settings: EffectiveSettings) -> Findings:
 )
 def _mean_with_sum(settings: EffectiveSettings) -> Findings:
     """The mean strategy says when gradients are divided. With reduction_type: sum they never are."""
-    if settings.poptorch[REDUCTION] == _SUM and (
+    if settings.poptorch[REDUCTION] == SUM_REDUCTION and (
         settings.poptorch[MEAN_STRATEGY] == RUNNING_MEAN or "mean_reduction_strategy" in settings.given
     ):
         message = "mean_reduction_strategy is ignored with reduction_type: sum"
