@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from ipuopts.diff.comparing import Change
     from ipuopts.fit.measuring import MemoryBound, memory_bound
     from ipuopts.model.preparing import prepare_model
-    from ipuopts.model.trace.checking import check_model
+    from ipuopts.trace.checking import check_model
     from ipuopts.training.arguments import parse_args
     from ipuopts.training.loaders import build_dataloader
     from ipuopts.training.optimizers import build_optimizer
@@ -76,7 +76,7 @@ _MODULES = {  # the others are in `api`
     "ParsedArguments": "training.parsed",
     "build_dataloader": "training.loaders",
     "build_optimizer": "training.optimizers",
-    "check_model": "model.trace.checking",
+    "check_model": "trace.checking",
     "compare": "commands",
     "compare_ranks": "commands",
     "describe": "commands",

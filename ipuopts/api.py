@@ -9,13 +9,13 @@ from typing import Any, Iterable, Mapping, Union
 from ipuopts.builder.building import prepare_build, unused_overrides
 from ipuopts.builder.default_tuning import warn_of_default_tuning
 from ipuopts.builder.reporting import log, report
-from ipuopts.checker.checking import Checker
-from ipuopts.checker.problems import reading_problems
 from ipuopts.config import Config, launch
 from ipuopts.config.checkpoints import allow_in_torch_load
 from ipuopts.config.loading import Loader, from_settings
 from ipuopts.diagnostics import ERROR, INFERENCE, TRAIN, WARNING, Diagnostic, Mode, errors_in, mode_named
 from ipuopts.options import tuning
+from ipuopts.rules.checking import Checker
+from ipuopts.rules.problems import reading_problems
 from ipuopts.sdk.settings import Settings, is_options
 
 # A path, a preset's name, a Config, a Mapping, a Namespace, or any other object whose attributes are options.

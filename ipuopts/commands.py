@@ -8,8 +8,6 @@ from typing import Any, Sequence
 from ipuopts.api import Source
 from ipuopts.builder.building import preview_build
 from ipuopts.builder.reporting import log, report, warn
-from ipuopts.checker.examine import examine
-from ipuopts.checker.problems import reading_problems
 from ipuopts.config import Config
 from ipuopts.config.loading import Loader
 from ipuopts.config.scaling import scaled_config, scaling_to
@@ -19,6 +17,8 @@ from ipuopts.diff.comparing import Change
 from ipuopts.diff.records import config_of
 from ipuopts.files import reading_once
 from ipuopts.report.overview import overview
+from ipuopts.rules.examine import examine
+from ipuopts.rules.problems import reading_problems
 from ipuopts.sources.text import MOST_BYTES, ReadBytes
 
 

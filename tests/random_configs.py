@@ -1,8 +1,8 @@
 """Seeded configs that are rich in faults: the rules' failing examples, mixed."""
 
-from ipuopts.checker.rules import every_rule
-from ipuopts.checker.rules.rule import CONFIG
 from ipuopts.config.loading import OVERRIDE, Loader
+from ipuopts.rules import every_rule
+from ipuopts.rules.rule import CONFIG
 from ipuopts.sources.yaml_tree import parse_value
 from ipuopts.values import thaw
 

@@ -13,12 +13,12 @@ LAYERS = [
     "diagnostics",
     "sdk",
     "options offline",
-    "sources",
+    "sources formats",
     "config",
-    "checker",
-    "builder diff fixing",
+    "rules",
+    "builder diff fix",
     "report",
-    "model",
+    "model trace",
     "api",
     "commands training",
     "processes",
@@ -42,7 +42,8 @@ def imported_parts(path):
 @pytest.mark.parametrize("path", MODULES, ids=lambda path: str(path.relative_to(PACKAGE)))
 def test_imports_point_downward(path):
     part = path.relative_to(PACKAGE).with_suffix("").parts[0]
-    assert [other for other in imported_parts(path) if other != part and LEVEL[other] >= LEVEL[part]] == []
+    own = next((pair for pair in ({"sources", "formats"}, {"model", "trace"}) if part in pair), {part})
+    assert [other for other in imported_parts(path) if other not in own and LEVEL[other] >= LEVEL[part]] == []
 
 
 def test_nothing_evaluates_text():

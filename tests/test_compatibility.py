@@ -10,10 +10,10 @@ import pytest
 from records import build, differences
 
 import ipuopts
-from ipuopts.checker.rules import every_rule
 from ipuopts.cli.parsers import COMMANDS, parser_of
 from ipuopts.config.catalogue import presets
 from ipuopts.options import SPELLINGS
+from ipuopts.rules import every_rule
 from ipuopts.training.flags import add_flags
 
 HERE = Path(__file__).parent

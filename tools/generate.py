@@ -9,15 +9,15 @@ from typing import Iterable, Sequence
 
 from hazards import HAZARDS
 
-from ipuopts.checker.rules import every_rule, reading
-from ipuopts.checker.rules.rule import Rule
-from ipuopts.checker.rules.unchecked import NEEDS
 from ipuopts.config import Config
 from ipuopts.config.catalogue import figures, presets
 from ipuopts.options import OPTIONS
 from ipuopts.options.schema.maps import Map
 from ipuopts.options.schema.option import KEPT
 from ipuopts.report.reference import option_facts
+from ipuopts.rules import every_rule, reading
+from ipuopts.rules.rule import Rule
+from ipuopts.rules.unchecked import NEEDS
 
 ROOT = Path(__file__).resolve().parent.parent
 MARK = "<!-- tools/generate.py writes the rest of this page. -->\n"

@@ -18,10 +18,6 @@ from ipuopts import offline
 from ipuopts.builder import backends, host_rng
 from ipuopts.builder.cache_folder import unwritable_cache
 from ipuopts.builder.reporting import log, report, warn
-from ipuopts.checker.context import CheckContext
-from ipuopts.checker.examine import Examination, examine
-from ipuopts.checker.problems import unknown_keys
-from ipuopts.checker.rules.environment import VARIABLES
 from ipuopts.config import Config, launch
 from ipuopts.config.internal import application_entries, application_value
 from ipuopts.config.launch import Launch
@@ -29,6 +25,10 @@ from ipuopts.config.planning import plan_config
 from ipuopts.diagnostics import NOTE, TRAIN, WARNING, Diagnostic, Mode
 from ipuopts.options import OPTIONS
 from ipuopts.options.schema.plan import Plan
+from ipuopts.rules.context import CheckContext
+from ipuopts.rules.environment import VARIABLES
+from ipuopts.rules.examine import Examination, examine
+from ipuopts.rules.problems import unknown_keys
 from ipuopts.sdk.calls import Call
 from ipuopts.sdk.setters import calls_for
 from ipuopts.sdk.settings import Settings

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 
-from ipuopts.checker.problems import is_ignored
 from ipuopts.config import Config
 from ipuopts.diagnostics import WARNING, Diagnostic
 from ipuopts.options.schema.plan import Plan
+from ipuopts.rules.problems import is_ignored
 from ipuopts.wording import shown
 
 _RULE = "cache-not-writable"

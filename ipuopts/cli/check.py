@@ -13,7 +13,6 @@ from __future__ import annotations
 import argparse
 import sys
 
-from ipuopts.checker.checking import Checker
 from ipuopts.cli import FINE, NOT_CHECKED
 from ipuopts.cli.common import overrides_of, status_of
 from ipuopts.cli.findings import FORMATS, Report, Subject, write_report
@@ -21,6 +20,7 @@ from ipuopts.cli.parsers import SOURCE_HELP, add_source_flags
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import MODES, NOTE, Diagnostic, changes_of
 from ipuopts.report import text
+from ipuopts.rules.checking import Checker
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -94,8 +94,8 @@ def _edits_of(args: argparse.Namespace, diagnostics: list[Diagnostic]) -> dict[D
     fixable = [found for found in diagnostics if found.severity != NOTE and found.file and changes_of(found)]
     if not fixable:
         return {}
-    from ipuopts.fixing.offers import offers_for
-    from ipuopts.fixing.workspace import open_workspace
+    from ipuopts.fix.offers import offers_for
+    from ipuopts.fix.workspace import open_workspace
     from ipuopts.report.edits import json_edit, sarif_fix
 
     offers = offers_for(open_workspace(args.sources, overrides_of(args), args.mode), fixable)

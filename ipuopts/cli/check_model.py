@@ -6,8 +6,6 @@ import argparse
 import os
 from typing import Callable, Sequence
 
-from ipuopts.checker.checking import Checker
-from ipuopts.checker.rules.traced.agreement import NOT_TRACED
 from ipuopts.cli import NOT_CHECKED
 from ipuopts.cli.common import tell
 from ipuopts.cli.user_code import NoModel, give_up, model_function, poptorch_importable, stdout_to_stderr
@@ -15,7 +13,9 @@ from ipuopts.config import Config
 from ipuopts.config.internal import is_base_entry
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import Diagnostic, Mode
-from ipuopts.model.trace.checking import check_model_function
+from ipuopts.rules.checking import Checker
+from ipuopts.rules.traced.agreement import NOT_TRACED
+from ipuopts.trace.checking import check_model_function
 
 Check = Callable[[Config, Mode], Sequence[Diagnostic]]
 

@@ -6,15 +6,15 @@ import argparse
 import sys
 from typing import Any, Sequence
 
-from ipuopts.checker.examine import examine
-from ipuopts.checker.problems import reading_problems
-from ipuopts.checker.rules.unchecked import NO_VERDICT
 from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED, WRONG_USAGE
 from ipuopts.config import Config
 from ipuopts.config.loading import OVERRIDE, Loader
 from ipuopts.diagnostics import ERROR, WARNING, ConfigError, Diagnostic, Mode, errors_in
 from ipuopts.options.dialects import split_overrides
 from ipuopts.report.text import render, wants_colour
+from ipuopts.rules.examine import examine
+from ipuopts.rules.problems import reading_problems
+from ipuopts.rules.unchecked import NO_VERDICT
 from ipuopts.sources.text import ReadBytes
 from ipuopts.sources.unread import failing_unread
 from ipuopts.sources.yaml_tree import parse_value

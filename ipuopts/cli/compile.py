@@ -16,7 +16,6 @@ import os
 import sys
 from typing import Sequence
 
-from ipuopts.checker.checking import Checker
 from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED, WRONG_USAGE
 from ipuopts.cli.common import complain, overrides_of, seconds, status_of, tell
 from ipuopts.cli.parsers import SOURCE_HELP, add_source_flags, positive
@@ -30,6 +29,7 @@ from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import WARNING
 from ipuopts.model import function as model_function
 from ipuopts.report.text import wants_colour
+from ipuopts.rules.checking import Checker
 from ipuopts.sdk.hardware import TILES
 from ipuopts.wording import listed
 

@@ -11,7 +11,6 @@ import argparse
 import os
 import sys
 
-from ipuopts.checker.examine import examine
 from ipuopts.cli import FINDINGS, NOT_CHECKED
 from ipuopts.cli.common import load_one, require_whole
 from ipuopts.cli.parsers import DEFAULT_MODE, SOURCE_HELP, add_source_flags
@@ -22,6 +21,7 @@ from ipuopts.compile.results import UNRECOGNISED, Job, Result
 from ipuopts.diagnostics import NOTE
 from ipuopts.report.machine import as_json
 from ipuopts.report.text import wants_colour
+from ipuopts.rules.examine import examine
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,8 +11,6 @@ import argparse
 import sys
 import textwrap
 
-from ipuopts.checker.rules import every_rule
-from ipuopts.checker.rules.unchecked import NEEDS
 from ipuopts.cli import FINE
 from ipuopts.compile.levers import LEVERS
 from ipuopts.compile.results import MEANINGS
@@ -20,6 +18,8 @@ from ipuopts.options import OPTIONS, SPELLINGS
 from ipuopts.options.maps import POPART
 from ipuopts.report.reference import explain_option, explain_rule
 from ipuopts.report.text import table
+from ipuopts.rules import every_rule
+from ipuopts.rules.unchecked import NEEDS
 from ipuopts.sdk.popart_keys import KEYS
 from ipuopts.sources.native import spelled
 from ipuopts.wording import shown, suggestion

@@ -12,7 +12,6 @@ import argparse
 import sys
 from typing import TYPE_CHECKING
 
-from ipuopts.checker.problems import reading_problems
 from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED
 from ipuopts.cli.common import complain, load_one, tell
 from ipuopts.cli.parsers import DEFAULT_MODE, SOURCE_HELP, add_source_flags
@@ -22,6 +21,7 @@ from ipuopts.fit.measuring import MemoryBound, measure
 from ipuopts.fit.target import CANNOT_FIT, Target, target_of
 from ipuopts.model.function import MODEL_HELP, ModelError, validate
 from ipuopts.report.machine import as_json
+from ipuopts.rules.problems import reading_problems
 from ipuopts.wording import counted, listed
 
 if TYPE_CHECKING:

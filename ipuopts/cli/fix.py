@@ -11,9 +11,9 @@ from typing import Iterator
 
 from ipuopts.cli.common import overrides_of, tell
 from ipuopts.files import write_atomically
-from ipuopts.fixing.file_text import lines_of
-from ipuopts.fixing.repairs import Fixing, Repair, fix_everything
-from ipuopts.fixing.workspace import Workspace, open_workspace
+from ipuopts.fix.file_text import lines_of
+from ipuopts.fix.repairs import Fixing, Repair, fix_everything
+from ipuopts.fix.workspace import Workspace, open_workspace
 from ipuopts.report.machine import in_checkout
 from ipuopts.wording import counted, listed, printable
 

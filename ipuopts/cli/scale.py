@@ -12,7 +12,6 @@ import argparse
 import os
 import sys
 
-from ipuopts.checker.examine import examine
 from ipuopts.cli import FINDINGS
 from ipuopts.cli.common import complain, load_one, overrides_of, require_whole, status_of, tell
 from ipuopts.cli.parsers import DEFAULT_MODE, SOURCE_HELP, add_source_flags, positive
@@ -23,6 +22,7 @@ from ipuopts.config.scaling import scaled_config, scaling_to
 from ipuopts.diagnostics import NOTE, Mode
 from ipuopts.files import create_atomically, reading_once
 from ipuopts.report.export import dump_yaml, extension
+from ipuopts.rules.examine import examine
 from ipuopts.sources.text import MOST_BYTES
 
 

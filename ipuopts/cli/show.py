@@ -13,7 +13,6 @@ import sys
 from typing import Sequence
 
 from ipuopts.builder.building import Build, preview_build
-from ipuopts.checker.rules.rule import RULES
 from ipuopts.cli.common import complain, load_one, status_of
 from ipuopts.cli.parsers import DEFAULT_MODE, SOURCE_HELP, add_source_flags
 from ipuopts.config import Config
@@ -22,6 +21,7 @@ from ipuopts.diagnostics import NOTE, Mode, errors_in
 from ipuopts.report import export
 from ipuopts.report.machine import as_json
 from ipuopts.report.overview import overview
+from ipuopts.rules.rule import RULES
 from ipuopts.sources.unread import failing_unread
 
 FORMATS = ("text", "json", "yaml", "python", "poprun")

@@ -17,13 +17,13 @@ import sys
 from pathlib import Path
 
 from ipuopts.builder.backends import is_installed
-from ipuopts.checker.rules import every_rule
-from ipuopts.checker.rules.unchecked import NO_VERDICT
 from ipuopts.cli import FINDINGS, NOT_CHECKED, WRONG_USAGE
 from ipuopts.cli.common import status_of, tell
 from ipuopts.cli.findings import FORMATS, Report, Subject, write_report
 from ipuopts.cli.parsers import positive
 from ipuopts.report import machine, text
+from ipuopts.rules import every_rule
+from ipuopts.rules.unchecked import NO_VERDICT
 from ipuopts.standin.command import Script, UnreadableCommand, read_command
 from ipuopts.standin.records import Compile, Limits
 from ipuopts.standin.saving import save_configs

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Iterable
 
-from ipuopts.checker.checking import Checker
-from ipuopts.checker.context import CheckContext
-from ipuopts.checker.examine import examine
 from ipuopts.compile import target
 from ipuopts.compile.results import INVALID_OPTIONS, SKIPPED, Job, Result
 from ipuopts.config import Config
 from ipuopts.config.internal import is_base_entry
 from ipuopts.diagnostics import NOTE, Diagnostic, Mode, errors_in
+from ipuopts.rules.checking import Checker
+from ipuopts.rules.context import CheckContext
+from ipuopts.rules.examine import examine
 from ipuopts.sources.unread import failing_unread
 
 

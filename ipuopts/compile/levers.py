@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Iterator, NamedTuple
 
-from ipuopts.checker.effective import EffectiveSettings
-from ipuopts.checker.examine import examine
 from ipuopts.compile.results import OUT_OF_MEMORY, STREAM_TOO_LARGE
 from ipuopts.config import Config
 from ipuopts.options.memory import EXCHANGE_TARGET
+from ipuopts.rules.effective import EffectiveSettings
+from ipuopts.rules.examine import examine
 from ipuopts.sdk.hardware import SYSTEMS
 from ipuopts.sdk.settings import ALL, DEFAULT_PROPORTION, EVERY_N
 

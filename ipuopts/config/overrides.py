@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Mapping, NamedTuple
 
+from ipuopts import formats as dialects
 from ipuopts.diagnostics import INFERENCE, Mode, Origin
 from ipuopts.options import option_of
 from ipuopts.options.schema.option import TRAINING_FIRST
-from ipuopts.sources import dialects
 from ipuopts.sources.inheritance import HINTS, Resolver, key_map_in
 from ipuopts.sources.key_maps import KeyMap
 from ipuopts.sources.layer import SECTION, Layer

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Dict, Iterator, NamedTuple, Optional, Tuple
 
-from ipuopts.checker.examine import Examination, examine
 from ipuopts.config import Config
 from ipuopts.diagnostics import TRAIN, Mode
 from ipuopts.diff.optimizers import optimizer_effects
 from ipuopts.options import OPTIONS, option_of
 from ipuopts.options.pipeline import PLACEMENT_KEYS
 from ipuopts.options.schema.option import META
+from ipuopts.rules.examine import Examination, examine
 from ipuopts.sdk import cache_key
 from ipuopts.sdk.hardware import SYSTEMS
 from ipuopts.sdk.popart_keys import KEYS

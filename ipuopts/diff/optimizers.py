@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from typing import Any, Mapping, NamedTuple
 
-from ipuopts.checker.effective import EffectiveSettings
 from ipuopts.options.optimizer import KEYS, TAKES, clips_gradients, forces_running_mean
+from ipuopts.rules.effective import EffectiveSettings
 from ipuopts.sdk.settings import MEAN_STRATEGY, RUNNING_MEAN
 
 _VARIABLES = frozenset(

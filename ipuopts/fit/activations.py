@@ -9,10 +9,10 @@ from __future__ import annotations
 
 from typing import Collection, Iterable, Iterator, Literal, Sequence
 
-from ipuopts.checker.effective import NO_RECOMPUTATION, RECOMPUTE_PIPELINE, EffectiveSettings
 from ipuopts.fit.work import PRODUCTS
 from ipuopts.model.outline import Step
 from ipuopts.model.placement import Seat
+from ipuopts.rules.effective import NO_RECOMPUTATION, RECOMPUTE_PIPELINE, EffectiveSettings
 from ipuopts.sdk.aten import LOSSES, NORMS
 from ipuopts.sdk.graph import CHECKPOINT, Op, Value
 from ipuopts.sdk.layout import least_accumulation

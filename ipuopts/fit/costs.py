@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Iterable, Mapping, NamedTuple, Sequence
 
-from ipuopts.checker.effective import EffectiveSettings
 from ipuopts.model.outline import Tensor
+from ipuopts.rules.effective import EffectiveSettings
 from ipuopts.wording import counted, listed
 
 _BYTES = {"float16": 2, "float32": 4}

@@ -18,9 +18,9 @@ from ipuopts.model.ops.structure import tensors_in
 from ipuopts.model.outline import Outline, Step
 from ipuopts.model.placement import Placement, Seat
 from ipuopts.model.reading import outline_of
-from ipuopts.model.trace.tracing import NotTraced, run_forward
 from ipuopts.sdk.graph import Op, Trace
 from ipuopts.sdk.settings import Settings
+from ipuopts.trace.tracing import NotTraced, run_forward
 
 _ENTER, _LEAVE = "enter_module", "leave_module"
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any, Literal, Mapping, NamedTuple
 
-from ipuopts.checker.effective import EffectiveSettings
-from ipuopts.checker.examine import examine
 from ipuopts.config import Config
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import Diagnostic, Mode
 from ipuopts.fit.costs import Costs, costs_of
+from ipuopts.rules.effective import EffectiveSettings
+from ipuopts.rules.examine import examine
 from ipuopts.sdk.hardware import BYTES_PER_TILE, SYSTEMS, TILES
 from ipuopts.sdk.layout import Layout
 

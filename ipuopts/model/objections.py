@@ -9,16 +9,16 @@ from typing import Iterator
 import torch
 from torch import nn
 
-from ipuopts.checker.effective import EffectiveSettings
 from ipuopts.config import Config
 from ipuopts.diagnostics import ERROR, WARNING, Diagnostic, Severity
 from ipuopts.fixes import Fix, set_key
 from ipuopts.model import marks
 from ipuopts.model.outline import Outline, is_inside
 from ipuopts.model.placement import Placement, described, layer_blocks, split_key, split_weights
-from ipuopts.model.trace.numbering import strategy_of
 from ipuopts.options.pipeline import EXPLICIT_STAGES, LAYER_MODULES, LAYERS, MODULE_KEYS, PINS, SPLITS
+from ipuopts.rules.effective import EffectiveSettings
 from ipuopts.sdk.layout import Layout, least_accumulation
+from ipuopts.trace.numbering import strategy_of
 from ipuopts.wording import listed
 
 

@@ -9,14 +9,14 @@ from ipuopts import offline
 from ipuopts.builder import backends
 from ipuopts.builder.building import unused_overrides
 from ipuopts.builder.reporting import log, report
-from ipuopts.checker.examine import examine
-from ipuopts.checker.problems import is_ignored
 from ipuopts.config import Config
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import ERROR, Diagnostic, errors_in, mode_named
 from ipuopts.model.names import unmatched_names
 from ipuopts.model.placement import place
 from ipuopts.options.pipeline import MODULE_KEYS
+from ipuopts.rules.examine import examine
+from ipuopts.rules.problems import is_ignored
 
 if TYPE_CHECKING:
     from torch import nn

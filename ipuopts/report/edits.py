@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ipuopts.fixing.file_text import TextEdit
-from ipuopts.fixing.offers import Offer
+from ipuopts.fix.file_text import TextEdit
+from ipuopts.fix.offers import Offer
 from ipuopts.report.machine import in_checkout
 
 

@@ -11,7 +11,6 @@ from typing import Any, Iterable
 
 import yaml
 
-from ipuopts.checker.examine import examine
 from ipuopts.config import Config
 from ipuopts.config.internal import is_too_repetitive, start_of
 from ipuopts.config.loading import Loader
@@ -19,6 +18,7 @@ from ipuopts.diagnostics import ConfigError, Mode, Origin
 from ipuopts.options.meta import FORMAT_VERSION
 from ipuopts.options.schema.kinds import unboxed
 from ipuopts.options.schema.nodes import plain_value
+from ipuopts.rules.examine import examine
 from ipuopts.sdk.hardware import MOST_IPUS_PER_PROCESS, fewest_processes, rounded_up
 from ipuopts.sdk.setters import calls_for
 from ipuopts.sdk.settings import TEMPORARY_FILE, Settings

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Sequence
 
-from ipuopts.checker.examine import Examination
 from ipuopts.config import Config
 from ipuopts.config.internal import application_entries
 from ipuopts.config.modes import dropped_in_inference
 from ipuopts.diagnostics import INFERENCE, TRAIN
 from ipuopts.options.pipeline import divided_stages
 from ipuopts.report.text import table
+from ipuopts.rules.examine import Examination
 from ipuopts.sdk.calls import Call
 from ipuopts.sdk.hardware import rounded_up
 from ipuopts.wording import counted, listed, printable, shown

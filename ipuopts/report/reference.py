@@ -5,9 +5,9 @@ from __future__ import annotations
 import textwrap
 from typing import Mapping
 
-from ipuopts.checker.rules.rule import BY_HAND, CONFIG, Rule
 from ipuopts.diagnostics import Origin
 from ipuopts.options.schema.option import FACT, KEPT, Option
+from ipuopts.rules.rule import BY_HAND, CONFIG, Rule
 from ipuopts.sources.yaml_tree import parse_value
 from ipuopts.wording import listed, shown
 

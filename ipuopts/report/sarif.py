@@ -11,12 +11,12 @@ from typing import Mapping, Sequence
 from urllib.parse import quote
 
 from ipuopts import __version__
-from ipuopts.checker.rules import every_rule
-from ipuopts.checker.rules.rule import Rule
 from ipuopts.diagnostics import Diagnostic
 from ipuopts.report.machine import as_json, full_message, in_checkout
 from ipuopts.report.reference import explain_rule
 from ipuopts.report.text import SourceLines
+from ipuopts.rules import every_rule
+from ipuopts.rules.rule import Rule
 
 _LONGEST_DESCRIPTION = 1024  # GitHub's limit
 _UP_TO_A_COMMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|(?!\s+#|\s*$).)*""")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import Iterable, Sequence, TextIO
 
-from ipuopts.checker.checking import Checker
 from ipuopts.diagnostics import ERROR, NOTE, WARNING, ConfigError, Diagnostic
+from ipuopts.rules.checking import Checker
 from ipuopts.sources.text import read_text
 from ipuopts.wording import counted, listed, printable
 

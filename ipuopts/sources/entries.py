@@ -10,12 +10,12 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, Collection, Iterable
 
+from ipuopts import formats as dialects
 from ipuopts.diagnostics import DEFAULT
 from ipuopts.options import SPELLINGS
 from ipuopts.options.evidence import INFERENCE_WORDS, TRAINING_WORDS, says_only_ipu
 from ipuopts.options.names import canonical_key, is_ipu_option, spelled
 from ipuopts.options.schema.nodes import table_like
-from ipuopts.sources import dialects
 from ipuopts.sources.key_maps import KeyMap
 from ipuopts.sources.native import read_native
 

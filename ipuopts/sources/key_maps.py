@@ -75,7 +75,7 @@ class KeyMap(NamedTuple):
 
     def derived(self, content: Mapping[Any, Any], origin: Origin, stated: Layer) -> Mapped:
         """Return what the application's code computes from a source, given what the source states."""
-        from ipuopts.sources.dialects.applications import derive
+        from ipuopts.formats.applications import derive
 
         layer, paths = derive(str(self.derive), content, origin, stated)
         return Mapped(layer, _places(content, paths), [])

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from ipuopts import formats as dialects
 from ipuopts.diagnostics import Origin
 from ipuopts.options.names import is_ipu_option
-from ipuopts.sources import dialects
 from ipuopts.sources.layer import Layer
 from ipuopts.sources.links import unread_links
 from ipuopts.sources.native import read_native

@@ -6,6 +6,7 @@ import itertools
 import os
 from collections.abc import Mapping
 
+from ipuopts import formats as dialects
 from ipuopts.diagnostics import DEFAULT, ConfigError, Diagnostic, errors_in
 from ipuopts.options import SPELLINGS
 from ipuopts.options.evidence import Evidence, evidence_of, is_common
@@ -13,7 +14,6 @@ from ipuopts.options.names import is_ipu_option, near_miss, spelled
 from ipuopts.options.schema.maps import Map
 from ipuopts.options.schema.nodes import is_null
 from ipuopts.options.schema.option import META
-from ipuopts.sources import dialects
 from ipuopts.sources.documents import Document
 from ipuopts.sources.key_maps import KeyMap
 from ipuopts.sources.layer import Layer

@@ -11,6 +11,7 @@ import itertools
 from collections.abc import Mapping
 from typing import Any, Collection, Iterator, NamedTuple
 
+from ipuopts import formats as dialects
 from ipuopts.diagnostics import NOTE, WARNING, Diagnostic, Origin, errors_in
 from ipuopts.fixes import advice
 from ipuopts.options.evidence import (
@@ -28,7 +29,6 @@ from ipuopts.options.names import canonical_key, named_by
 from ipuopts.options.pipeline import LAYOUT_KEYS
 from ipuopts.options.schema.nodes import NODES, Scalar, placed_like, table_like, to_python
 from ipuopts.sdk.settings import is_options
-from ipuopts.sources import dialects
 from ipuopts.sources.dotted import find, without
 from ipuopts.sources.key_maps import KeyMap, Mapped
 from ipuopts.sources.layer import SECTION, Layer

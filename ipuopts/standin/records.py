@@ -11,7 +11,7 @@ from ipuopts.report.export import complete, dump_yaml, options_data
 from ipuopts.sdk.settings import TEMPORARY_FILE
 
 if TYPE_CHECKING:  # it needs torch, and the command's own process does not
-    from ipuopts.model.trace.verdict import Verdict
+    from ipuopts.trace.verdict import Verdict
 
 _WEIGHTS_FILE = "saveInitializersToFile"
 

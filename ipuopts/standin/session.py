@@ -7,8 +7,8 @@ import time
 import weakref
 from typing import Any, Callable, Iterable, NoReturn
 
-from ipuopts.checker.rules.rule import RULES
 from ipuopts.diagnostics import Diagnostic, Origin
+from ipuopts.rules.rule import RULES
 from ipuopts.standin.records import Compile, Ending, Limits
 
 # Epochs are whole at first, since scripts count their steps. Once this share of a budget is spent, each is one step.

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Sequence
 
-from ipuopts.checker.problems import reading_problems
 from ipuopts.config import Config, launch
 from ipuopts.config.internal import application_entries, copy_layer, with_layer
 from ipuopts.config.loading import Loader
@@ -19,6 +18,7 @@ from ipuopts.options.schema.kinds import Bool, Choice, Unreadable
 from ipuopts.options.schema.nodes import is_null, to_python
 from ipuopts.options.schema.option import FACT, META, Option
 from ipuopts.report.text import render, wants_colour
+from ipuopts.rules.problems import reading_problems
 from ipuopts.sources.layer import Layer
 from ipuopts.sources.native import ARGUMENTS, read_native, spelled
 from ipuopts.sources.text import MOST_BYTES, ReadBytes

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, Iterator, Literal, NamedTuple, Sized
 from ipuopts import offline
 from ipuopts.builder.building import prepare_build
 from ipuopts.builder.reporting import report
-from ipuopts.checker.problems import is_ignored
 from ipuopts.config import Config
 from ipuopts.config.internal import start_of
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import ERROR, INFERENCE, TRAIN, WARNING, ConfigError, Diagnostic, Origin, errors_in, mode_named
 from ipuopts.fixes import set_key
+from ipuopts.rules.problems import is_ignored
 from ipuopts.wording import counted, listed
 
 if TYPE_CHECKING:

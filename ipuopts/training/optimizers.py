@@ -9,11 +9,11 @@ from ipuopts import offline
 from ipuopts.builder import backends
 from ipuopts.builder.building import unused_overrides
 from ipuopts.builder.reporting import log, report, warn
-from ipuopts.checker.examine import examine
 from ipuopts.config import Config
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import ERROR, TRAIN, ConfigError
 from ipuopts.options.optimizer import KEYS, TAKES, clips_gradients
+from ipuopts.rules.examine import examine
 from ipuopts.wording import listed
 
 if TYPE_CHECKING:

@@ -12,9 +12,9 @@ from conftest import ROOT
 from records import build, differences
 
 import ipuopts
-from ipuopts.checker.rules import every_rule
 from ipuopts.cli.parsers import COMMANDS
 from ipuopts.options import OPTIONS
+from ipuopts.rules import every_rule
 
 BAD = "pipeline_splits: [a, b, c]\ngradient_accumulation: 4\n"
 HOSTILE = '<&>"\'%0A\n::error::x,\x1b[31m\u202e$(touch ran)`touch ran`"""\\'
@@ -179,7 +179,7 @@ def test_check_imports_nothing_slow(python):
         "import argparse, yaml, sys; old = set(sys.modules); import ipuopts.cli as c; c.main(['check', 'bert-large'])"
     )
     loaded = python("-c", code + "; print(*set(sys.modules) - old)").out.splitlines()[-1].split()
-    assert "ipuopts.checker.checking" in loaded
+    assert "ipuopts.rules.checking" in loaded
     assert {"dataclasses", "logging", "pathlib", "shutil", "ipuopts.offline"}.isdisjoint(loaded)
 
 

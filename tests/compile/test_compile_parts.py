@@ -10,13 +10,13 @@ from xml.etree import ElementTree
 import pytest
 
 import ipuopts
-from ipuopts.checker.checking import Checker
 from ipuopts.compile import failures, formats, progress, target
 from ipuopts.compile.jobs import plan_jobs
 from ipuopts.compile.levers import levers_for
 from ipuopts.compile.results import Job, Result
 from ipuopts.config.loading import Loader
 from ipuopts.model import function as model_function
+from ipuopts.rules.checking import Checker
 
 FAMILY = "base: {mode: train, layers_per_ipu: [1, 1]}\nreal: {extends: base, gradient_accumulation: 4}\n"
 

@@ -13,7 +13,7 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 
 from ipuopts.model import ops  # noqa: E402
-from ipuopts.model.trace.verdict import check_compile  # noqa: E402
+from ipuopts.trace.verdict import check_compile  # noqa: E402
 
 X = torch.ones(2, 4)
 

@@ -13,8 +13,8 @@ from torch import nn  # noqa: E402
 from ipuopts.model import ops  # noqa: E402
 from ipuopts.model.ops.blocks import block_of  # noqa: E402
 from ipuopts.model.ops.structure import map_tensors, tensors_in  # noqa: E402
-from ipuopts.model.trace.checking import check_model  # noqa: E402
-from ipuopts.model.trace.tracing import trace_model  # noqa: E402
+from ipuopts.trace.checking import check_model  # noqa: E402
+from ipuopts.trace.tracing import trace_model  # noqa: E402
 
 X = torch.arange(8.0).reshape(2, 4)
 START = torch.tensor([1])

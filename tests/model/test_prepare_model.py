@@ -15,7 +15,7 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 
 from ipuopts.model import ops  # noqa: E402
-from ipuopts.model.trace.tracing import trace_model  # noqa: E402
+from ipuopts.trace.tracing import trace_model  # noqa: E402
 
 TOKENS = torch.arange(6).view(2, 3)
 BATCH = {"gradient_accumulation": 16, "auto_round_ipus": True, "ignore": ["ipus-rounded-up"]}

@@ -15,7 +15,7 @@ from torch import nn  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
 
 from ipuopts.model import ops  # noqa: E402
-from ipuopts.model.trace.tracing import NotTraced, trace_model  # noqa: E402
+from ipuopts.trace.tracing import NotTraced, trace_model  # noqa: E402
 
 X = torch.ones(2, 4)
 
@@ -348,7 +348,5 @@ def test_hugging_face_models(name):
 
 
 def test_the_rules_and_the_types_need_no_torch():
-    code = (
-        "import sys, ipuopts.checker.rules as r; assert 'no-loss' in r.every_rule(); sys.exit('torch' in sys.modules)"
-    )
+    code = "import sys, ipuopts.rules as r; assert 'no-loss' in r.every_rule(); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -7,11 +7,11 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from ipuopts import offline  # noqa: E402
-from ipuopts.checker.rules import every_rule  # noqa: E402
-from ipuopts.checker.rules.rule import MODEL  # noqa: E402
 from ipuopts.model import ops  # noqa: E402
-from ipuopts.model.trace.checking import check_model  # noqa: E402
 from ipuopts.report.reference import example_lines  # noqa: E402
+from ipuopts.rules import every_rule  # noqa: E402
+from ipuopts.rules.rule import MODEL  # noqa: E402
+from ipuopts.trace.checking import check_model  # noqa: E402
 
 RULES = {name: rule for name, rule in every_rule().items() if rule.form == MODEL}
 

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from ipuopts.checker.rules import every_rule
 from ipuopts.diagnostics import Diagnostic
 from ipuopts.report.sarif import sarif
+from ipuopts.rules import every_rule
 
 
 def results(cli, *sources):

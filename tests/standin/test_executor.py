@@ -2,9 +2,9 @@
 
 import pytest
 
-from ipuopts.checker.rules import every_rule
-from ipuopts.checker.rules.rule import SCRIPT
 from ipuopts.report.reference import example_lines
+from ipuopts.rules import every_rule
+from ipuopts.rules.rule import SCRIPT
 
 LOSS = "model.forward = lambda x: F.mse_loss(model.second(model.first(x)), x)\n"
 PIPELINE = LOSS + "poptorch.BeginBlock(model.second, ipu_id=1)\n"

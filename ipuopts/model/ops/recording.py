@@ -12,7 +12,7 @@ from ipuopts.model.callers import user_place
 from ipuopts.sdk.graph import Site
 
 if TYPE_CHECKING:
-    from ipuopts.model.trace.recorder import Recorder
+    from ipuopts.trace.recorder import Recorder
 
 T = TypeVar("T")
 

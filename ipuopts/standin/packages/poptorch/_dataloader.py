@@ -13,12 +13,12 @@ from torch.utils import data
 
 from ipuopts.model.ops import Error
 from ipuopts.model.ops.structure import map_tensors, tensors_in
-from ipuopts.model.trace.verdict import finding_here
 from ipuopts.offline import Options
 from ipuopts.offline.store import require, require_type
 from ipuopts.standin import session
 from ipuopts.standin.sampling import SampledSteps
 from ipuopts.standin.steps import micro_batches_in
+from ipuopts.trace.verdict import finding_here
 from ipuopts.wording import counted
 
 from .enums import DataLoaderMode, SharingStrategy

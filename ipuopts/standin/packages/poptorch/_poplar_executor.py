@@ -17,8 +17,6 @@ from ipuopts.model.callers import user_place
 from ipuopts.model.ops import Error
 from ipuopts.model.ops.errors import refusal
 from ipuopts.model.ops.structure import map_tensors
-from ipuopts.model.trace.facts import mistyped_value
-from ipuopts.model.trace.verdict import check_compile
 from ipuopts.offline import ConnectionType, MeanReductionStrategy, OutputMode
 from ipuopts.sdk.settings import MEAN_STRATEGY
 from ipuopts.standin import session
@@ -27,6 +25,8 @@ from ipuopts.standin.lacking import NotInStandIn, module_getattr
 from ipuopts.standin.origins import Options
 from ipuopts.standin.records import record_of
 from ipuopts.standin.steps import step_output
+from ipuopts.trace.facts import mistyped_value
+from ipuopts.trace.verdict import check_compile
 
 from . import optim
 from ._device import DeviceMethods

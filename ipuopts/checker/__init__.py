@@ -1,1 +1,0 @@
-"""The rules, and how they are run on a config to give diagnostics."""

@@ -1,0 +1,130 @@
+"""The user's files as they would be after some edits, and what the configs in them then say."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any, Iterable, Iterator, Mapping, NamedTuple
+
+from ipuopts.config import Config
+from ipuopts.config.internal import is_base_entry, is_in_own_dialect, start_of
+from ipuopts.config.loading import Loader
+from ipuopts.diagnostics import ERROR, NOTE, ConfigError, Diagnostic, Mode
+from ipuopts.rules.checking import Checker
+from ipuopts.rules.effective import EffectiveSettings
+from ipuopts.rules.examine import run_rules
+from ipuopts.rules.mending import Fault, fault_of
+from ipuopts.sources.presets import FOLDER as PRESET_FOLDER
+
+
+class Checked(NamedTuple):
+    """One config, and what the rules make of it in each mode that it serves."""
+
+    config: Config
+    settings: dict[Mode, EffectiveSettings]
+    faults: list[Diagnostic]
+    """Its errors and warnings. Their positions may be those before an edit."""
+
+    @property
+    def errors(self) -> set[Fault]:
+        return {fault_of(one) for one in self.faults if one.severity == ERROR}
+
+    @property
+    def badness(self) -> tuple[int, int, int]:
+        """What every fix must lower, so that fixing ends: what cannot be read counts first, then errors."""
+        unread = [one for one in self.faults if one.mode is None]
+        return len(unread), sum(one.severity == ERROR for one in self.faults), len(self.faults)
+
+
+class ConfigFile(NamedTuple):
+    """Every config of one file, whether or not it was asked about, since an edit can reach them all."""
+
+    configs: dict[str, Checked]
+    reads: frozenset[str]
+    """The real paths of the files that they were read from."""
+
+
+class Workspace(NamedTuple):
+    """It never changes: `with_file` returns another, so that a failed edit is simply forgotten."""
+
+    overrides: Mapping[str, Any]
+    mode: Mode | None
+    asked: dict[str, list[str]]
+    """For each file that may be edited, by the path that the user gave: the names of the configs to fix."""
+    contents: dict[str, bytes]
+    """Those files, by real path."""
+    files: dict[str, ConfigFile]
+
+    def configs(self) -> dict[str, Checked]:
+        """Return every config by name, with the base files and entries first, as their fixes can mend the others."""
+        everything = [(file, checked) for file in self.files.values() for checked in file.configs.values()]
+        everything.sort(key=lambda pair: (len(pair[0].reads), not is_base_entry(pair[1].config)))
+        return {str(checked.config.name): checked for _, checked in everything}
+
+    def content_of(self, path: str | None) -> bytes | None:
+        """Return a file's bytes, or None if it is not one that may be edited."""
+        return self.contents.get(os.path.realpath(path)) if path else None
+
+    def is_ours_alone(self, config: Config) -> bool:
+        """Say whether keys may come and go. Another program that reads the file would not know our names."""
+        return is_in_own_dialect(config) and not {"extends", "key_map"} & set(self.overrides)
+
+    def with_file(self, path: str, data: bytes) -> Workspace:
+        real_path = os.path.realpath(path)
+        edited = self._replace(contents={**self.contents, real_path: data})
+        reread = {name: edited._read(name, file) for name, file in self.files.items() if real_path in file.reads}
+        return edited._replace(files={**self.files, **reread})
+
+    def _read(self, path: str, earlier: ConfigFile | None = None) -> ConfigFile:
+        reads = set()
+
+        def read_bytes(name: str) -> bytes:
+            reads.add(os.path.realpath(name))
+            data = self.content_of(name)
+            return Path(name).read_bytes() if data is None else data
+
+        loader = Loader.with_overrides(self.overrides, self.mode, read_bytes)
+        known = earlier.configs if earlier else {}
+        configs = {name: _checked(config, known.get(name)) for name, config in _load(loader, path, self.asked[path])}
+        return ConfigFile(configs, frozenset(reads))
+
+
+def open_workspace(sources: Iterable[str], overrides: Mapping[str, Any], mode: Mode | None) -> Workspace:
+    """Open the files of these sources. A preset is never the user's to edit, even if it is named by its path."""
+    checker = Checker(Loader.with_overrides(overrides, mode), mode)
+    files = [source for source in sources if not _is_stream(source)]
+    asked: dict[str, list[str]] = {}
+    for config in [config for source in files for configs in checker.configs_in(source) for config in configs]:
+        path = start_of(config).file
+        if path and os.path.isfile(path) and Path(PRESET_FOLDER).resolve() not in Path(path).resolve().parents:
+            asked.setdefault(path, []).append(str(config.name))
+    contents = {os.path.realpath(path): Path(path).read_bytes() for path in asked}
+    workspace = Workspace(overrides, mode, asked, contents, {})
+    return workspace._replace(files={path: workspace._read(path) for path in asked})
+
+
+def _is_stream(source: str) -> bool:
+    """A pipe can be read only once, and that reading is the check's."""
+    paths = (source, source.rpartition(":")[0])
+    return any(os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)) for path in paths)
+
+
+def _load(loader: Loader, path: str, names: list[str]) -> Iterator[tuple[str, Config]]:
+    """Yield the file's entries, and any other map of it that was named as `FILE:dotted.path`."""
+    entries = {str(config.name): config for configs in Checker(loader).configs_in(path) for config in configs}
+    yield from entries.items()
+    for name in names:
+        if name not in entries:
+            try:
+                yield name, loader.load(name)
+            except ConfigError:  # the edit broke the file, which shows in the config's absence
+                continue
+
+
+def _checked(config: Config, earlier: Checked | None) -> Checked:
+    problems = [one.message for one in config.diagnostics]
+    if earlier and config == earlier.config and problems == [one.message for one in earlier.config.diagnostics]:
+        return earlier._replace(config=config)
+    examinations = {mode: run_rules(config, mode) for mode in config.modes}
+    faults = [one for each in examinations.values() for one in each.diagnostics if one.severity != NOTE]
+    return Checked(config, {mode: each.settings for mode, each in examinations.items()}, list(dict.fromkeys(faults)))

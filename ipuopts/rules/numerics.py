@@ -1,0 +1,260 @@
+"""Precision and loss scaling"""
+
+from __future__ import annotations
+
+from ipuopts.diagnostics import ERROR, INFERENCE, NOTE, TRAIN, TUNING, WARNING
+from ipuopts.fixes import set_key
+from ipuopts.options.optimizer import forces_running_mean
+from ipuopts.rules.effective import EffectiveSettings
+from ipuopts.rules.rule import Finding, Findings, rule
+from ipuopts.sdk.settings import DEFAULTS, MEAN_STRATEGY, POST_AND_LOSS, REDUCTION, RUNNING_MEAN, SUM_REDUCTION
+from ipuopts.wording import listed, shown
+
+_SCALING = "automaticLossScalingSettings."
+_ENABLED = _SCALING + "enabled"
+_TRAINING_SETTINGS = (REDUCTION, MEAN_STRATEGY, "location_optimizer", "location_accumulator")
+_TRAINING_POPART_KEYS = ("disableGradAccumulationTensorStreams", "disableOptimizerStateTensorStreams", "mergeVarUpdate")
+
+
+@rule(
+    "partials-string-invalid",
+    ERROR,
+    source="popart:willow/src/op/matmul.cpp:422",
+    bad="popart.partialsTypeMatMuls: float16",
+    good="popart.partialsTypeMatMuls: half",
+)
+def _partials(settings: EffectiveSettings) -> Findings:
+    """PopART knows the partials types half and float, in any case."""
+    for setting, entry in (("partialsTypeMatMuls", None), ("convolutionOptions", "partialsType")):
+        value = settings.popart.get(setting, {}).get(entry) if entry else settings.popart.get(setting) or None
+        if value is not None and str(value).lower() not in ("half", "float"):
+            key = settings.key(setting, entry)
+            fix = set_key(key, "half" if "16" in str(value) else "float")
+            yield Finding(f"the partials type must be half or float, not {shown(value)}", key, fix=fix)
+
+
+def _runs_mean(settings: EffectiveSettings) -> bool:
+    return settings.training and forces_running_mean(settings.given)
+
+
+@rule(
+    "mean-strategy-post-and-loss",
+    ERROR,
+    source="poptorch:popart_compiler/source/SessionOptions.cpp:330",
+    bad="mean_reduction_strategy: post_and_loss",
+    good="mean_reduction_strategy: post",
+)
+def _post_and_loss(settings: EffectiveSettings) -> Findings:
+    """PopTorch still offers PostAndLoss, but PopART has dropped it."""
+    if settings.poptorch[MEAN_STRATEGY] == POST_AND_LOSS and not _runs_mean(settings):
+        message = "PopART no longer has the mean strategy post_and_loss"
+        yield Finding(message, "mean_reduction_strategy", fix=set_key("mean_reduction_strategy", "post"))
+
+
+@rule(
+    "mean-strategy-overridden",
+    WARNING,
+    source="poptorch:python/_optimizer_attributes.py:133",
+    mode=TRAIN,
+    bad="mean_reduction_strategy: post, accum_type: float16",
+    good="mean_reduction_strategy: running",
+)
+def _mean_overridden(settings: EffectiveSettings) -> Findings:
+    """With a float16 accumulator, PopTorch uses the running mean whatever was asked, except in combined SGD."""
+    if (
+        settings.given.get("mean_reduction_strategy", "running") != "running"
+        and settings.fact("accum_type")
+        and _runs_mean(settings)
+    ):
+        message = (
+            f"mean_reduction_strategy: {settings.given['mean_reduction_strategy']} "
+            "becomes running with a float16 accumulator"
+        )
+        yield Finding(
+            message,
+            "mean_reduction_strategy",
+            "accum_type",
+            fix=[set_key("mean_reduction_strategy", "running"), set_key("accum_type", "float32")],
+        )
+
+
+@rule(
+    "mean-strategy-with-sum",
+    WARNING,
+    source="popart:willow/src/patterns/optimizerdecompose.cpp:261",
+    mode=TRAIN,
+    bad="reduction_type: sum, mean_reduction_strategy: running",
+    good="reduction_type: mean",
+)
+def _mean_with_sum(settings: EffectiveSettings) -> Findings:
+    """The mean strategy says when gradients are divided. With reduction_type: sum they never are."""
+    if settings.poptorch[REDUCTION] == SUM_REDUCTION and (
+        settings.poptorch[MEAN_STRATEGY] == RUNNING_MEAN or "mean_reduction_strategy" in settings.given
+    ):
+        message = "mean_reduction_strategy is ignored with reduction_type: sum"
+        yield Finding(
+            message, "mean_reduction_strategy", "reduction_type", fix=settings.drop("mean_reduction_strategy")
+        )
+
+
+@rule(
+    "loss-scaling-in-inference",
+    ERROR,
+    source="popart:willow/src/transforms/automaticlossscaling.cpp:750",
+    mode=INFERENCE,
+    on=_ENABLED,
+    bad="mode: inference, auto_loss_scaling: true",
+    good="auto_loss_scaling: false",
+)
+def _scaling_inference(settings: EffectiveSettings) -> Findings:
+    """Inference has no loss to scale, and PopART refuses to try."""
+    if settings.popart[_ENABLED]:
+        yield Finding(
+            "automatic loss scaling cannot be on in inference",
+            settings.key(_ENABLED),
+            fix=set_key(settings.key(_ENABLED), False),
+        )
+
+
+@rule(
+    "loss-scaling-needs-half",
+    ERROR,
+    source="popart:willow/src/transforms/automaticlossscaling.cpp:276",
+    mode=TRAIN,
+    on=_ENABLED,
+    bad="auto_loss_scaling: true, precision: '32.32'",
+    good="precision: '16.16'",
+)
+def _scaling_half(settings: EffectiveSettings) -> Findings:
+    """Automatic loss scaling watches float16 gradients, and fails where there are none."""
+    if settings.popart[_ENABLED] and settings.fact("precision") == "32.32":
+        message = "automatic loss scaling needs float16 gradients, but precision is 32.32"
+        yield Finding(message, settings.key(_ENABLED), "precision", fix=set_key(settings.key(_ENABLED), False))
+
+
+@rule(
+    "loss-scaling-user-tensors",
+    ERROR,
+    source="popart:willow/src/transforms/automaticlossscaling.cpp:295",
+    mode=TRAIN,
+    on=_SCALING + "gradientTensorTrackingMethod",
+    bad="auto_loss_scaling: true, popart.automaticLossScalingSettings.gradientTensorTrackingMethod: 2",
+    good="popart.automaticLossScalingSettings.gradientTensorTrackingMethod: 1",
+)
+def _scaling_tensors(settings: EffectiveSettings) -> Findings:
+    """The tracking method GradientsOfUserSpecifiedTensors needs a list of tensors, and PopTorch cannot pass one."""
+    setting = _SCALING + "gradientTensorTrackingMethod"
+    if settings.popart.get(_ENABLED) and settings.popart[setting] == 2:
+        message = "PopTorch cannot name the tensors that GradientsOfUserSpecifiedTensors needs"
+        yield Finding(
+            message,
+            settings.key(setting),
+            settings.key(_ENABLED),
+            fix=set_key(f"popart.{setting}", "ConvAndMatmulGradients"),
+        )
+
+
+@rule(
+    "loss-scaling-ranges",
+    ERROR,
+    source="popart:willow/src/transforms/automaticlossscaling.cpp:329",
+    mode=TRAIN,
+    on=_ENABLED,
+    bad="auto_loss_scaling: true, popart.automaticLossScalingSettings.binEdgeLocation: 2",
+    good="popart.automaticLossScalingSettings.binEdgeLocation: 1",
+)
+def _scaling_ranges(settings: EffectiveSettings) -> Findings:
+    """The bin edge and the upper count threshold are proportions from 0 to 1."""
+    for setting in (_SCALING + "binEdgeLocation", _SCALING + "thresholdUpperCountProportion"):
+        if settings.popart[_ENABLED] and not 0 <= settings.popart_or_default(setting) <= 1:
+            yield Finding(
+                f"{setting} must be from 0 to 1, not {settings.popart_or_default(setting)}",
+                settings.key(setting),
+                fix=settings.drop(settings.key(setting)),
+            )
+
+
+@rule(
+    "loss-scaling-pipeline-no-accumulation",
+    ERROR,
+    source="popart:willow/src/transforms/automaticlossscaling.cpp:762",
+    mode=TRAIN,
+    on="enablePipelining",
+    bad="auto_loss_scaling: true, ipus_per_replica: 2, execution: sharded, popart.enablePipelining: true, "
+    "device_iterations: 3",
+    good="gradient_accumulation: 3",
+)
+def _scaling_pipeline(settings: EffectiveSettings) -> Findings:
+    """In a pipeline, the loss scale is updated with the accumulated gradients."""
+    if (
+        settings.popart.get(_ENABLED)
+        and settings.pipelining
+        and not settings.popart.get("enableGradientAccumulation", settings.accumulation > 1)
+    ):
+        message = "automatic loss scaling in a pipeline needs gradient accumulation"
+        yield Finding(
+            message,
+            settings.key(_ENABLED),
+            settings.key("enablePipelining"),
+            fix=set_key(settings.key(_ENABLED), False),
+        )
+
+
+@rule(
+    "loss-scaling-settings-unused",
+    WARNING,
+    source="popart:willow/src/ir.cpp:1555",
+    mode=TRAIN,
+    bad="popart.automaticLossScalingSettings.updatePeriod: 4",
+    good="auto_loss_scaling: true",
+)
+def _scaling_unused(settings: EffectiveSettings) -> Findings:
+    """PopART reads the automaticLossScalingSettings keys only with auto_loss_scaling: true."""
+    if settings.popart.get(_ENABLED):
+        return
+    for setting in settings.changed_under(_SCALING):
+        yield Finding(
+            f"{setting} is ignored while automatic loss scaling is off",
+            settings.key(setting),
+            fix=settings.drop(settings.key(setting)),
+        )
+
+
+@rule(
+    "training-options-in-inference",
+    NOTE,
+    source="popart:willow/src/ir.cpp:1429",
+    mode=INFERENCE,
+    bad="mode: inference, offload_optimizer: true",
+    good="offload_optimizer: null",
+)
+def _training_only(settings: EffectiveSettings) -> Findings:
+    """Inference has no gradients and no optimizer, so settings for those have no effect. They do no harm."""
+    if not settings.serves_both_modes:
+        changed = [name for name in _TRAINING_SETTINGS if settings.poptorch.get(name) != DEFAULTS.get(name)]
+        changed += [name for name in _TRAINING_POPART_KEYS if settings.popart.get(name)]
+        keys = [settings.key(name) for name in changed]
+        if keys:
+            yield Finding(f"inference makes no use of {listed(keys)}", keys[0], fix=settings.drop(*keys))
+
+
+def _tuning_drops_optimizer_state(settings: EffectiveSettings) -> bool:
+    return settings.source.for_mode(TRAIN).origin("save_optimizer_state") == TUNING
+
+
+@rule(
+    "stable-norm-differs",
+    NOTE,
+    mode=INFERENCE,
+    source="examples:vision/cnns/pytorch/utils/ipu_settings.py:47",
+    bad="replicas: 1, tuning: standard",
+    good="disable_stable_batchnorm: false",
+)
+def _stable_norm(settings: EffectiveSettings) -> Findings:
+    """Tuning turns the stable norm on for training only, as Graphcore's CNN application does. Stating
+    disable_stable_batchnorm sets both modes alike. A config gets one note about tuning at most, so this one is left
+    out where optimizer-state-not-saved is reported."""
+    differs = settings.serves_both_modes and settings.given.get("tuning") != "none"
+    if differs and "enableStableNorm" not in settings.popart and not _tuning_drops_optimizer_state(settings):
+        message = "tuning makes norm layers use the stable variance in training only, so inference differs slightly"
+        yield Finding(message, "disable_stable_batchnorm", fix=set_key("disable_stable_batchnorm", False))

@@ -1,0 +1,169 @@
+"""Cache, data and debugging"""
+
+from __future__ import annotations
+
+from ipuopts.diagnostics import ERROR, INFERENCE, NOTE, WARNING
+from ipuopts.fixes import set_key, unset_keys
+from ipuopts.rules.effective import EffectiveSettings
+from ipuopts.rules.rule import Finding, Findings, rule
+from ipuopts.sdk.settings import DEFAULTS
+from ipuopts.wording import shown
+
+
+@rule(
+    "cache-path-empty",
+    WARNING,
+    source="popart:willow/src/ir.cpp:440",
+    on="cachePath",
+    bad="model_cache_path: ''",
+    good="model_cache_path: exe_cache",
+)
+def _cache_empty(settings: EffectiveSettings) -> Findings:
+    """An empty path turns caching off in silence, also over POPTORCH_CACHE_DIR."""
+    if not settings.popart["cachePath"] and settings.popart.get("enableEngineCaching"):
+        key = settings.key("cachePath")
+        yield Finding(
+            f"{key} is empty, which turns the executable cache off",
+            key,
+            fix=[set_key(key, "exe_cache"), settings.drop(key)],
+        )
+
+
+@rule(
+    "synthetic-data-no-io",
+    NOTE,
+    source="popart:willow/src/popx/devicex.cpp:255",
+    on="syntheticDataMode",
+    bad="synthetic_data: true",
+    good="synthetic_data: false",
+)
+def _synthetic(settings: EffectiveSettings) -> Findings:
+    """With synthetic data, no input, output, weight or seed crosses to or from the device."""
+    if settings.popart["syntheticDataMode"]:
+        message = "with synthetic data nothing is copied to or from the IPU, so outputs and checkpoints are meaningless"
+        yield Finding(message, settings.key("syntheticDataMode"), fix=set_key("synthetic_data", False))
+
+
+@rule(
+    "modify-check-with-replicas",
+    ERROR,
+    source="popart:willow/src/popx/irlowering.cpp:2199",
+    on="opxModifyChecking",
+    bad="replicas: 2, popart.opxModifyChecking: true",
+    good="replicas: 1",
+)
+def _modify_check(settings: EffectiveSettings) -> Findings:
+    """opxModifyChecking is a debugging aid of PopART, which works with one replica only."""
+    if settings.popart["opxModifyChecking"] and settings.replicas > 1:
+        message = f"opxModifyChecking does not work with {settings.replicas} replicas"
+        yield Finding(
+            message, settings.key("opxModifyChecking"), "replicas", fix=set_key("popart.opxModifyChecking", False)
+        )
+
+
+@rule(
+    "dot-range-empty",
+    ERROR,
+    source="popart:willow/src/dotvisualizer.cpp:180",
+    on="dotChecks",
+    bad="popart.dotChecks: [Final], popart.finalDotOp: 0",
+    good="popart.finalDotOp: 100",
+)
+def _dot_range(settings: EffectiveSettings) -> Findings:
+    """A dot file needs at least one operation to show."""
+    first, final = settings.popart_or_default("firstDotOp"), settings.popart_or_default("finalDotOp")
+    if settings.popart["dotChecks"] and first >= final:
+        message = f"firstDotOp: {first} must be below finalDotOp: {final}"
+        yield Finding(
+            message,
+            settings.key("finalDotOp" if "finalDotOp" in settings.popart else "firstDotOp"),
+            settings.key("dotChecks"),
+            fix=set_key("popart.finalDotOp", first + 1),
+        )
+
+
+@rule(
+    "constant-weights-in-inference",
+    ERROR,
+    source="popart:willow/src/session.cpp:544",
+    mode=INFERENCE,
+    on="constantWeights",
+    bad="mode: inference, popart.constantWeights: true",
+    good="popart.constantWeights: false",
+)
+def _constant_weights(settings: EffectiveSettings) -> Findings:
+    """PopTorch uploads the weights when it attaches, which PopART refuses for constant ones. Only a model with no
+    weights gets through."""
+    if settings.popart["constantWeights"]:
+        message = "with constantWeights, PopTorch cannot upload the model's weights"
+        yield Finding(message, settings.key("constantWeights"), fix=set_key("popart.constantWeights", False))
+
+
+@rule(
+    "rng-state-disabled",
+    WARNING,
+    source="popart:willow/src/session.cpp:179",
+    on="enableLoadAndOffloadRNGState",
+    bad="popart.enableLoadAndOffloadRNGState: false",
+    good="popart.enableLoadAndOffloadRNGState: true",
+)
+def _rng_state(settings: EffectiveSettings) -> Findings:
+    """PopTorch reads the device's random state when it saves or detaches."""
+    if not settings.popart["enableLoadAndOffloadRNGState"]:
+        key = settings.key("enableLoadAndOffloadRNGState")
+        yield Finding(
+            "with enableLoadAndOffloadRNGState off, save() and detachFromDevice() fail after the first step",
+            key,
+            fix=settings.drop(key),
+        )
+
+
+@rule(
+    "engine-not-compiled",
+    WARNING,
+    source="popart:willow/src/popx/devicex.cpp:1648",
+    on="compileEngine",
+    bad="popart.compileEngine: false",
+    good="popart.compileEngine: true",
+)
+def _no_engine(settings: EffectiveSettings) -> Findings:
+    """Poplar's compilation is what finds out whether a model fits."""
+    if not settings.popart["compileEngine"]:
+        message = "compileEngine is false, so memory is never checked and nothing can run"
+        yield Finding(message, settings.key("compileEngine"), fix=settings.drop(settings.key("compileEngine")))
+
+
+@rule(
+    "tuning-replaces-setting",
+    WARNING,
+    source="examples:vision/cnns/pytorch/utils/ipu_settings.py:75",
+    environment={"POPTORCH_DEFAULT_OPTIONS": '{"enableStableNorm": false}'},
+    bad="mode: train, replicas: 1",
+    good="disable_stable_batchnorm: true",
+)
+def _replaced(settings: EffectiveSettings) -> Findings:
+    """Tuning is applied over the options that you pass in, as the reference builder does. State the key in the
+    config, or unset it, to keep yours."""
+    if not settings.has_untyped_values:
+        return
+    base, plan = settings.context.base, settings.plan
+    changes = [
+        (key, base.poptorch.get(name), settings.poptorch.get(name))
+        for name, key in plan.poptorch_written.items()
+        if base.poptorch.get(name) != DEFAULTS.get(name)
+    ]
+    changes += [
+        (key, base.popart.get(name), settings.popart.get(name))
+        for name, key in plan.popart_written.items()
+        if name != "engineOptions"
+    ]
+    held = base.popart.get("engineOptions")
+    if isinstance(held, dict):
+        changes += [
+            (settings.key("engineOptions", name), before, settings.popart["engineOptions"].get(name))
+            for name, before in held.items()
+        ]
+    for key, before, after in changes:
+        if before is not None and before != after and settings.is_tuned(key):
+            message = f"tuning sets {key}: {shown(settings.given[key])}, which replaces what the options already held"
+            yield Finding(message, key, fix=unset_keys(key))

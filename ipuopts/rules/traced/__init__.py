@@ -1,0 +1,17 @@
+"""The rules that need a model. They read a `Trace`, which is plain data, so they import no torch."""
+
+from ipuopts.rules.traced import (  # noqa: F401  (importing a topic registers its rules)
+    agreement,
+    blocks,
+    control,
+    inputs,
+    layers,
+    losses,
+    ops,
+    overlap,
+    scripts,
+    weights,
+)
+from ipuopts.rules.traced.rule import TRACE_CHECKS
+
+__all__ = ["TRACE_CHECKS"]

@@ -1,0 +1,135 @@
+"""Rules about how a script uses its executors and loaders. The stand-in for PopTorch reports them."""
+
+from __future__ import annotations
+
+from ipuopts.diagnostics import ERROR, WARNING
+from ipuopts.rules import unchecked
+from ipuopts.rules.rule import SCRIPT
+from ipuopts.rules.traced.rule import Topic
+
+TOPIC = Topic("The script")
+
+SCRIPT_NOT_TRACED = unchecked.SCRIPT_NOT_TRACED
+ENDED_EARLY = "script-ended-early"
+
+_OFFLINE = "options.useOfflineIpuTarget(); poptorch.inferenceModel(model, options)"
+_EXPORT = "poptorch.inferenceModel(model, options).compileAndExport('model.popef', inputs)"
+_HALF_ADAM = (
+    "model.forward = lambda x: F.mse_loss(model.first(x), x); "
+    "adam = poptorch.optim.Adam(model.parameters(), accum_type=torch.half)"
+)
+_LOADER = "options.deviceIterations(8); poptorch.DataLoader(options, torch.ones({}, 4), batch_size=16)"
+_EVALUATION = "import ipuopts; ipuopts.build_dataloader(torch.ones({}, 4), dict(micro_batch_size=16), 'inference')"
+
+TOPIC.declare(
+    "dataset-shorter-than-step",
+    ERROR,
+    "A `poptorch.DataLoader` drops an incomplete step. If the data set does not fill one, it gives no batch at all, "
+    "and the script trains or validates on nothing.",
+    source="poptorch:python/__init__.py:450",
+    form=SCRIPT,
+    bad=_LOADER.format(100),
+    good=_LOADER.format(128),
+)
+TOPIC.declare(
+    "evaluation-drops-samples",
+    WARNING,
+    "In inference, `build_dataloader` drops an incomplete last step, so a metric misses those samples.",
+    source="poptorch:python/__init__.py:450",
+    form=SCRIPT,
+    bad=_EVALUATION.format(100),
+    good=_EVALUATION.format(96),
+)
+TOPIC.declare(
+    "model-wrapped-twice",
+    ERROR,
+    "A model belongs to one `trainingModel` at a time.",
+    source="poptorch:python/__init__.py:705",
+    form=SCRIPT,
+    bad="first = poptorch.trainingModel(model); second = poptorch.trainingModel(model)",
+    good="first = poptorch.trainingModel(model); second = poptorch.inferenceModel(model)",
+)
+TOPIC.declare(
+    "offline-cannot-run",
+    ERROR,
+    "A model for an offline target can be compiled, but not called.",
+    source="poptorch:python/_poplar_executor.py:1233",
+    form=SCRIPT,
+    bad=f"{_OFFLINE}(inputs)",
+    good=f"{_OFFLINE}.compile(inputs)",
+)
+TOPIC.declare(
+    "ipu-model-no-export",
+    ERROR,
+    "The IPU Model has no executable to save, and PopART says so only after the whole compile.",
+    source="popart:willow/src/session.cpp:404",
+    form=SCRIPT,
+    bad=f"options.useIpuModel(True); {_EXPORT}",
+    good=f"options.useOfflineIpuTarget(); {_EXPORT}",
+)
+TOPIC.declare(
+    "inputs-differ-from-compile",
+    ERROR,
+    "A model is compiled for the shapes, types and plain values of its first call, and every later call must have the "
+    "same. The usual causes are a loader's short last batch, and padding to the longest sample of each batch.",
+    source="poptorch:python/_args_parser.py:118",
+    form=SCRIPT,
+    bad="run = poptorch.inferenceModel(model); run(inputs); run(inputs[:1])",
+    good="run = poptorch.inferenceModel(model); run(inputs); run(inputs + 1)",
+)
+TOPIC.declare(
+    "backward-on-result",
+    ERROR,
+    "An executor's results have no gradients. A training executor runs the backward pass within each call.",
+    source="poptorch:python/_poplar_executor.py:1311",
+    form=SCRIPT,
+    bad="poptorch.inferenceModel(model)(inputs).backward()",
+    good="poptorch.inferenceModel(model)(inputs).sum()",
+)
+TOPIC.declare(
+    "half-accumulator-after-compile",
+    ERROR,
+    "A float16 accumulator needs the running mean strategy, which PopTorch can choose only before the compile.",
+    source="poptorch:python/_optimizer_attributes.py:146",
+    form=SCRIPT,
+    bad=f"{_HALF_ADAM}; train = poptorch.trainingModel(model); train(inputs); train.setOptimizer(adam)",
+    good=f"{_HALF_ADAM}; train = poptorch.trainingModel(model, optimizer=adam); train(inputs)",
+)
+TOPIC.declare(
+    "options-frozen",
+    ERROR,
+    "Options cannot be changed once a model or a loader has them. ipuopts' builders add to a clone of frozen options.",
+    source="poptorch:python/_options_impl.py:125",
+    form=SCRIPT,
+    bad="poptorch.inferenceModel(model, options); options.deviceIterations(2)",
+    good="poptorch.inferenceModel(model, options); options.clone().deviceIterations(2)",
+)
+TOPIC.declare(
+    "popdist-owns-replication",
+    ERROR,
+    "PopDist's options take their replicas, device and process from PopRun, and refuse the setters of those. "
+    "ipuopts' builders call none of them under PopRun.",
+    source="poptorch:tests/popdist_test.py:17",
+    form=SCRIPT,
+    bad="import popdist.poptorch; popdist.poptorch.Options().replicationFactor(2)",
+    good="import popdist.poptorch; popdist.poptorch.Options().deviceIterations(2)",
+)
+TOPIC.declare(
+    SCRIPT_NOT_TRACED,
+    ERROR,
+    "The script raised, exited, ran out of time or needed a name that the stand-in lacks, before a compile that "
+    "`ipuopts trace` was to check. It says nothing about whether the model compiles. The command exits with status 3.",
+    form=SCRIPT,
+    bad="inputs = torch.load('absent.pt'); poptorch.inferenceModel(model)(inputs)",
+    good="poptorch.inferenceModel(model)(inputs)",
+)
+TOPIC.declare(
+    ENDED_EARLY,
+    WARNING,
+    "Under `--compiles all`, the script raised, spent its budget or ended with an executor that it never compiled, so "
+    "a later compile may be unseen. Its executors return zeros, so a test of their results is a common cause, and "
+    "no fault of the script's.",
+    form=SCRIPT,
+    bad="assert poptorch.inferenceModel(model)(inputs).any()",
+    good="assert poptorch.inferenceModel(model)(inputs).shape == (2, 4)",
+)

@@ -1,0 +1,192 @@
+"""Judge one compile without the SDK: trace the model, and run every rule on what that shows."""
+
+from __future__ import annotations
+
+from typing import Any, Iterator, Mapping, NamedTuple, Sequence
+
+import torch
+
+from ipuopts.config import Config
+from ipuopts.config.loading import from_settings
+from ipuopts.diagnostics import ERROR, TRAIN, ConfigError, Diagnostic, Mode, Origin, errors_in
+from ipuopts.model.callers import library_among, lines_of, place_among, user_place
+from ipuopts.model.function import ModelError
+from ipuopts.model.ops.errors import Error
+from ipuopts.model.ops.recording import type_on_ipu
+from ipuopts.model.ops.structure import map_tensors, tensors_in
+from ipuopts.rules.problems import is_ignored
+from ipuopts.rules.rule import RULES
+from ipuopts.rules.traced.agreement import LAYOUT_DIFFERS, NOT_TRACED
+from ipuopts.sdk.graph import Site, Trace
+from ipuopts.sdk.settings import Settings
+from ipuopts.sdk.value_types import well_typed
+from ipuopts.trace.differences import differences
+from ipuopts.trace.facts import Fact, facts_of_optimizer, facts_of_trace, mistyped_value, optimizer_name
+from ipuopts.trace.judging import CompileJob, judge
+from ipuopts.trace.tracing import Model, NotTraced, run_forward
+from ipuopts.wording import counted
+
+
+class Verdict(NamedTuple):
+    """What one compile would come to."""
+
+    diagnostics: list[Diagnostic]
+    trace: Trace | None  # None if forward did not finish
+    output: Any  # what forward returns for one micro batch, as meta tensors of the types that an IPU gives
+    config: Config | None  # the options with the traced facts; None if they hold values that no config can
+    micro_batch_size: int | None  # the first dimension of the first input that has one
+    failure: BaseException | None  # what stopped forward, where that is no refusal of the SDK's
+
+    @property
+    def refusals(self) -> list[Diagnostic]:
+        """The errors at which the SDK would stop."""
+        return [found for found in errors_in(self.diagnostics) if found.rule not in (NOT_TRACED, LAYOUT_DIFFERS)]
+
+    @property
+    def refused(self) -> bool:
+        return bool(self.refusals)
+
+    def error(self) -> Error:
+        """Return the exception for the call that is refused."""
+        return Error("\n".join(map(str, self.refusals)), self.refusals)
+
+
+def check_compile(
+    model: Model,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    options: Any,
+    mode: Mode,
+    optimizer: Any = None,
+    origins: Mapping[str, Origin] | None = None,
+    config: Config | None = None,
+) -> Verdict:
+    """Judge the compile of a model for one whole step of inputs. A fault of the model's never raises.
+
+    `origins` says where each setting was made, and under "optimizer" where the optimizer was. `config` is the one
+    that the options were built from, if any.
+    """
+    job = CompileJob(Settings.of(options), mode, user_place(), origins or {}, config)
+    micro_batch, uneven = _first_micro_batch((tuple(args), dict(kwargs)), job)
+    if uneven is not None:
+        found = _finished(judge(job, None, {}), job)
+        return Verdict([uneven.replace(mode=mode), *found], None, None, _traced_config(job, {}), None, None)
+    return check_micro_batch(model, micro_batch[0], micro_batch[1], job, optimizer)
+
+
+def check_micro_batch(
+    model: Model, args: Sequence[Any], kwargs: Mapping[str, Any], job: CompileJob, optimizer: Any = None
+) -> Verdict:
+    """Judge the compile of a model for one micro batch of inputs."""
+    size = next((len(tensor) for tensor in tensors_in((args, kwargs)) if tensor.dim()), None)
+    facts: dict[str, Fact] = {}
+    found: list[Diagnostic] = []
+    if optimizer is not None and job.mode == TRAIN:
+        made_at = job.origins.get("optimizer")
+        facts.update(facts_of_optimizer(optimizer, made_at))
+        found += _optimizer_faults(optimizer, model, made_at or job.place)
+    trace = output = failure = None
+    try:
+        trace, result = run_forward(model, args, kwargs, job.settings, job.place)
+    except NotTraced as stop:
+        found = judge(job, stop.start, facts, is_whole=False) + found + stop.diagnostics
+        # A config may ignore the refusal, but the rest of forward is unseen all the same.
+        if not stop.is_refusal or not _finished(stop.diagnostics[-1:], job):
+            failure = stop.__cause__
+            found.append(not_traced(failure or stop, "forward", job.place))
+    else:
+        output = map_tensors(result, _as_from_an_ipu)
+        facts.update(facts_of_trace(trace))
+        found += trace.faults
+        if job.config is not None:
+            found += differences(job.config.for_mode(job.mode), model, trace, job.place)
+        found = judge(job, trace, facts) + found
+    if size:
+        facts["micro_batch_size"] = Fact(size)
+    return Verdict(_finished(found, job), trace, output, _traced_config(job, facts), size, failure)
+
+
+def finding_here(rule: str, message: str, fix: str = "") -> Diagnostic:
+    """Return a finding of a declared rule at the user's line that is running."""
+    return Diagnostic.at(user_place(), rule, RULES[rule].severity, message, fix=fix)
+
+
+def not_traced(error: BaseException, culprit: str, default: Origin) -> Diagnostic:
+    """Return the finding for an exception that is no refusal, at the last of the user's lines that it passed."""
+    lines = lines_of(error)
+    reason = str(error).strip().partition("\n")[0]
+    if not isinstance(error, ModelError):  # whose message is whole
+        reason = f"{culprit} raised {type(error).__name__}: {reason}".rstrip(": ")
+    site = Site(place_among(lines, default), library=library_among(lines))
+    return site.finding(NOT_TRACED, ERROR, f"the model could not be checked: {reason}")
+
+
+def _optimizer_faults(optimizer: Any, model: Model, place: Origin) -> Iterator[Diagnostic]:
+    if optimizer_name(optimizer) is None:
+        message = f"PopTorch has no {type(optimizer).__name__}: it has SGD, Adam, AdamW, RMSprop and LAMB"
+        yield Diagnostic.at(place, "optimizer-unsupported", ERROR, message)
+    elif mistyped := mistyped_value(optimizer):
+        yield Diagnostic.at(place, "optimizer-value-type", ERROR, mistyped, fix="convert it with tuple() or float()")
+    if isinstance(model, torch.nn.Module):
+        weights = (*model.parameters(), *model.buffers())
+        own = {weight.data_ptr() for weight in weights if not torch.nn.parameter.is_lazy(weight)}
+        held = [weight for group in optimizer.param_groups for weight in group["params"]]
+        others = [one for one in held if not torch.nn.parameter.is_lazy(one) and one.data_ptr() not in own]
+        if others:
+            message = (
+                f"the optimizer holds {counted(len(others), 'parameter')} that the model does not, "
+                f"such as one of shape {list(others[0].shape)}"
+            )
+            fix = "make the optimizer last, from the parameters of the model that trainingModel gets"
+            yield Diagnostic.at(place, "optimizer-for-another-model", ERROR, message, fix=fix)
+
+
+def _first_micro_batch(step: Any, job: CompileJob) -> tuple[Any, Diagnostic | None]:
+    held = well_typed(job.settings).poptorch
+    factors = {
+        "device iterations": held["device_iterations"],
+        "gradient accumulation": held["gradient_accumulation"],
+        "replicas with inputs of their own": held["replication_factor"] // max(1, held["input_group_size"]),
+    }
+    count = 1
+    for factor in factors.values():
+        count *= max(1, factor)  # other rules report a count that is none
+    for tensor in tensors_in(step):
+        rows = len(tensor) if tensor.dim() else 1
+        if rows % count:
+            product = " x ".join(f"{factor} ({name})" for name, factor in factors.items() if factor > 1)
+            message = (
+                f"an input has the shape {list(tensor.shape)}, and its first dimension is no multiple of {product}"
+            )
+            fix = f"pass {count} micro batches in each call, as poptorch.DataLoader does with these options"
+            return None, Diagnostic.at(job.place, "batch-not-divisible", ERROR, message, fix=fix)
+    return map_tensors(step, lambda tensor: tensor[: len(tensor) // count] if tensor.dim() else tensor), None
+
+
+def _as_from_an_ipu(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.empty(tensor.shape, dtype=type_on_ipu(tensor.dtype), device="meta")
+
+
+def _finished(found: list[Diagnostic], job: CompileJob) -> list[Diagnostic]:
+    """Apply the config's `ignore`, which cannot make a model checked, and name the config and the mode."""
+    config = job.config
+    if config is not None:
+        own = set(config.diagnostics)
+        found = [
+            one.replace(config=config.name)
+            for one in found
+            if one.rule == NOT_TRACED
+            or one.config
+            or one in own
+            or RULES[one.rule].firm
+            or not is_ignored(one.rule, config)
+        ]
+    return list(dict.fromkeys(one.replace(mode=one.mode or job.mode) for one in found))
+
+
+def _traced_config(job: CompileJob, facts: Mapping[str, Fact]) -> Config | None:
+    values = {key: fact.value for key, fact in facts.items() if (key, fact.value) != ("overlap_io", False)}
+    try:
+        return from_settings(job.settings, job.mode, values)
+    except ConfigError:
+        return None
