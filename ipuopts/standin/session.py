@@ -1,13 +1,18 @@
-"""The state of a traced script, inside its own process: it reports each compile, and decides when to stop."""
+"""The state of a script on the stand-in, inside its own process.
+
+Under `trace` it reports each compile to the command, and decides when to stop. Under `run` it shows the findings, and
+lets the script go on.
+"""
 
 from __future__ import annotations
 
 import os
+import sys
 import time
 import weakref
 from typing import Any, Callable, Iterable, NoReturn
 
-from ipuopts.diagnostics import Diagnostic, Origin
+from ipuopts.diagnostics import NOTE, Diagnostic, Origin
 from ipuopts.rules.rule import RULES
 from ipuopts.standin.records import Compile, Ending, Limits
 
@@ -18,6 +23,8 @@ _SHARE_FOR_WHOLE_EPOCHS = 0.1
 class Session:
     """`send` takes an event to the command, `stop` ends the script, and `guard` is called before the first compile."""
 
+    device: str | None = None  # where executors compute; None under `trace`, where they return zeros
+
     def __init__(
         self, limits: Limits, send: Callable[..., None], stop: Callable[[Ending], NoReturn], guard: Callable[[], None]
     ) -> None:
@@ -26,6 +33,11 @@ class Session:
         self.failures: list[BaseException] = []  # what the traces raised, which findings already explain
         self._executors = self._compiles = self._calls = 0
         self._compiled_at: float | None = None
+
+    @property
+    def computes(self) -> bool:
+        """Whether the script runs with real numbers, and so needs every sample."""
+        return self.device is not None
 
     @property
     def has_compiled(self) -> bool:
@@ -85,6 +97,38 @@ class Session:
     def _stop_if_enough(self) -> None:
         if self._compiles == self._limits.compiles:
             self._stop(Ending("enough"))
+
+
+class _ComputingSession(Session):
+    """It has no command to tell and no budget."""
+
+    def __init__(self, device: str, ignored: Iterable[str]) -> None:
+        super().__init__(Limits(compiles=None, ignored=tuple(ignored)), lambda **event: None, _never, lambda: None)
+        self.device = device
+        self._shown: set[Diagnostic] = set()
+
+    def report(self, *diagnostics: Diagnostic) -> None:
+        for found in diagnostics:
+            if found.severity != NOTE and found.replace(mode=None) not in self._shown:
+                self._shown.add(found.replace(mode=None))
+                print(found, file=sys.stderr)
+
+    def end_compile(self, record: Compile, diagnostics: Iterable[Diagnostic], error: BaseException | None) -> None:
+        self._compiles += 1
+        raised = getattr(error, "diagnostics", ())  # its text is that of these findings
+        self.report(*(found for found in diagnostics if found not in raised))
+
+    def count_call(self) -> None:
+        pass
+
+
+def compute_on(device: str, ignored: Iterable[str] = ()) -> None:
+    """Have this process's executors compute, on a device of torch's. It does not import torch."""
+    _ComputingSession(device, ignored).activate()
+
+
+def _never(ending: Ending) -> NoReturn:
+    raise AssertionError(f"a computing session has no limit to stop at: {ending}")
 
 
 def _anchored(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
