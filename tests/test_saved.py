@@ -1,7 +1,5 @@
-"""What users have written against, and saved, keeps working. The recorded files may grow, and never change."""
+"""What users have saved keeps opening. The files in saved/ were written by earlier releases, and never change."""
 
-import argparse
-import inspect
 import json
 import pickle
 from pathlib import Path
@@ -10,98 +8,50 @@ import pytest
 from records import build, differences
 
 import ipuopts
-from ipuopts.cli.parsers import COMMANDS, parser_of
-from ipuopts.config.catalogue import presets
-from ipuopts.options import SPELLINGS
-from ipuopts.rules import every_rule
-from ipuopts.training.flags import add_flags
 
 HERE = Path(__file__).parent
-MODEL = ["--model", f"{HERE.parent / 'examples' / 'model.py'}:build"]
+RELEASES = [HERE / "saved" / name for name in ("release-1.0.0", "release-1.1.0")]
+CASES = [
+    pytest.param(folder, name, options, id=f"{folder.name}-{name}")
+    for folder in RELEASES
+    for name, options in json.loads((folder / "options.json").read_text()).items()
+]
 
 
-def parameters(function):
-    return [str(one.replace(annotation=one.empty)) for one in inspect.signature(function).parameters.values()]
+def unpickled(path):
+    return pickle.loads(path.read_bytes())
 
 
-def flags(parser):
-    for action in parser._actions:
-        yield from (f"{flag} {choice}".strip() for flag in action.option_strings for choice in action.choices or [""])
+@pytest.mark.parametrize("folder, name, options", CASES)
+def test_a_config_in_each_saved_form_gives_the_options_that_it_gave_then(folder, name, options):
+    forms = {**unpickled(folder / "configs.pickle")[name], "dump": folder / "dumps" / f"{name}.yaml"}
+    if (folder / "runs" / name).exists():
+        forms["run folder"] = folder / "runs" / name / "config.yaml"
+    for form, source in forms.items():
+        for mode, expected in options.items():
+            assert differences(expected, build(source, mode)) == [], (form, mode)
 
 
-def public(thing):
-    return [name for name in dir(thing) if not name.startswith("_")]
+@pytest.mark.parametrize("folder", RELEASES, ids=lambda folder: folder.name)
+def test_saved_findings_options_and_maps_are_whole(folder):
+    saved, held = unpickled(folder / "others.pickle"), json.loads((folder / "others.json").read_text())
+    assert as_json([found.to_dict() for found in saved["diagnostics"]]) == held["diagnostics"]
+    assert str(saved["error"]) == held["error"]
+    assert differences(held["options"], saved["options"]) == []
+    assert saved["origin"].to_dict() == held["origin"]
+    assert as_json(dict(saved["map"])) == held["map"]
+    changes = [[change.key, change.old, change.new, change.recompiles] for change in saved.get("changes", ())]
+    assert as_json(changes) == held.get("changes", [])
 
 
-def python_surface():
-
-    script = argparse.ArgumentParser()
-    add_flags(script)
-    functions = {name: getattr(ipuopts, name) for name in ipuopts.__all__ if inspect.isfunction(getattr(ipuopts, name))}
-    return {
-        "names": ipuopts.__all__,
-        "parameters": [
-            f"{name} {n} {text}" for name, one in functions.items() for n, text in enumerate(parameters(one))
-        ],
-        "Config": [name for name in public(ipuopts.load({})) if name not in SPELLINGS],
-        "Diagnostic": public(ipuopts.Diagnostic),
-        "Origin": public(ipuopts.Origin),
-        "offline": [*ipuopts.offline.__all__, *ipuopts.offline.popart.__all__, *public(ipuopts.offline.Options)],
-        "commands": [f"{command} {flag}" for command in COMMANDS for flag in flags(parser_of(command))],
-        "script flags": list(flags(script)),
-        "keys": [f"{name} {option.name}" for name, (option, _) in SPELLINGS.items()],
-        "choices": [
-            f"{name} {one}"
-            for name, (option, _) in SPELLINGS.items()
-            if name == option.name
-            for one in getattr(option.kind, "names", ())
-        ],
-        "rules": list(every_rule()),
-        "presets": [config.name for config in presets() + presets(bases=True)],
-    }
-
-
-def shape(value, path=""):
-    if isinstance(value, list):
-        return shape(value[0], path + "[]") if value else [path + "[]"]
-    if isinstance(value, dict) and path not in (".config", ".options", ".compiles[].options"):
-        return [key for name, item in value.items() for key in shape(item, f"{path}.{name}")]
-    return [path]
-
-
-JSON_COMMANDS = {
-    "show": ["resnet50"],
-    "check": ["resnet50", "--set", "replicas=3"],
-    "scale": ["resnet50", "--ipus", "4"],
-    "diff": ["resnet50", "resnet50:pod4"],
-    "presets": [],
-    "compile": ["resnet50", "--set", "replicas=3", *MODEL],
-    "fit": [HERE.parent / "examples" / "config.yaml", "--suggest", *MODEL],
-    "diagnose": ["run.log", "resnet50"],
-    "trace": [HERE.parent / "examples" / "train.py", "--config", HERE.parent / "examples" / "config.yaml"],
-    "check with edits": ["faulty.yaml", "--quiet"],
-}
-
-
-def pinned():
-    return json.loads((HERE / "public_surface.json").read_text())
-
-
-def test_nothing_public_is_lost_or_goes_unrecorded():
-    recorded = pinned()
-    for part, names in python_surface().items():
-        assert sorted(set(recorded[part]) - set(names)) == [], f"gone from {part}"
-        assert sorted(set(names) - set(recorded[part])) == [], f"add these to {part} in public_surface.json"
-
-
-@pytest.mark.parametrize("command", JSON_COMMANDS)
-def test_json_shapes(command, cli, write, no_sdk):
-    if command in ("fit", "trace"):
-        pytest.importorskip("torch")
-    write("Out of memory on tile 0: 826928 bytes used but tiles only have 638976 bytes of memory", "run.log")
-    write("replicas: 3", "faulty.yaml")
-    output = json.loads(cli(command.split()[0], "--format", "json", *JSON_COMMANDS[command]).out)
-    assert set(pinned()[f"json of {command}"]) <= set(shape(output))
+def test_a_saved_prepared_model_keeps_its_stages_its_checkpoint_and_its_cast():
+    torch = pytest.importorskip("torch")
+    model = torch.load(RELEASES[1] / "model.pt", weights_only=False)
+    layout = {"stage_ipus": [0, 1, 0], "auto_stage": "auto_increment", "device_iterations": 3, "mode": "inference"}
+    assert ipuopts.check_model(model, torch.ones(1, 2), layout, "inference") == []
+    assert model.to("meta")(torch.ones(1, 2, device="meta")).dtype == torch.float16
+    ipuopts.prepare_model(model, {"layers_per_ipu": [4]})
+    assert not any(layer._forward_hooks or layer._forward_pre_hooks for layer in model)
 
 
 @pytest.mark.parametrize("mode", ["train", "inference"])

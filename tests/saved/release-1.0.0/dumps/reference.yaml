@@ -1,0 +1,3 @@
+version: 1
+replicas: 2
+tuning: reference

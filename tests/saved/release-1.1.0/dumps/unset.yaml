@@ -1,0 +1,4 @@
+version: 1
+replicas: 2
+unset: [output_mode, merge_collectives]
+tuning: reference

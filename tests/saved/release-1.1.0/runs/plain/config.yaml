@@ -1,0 +1,8 @@
+version: 1
+gradient_accumulation: 4
+replicas: 2
+seed: 3
+run_dir: runs/plain
+tuning: reference
+application_keys:
+  epochs: 9
