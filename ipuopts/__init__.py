@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from ipuopts.diff.comparing import Change
     from ipuopts.fit.measuring import MemoryBound, memory_bound
     from ipuopts.model.preparing import prepare_model
+    from ipuopts.standin.importing import use_stand_in
     from ipuopts.trace.checking import check_model
     from ipuopts.training.arguments import parse_args
     from ipuopts.training.loaders import build_dataloader
@@ -62,6 +63,7 @@ __all__ = [
     "set_seed",
     "setup",
     "train_settings",
+    "use_stand_in",
 ]
 
 # Each name is imported when it is first used, so that a command pays only for what it needs.
@@ -86,6 +88,7 @@ _MODULES = {  # the others are in `api`
     "scale": "commands",
     "set_seed": "training.seeding",
     "setup": "training.run",
+    "use_stand_in": "standin.importing",
 }
 
 if not TYPE_CHECKING:

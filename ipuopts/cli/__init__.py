@@ -26,6 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run() -> NoReturn:
     """The installed command: `main`, and what a process of its own needs besides."""
+    if sys.argv[1:2] == ["run"]:  # the process is the script's, and must end as Python ends it
+        sys.exit(main())
     gc.set_threshold(50_000)  # a command frees little, and a collection every 700 objects is a tenth of a check
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):

@@ -21,10 +21,11 @@ from ipuopts.cli import FINDINGS, NOT_CHECKED, WRONG_USAGE
 from ipuopts.cli.common import status_of, tell
 from ipuopts.cli.findings import FORMATS, Report, Subject, write_report
 from ipuopts.cli.parsers import positive
+from ipuopts.cli.user_code import add_script_arguments, script_of
+from ipuopts.processes.command import Script
 from ipuopts.report import machine, text
 from ipuopts.rules import every_rule
 from ipuopts.rules.unchecked import NO_VERDICT
-from ipuopts.standin.command import Script, UnreadableCommand, read_command
 from ipuopts.standin.records import Compile, Limits
 from ipuopts.standin.saving import save_configs
 from ipuopts.standin.watching import ScriptTrace, trace_script
@@ -35,10 +36,7 @@ _FILES_NAMED = 5
 
 def arguments(parser: argparse.ArgumentParser) -> None:
     defaults = Limits()
-    parser.allow_abbrev = False  # or argparse would take the script's --s for --save or --strict
-    parser.usage = "%(prog)s [OPTIONS] SCRIPT [ARGS...]\n       %(prog)s [OPTIONS] -m MODULE [ARGS...]"
-    parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    parser.add_argument("-m", dest="is_module", action="store_true", help="run a module, as python -m does")
+    add_script_arguments(parser)
     parser.add_argument(
         "--compiles",
         type=_count_or_all,
@@ -90,10 +88,7 @@ def _calls(word: str) -> int:
 
 
 def run(args: argparse.Namespace) -> int:
-    try:
-        script = read_command(args.command, args.is_module)
-    except UnreadableCommand as error:
-        args.parser.error(str(error))
+    script = script_of(args)
     if os.name != "posix":
         tell("ipuopts trace needs Linux or macOS. On Windows, run it in WSL.")
         return NOT_CHECKED

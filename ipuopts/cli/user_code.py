@@ -1,7 +1,8 @@
-"""What a command needs when it runs the user's code in its own process."""
+"""What a command needs to run the user's code: a script, or the function that `--model` names."""
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import importlib
 import os
@@ -12,6 +13,24 @@ from typing import Iterator
 from ipuopts.cli import NOT_CHECKED, WRONG_USAGE
 from ipuopts.cli.common import tell
 from ipuopts.model.function import ModelError, ModelFunction, load_function
+from ipuopts.processes.command import Script, UnreadableCommand, read_command
+
+
+def add_script_arguments(parser: argparse.ArgumentParser) -> None:
+    """Take a script, a notebook or a module. All that follows it is its own."""
+    parser.allow_abbrev = False  # or argparse would take the script's --s for a flag of ours
+    parser.usage = "%(prog)s [OPTIONS] SCRIPT|NOTEBOOK [ARGS...]\n       %(prog)s [OPTIONS] -m MODULE [ARGS...]"
+    parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    parser.add_argument("-m", dest="is_module", action="store_true", help="run a module, as python -m does")
+
+
+def script_of(args: argparse.Namespace) -> Script:
+    """Return the script that those arguments name. Wrong usage exits."""
+    try:
+        return read_command(args.command, args.is_module)
+    except UnreadableCommand as error:
+        parser: argparse.ArgumentParser = args.parser
+        parser.error(str(error))
 
 
 class NoModel(Exception):

@@ -6,21 +6,20 @@ import contextlib
 import faulthandler
 import os
 import re
-import runpy
 import signal
 import sys
 import tempfile
 import traceback
-from importlib.machinery import SourceFileLoader
-from types import CodeType, FrameType, ModuleType
+from types import FrameType
 from typing import Callable, Iterable, Iterator, NoReturn
 
 import ipuopts
 from ipuopts.builder import reporting
 from ipuopts.diagnostics import ERROR, Diagnostic, Origin
 from ipuopts.model.callers import place_among, user_place
+from ipuopts.processes.command import Script
+from ipuopts.processes.main import is_a_starter, run_as_main
 from ipuopts.standin import importing
-from ipuopts.standin.command import Script
 from ipuopts.standin.files import FileGuard, flush_open_files
 from ipuopts.standin.lacking import NotInStandIn
 from ipuopts.standin.records import Ending, Limits
@@ -61,7 +60,6 @@ def run(send: Callable[..., None], script: Script, limits: Limits) -> None:
     session = Session(limits, send, stop, guard.start)
     signal.signal(signals()[0], out_of_time)
     faulthandler.register(signals()[1])
-    os.environ.update(script.variables)
     importing.install()
     session.activate()
     ending = run_to_its_end(script, session)
@@ -73,7 +71,7 @@ def run_to_its_end(script: Script, session: Session) -> Ending | None:
     """Run the script in this process. Returns None if it ends well."""
     try:
         with _hearing_warnings(session):
-            _run_as_main(script)
+            run_as_main(script)
     except BaseException as error:
         is_success = isinstance(error, SystemExit) and error.code in (0, None)
         if not (is_success and session.has_compiled):
@@ -96,28 +94,6 @@ def _hearing_warnings(session: Session) -> Iterator[None]:
         yield
     finally:
         reporting.warn = warn
-
-
-class _ScriptLoader(SourceFileLoader):
-    def get_code(self, fullname: str) -> CodeType:
-        """Python keeps no bytecode of a script."""
-        return self.source_to_code(self.get_data(self.path), self.path)
-
-
-def _run_as_main(script: Script) -> None:
-    sys.argv[:] = [script.target, *script.arguments]
-    if script.is_module:
-        sys.path.insert(0, os.getcwd())
-        runpy.run_module(script.target, run_name="__main__", alter_sys=True)
-    elif not script.target.endswith(".zip") and os.path.isfile(script.target):
-        # `runpy` would change sys.argv[0], and take `__main__` away from the threads and exit handlers that outlive it.
-        sys.path.insert(0, os.path.dirname(os.path.realpath(script.target)))
-        main = sys.modules["__main__"] = ModuleType("__main__")
-        main.__file__ = os.path.abspath(script.target)
-        loader = main.__loader__ = _ScriptLoader("__main__", main.__file__)
-        loader.exec_module(main)
-    else:
-        runpy.run_path(script.target, run_name="__main__")
 
 
 def _ending_by(error: BaseException, session: Session) -> Ending:
@@ -195,14 +171,10 @@ def _lack_behind(error: BaseException | None) -> str:
 
 def _from_the_script(stack: traceback.StackSummary) -> traceback.StackSummary:
     """Leave out the frames that started the script."""
-    starters = [index for index, frame in enumerate(stack) if frame.name == _run_as_main.__name__]
+    starters = [index for index, frame in enumerate(stack) if frame.name == run_as_main.__name__]
     frames = stack[starters[0] + 1 :] if starters else stack
-    first = next((index for index, frame in enumerate(frames) if not _is_a_starter(frame.filename)), len(frames))
+    first = next((index for index, frame in enumerate(frames) if not is_a_starter(frame.filename)), len(frames))
     return traceback.StackSummary.from_list(frames[first:])
-
-
-def _is_a_starter(file: str) -> bool:
-    return file == __file__ or "runpy" in os.path.basename(file) or file.startswith("<frozen ")
 
 
 def _last_line_of_the_user(stack: traceback.StackSummary) -> Origin:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import pytest
 
+from ipuopts.processes.command import Script
 from ipuopts.standin import importing, session
-from ipuopts.standin.command import Script
 from ipuopts.standin.records import Ending, Limits
 from ipuopts.standin.script import run_to_its_end
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from ipuopts.config.launch import POPRUN, Launch, poprun_launch
-from ipuopts.standin.command import Script, UnreadableCommand, read_command
+from ipuopts.processes.command import Script, UnreadableCommand, read_command
 
 
 @pytest.fixture(autouse=True)

@@ -25,9 +25,15 @@ class Script(NamedTuple):
     is_module: bool = False
     variables: Mapping[str, str] = {}  # what a launcher would add to its environment
 
+    @property
+    def instances(self) -> int:
+        """The number of processes that the launcher would start."""
+        total, local = (int(self.variables.get(f"POPDIST_NUM_{kind}_REPLICAS", 1)) for kind in ("TOTAL", "LOCAL"))
+        return total // local
+
 
 class UnreadableCommand(ValueError):
-    """The words name nothing that can be traced."""
+    """The words name nothing that can be run."""
 
 
 def read_command(command: Sequence[str], is_module: bool = False) -> Script:
@@ -62,7 +68,7 @@ def _path_of(name: str) -> str:
     if path is None:
         raise UnreadableCommand(f"there is no script {name!r}; for a module, write -m before its name")
     if path.endswith(_NOT_PYTHON) or (path != name and not _starts_python(path)):
-        raise UnreadableCommand(f"{name!r} is not a Python script; trace the script that it runs")
+        raise UnreadableCommand(f"{name!r} is not a Python script; name the script that it runs")
     return path
 
 
