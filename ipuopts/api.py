@@ -15,7 +15,7 @@ from ipuopts.config.loading import Loader, from_settings
 from ipuopts.diagnostics import ERROR, INFERENCE, TRAIN, WARNING, Diagnostic, Mode, errors_in, mode_named
 from ipuopts.options import tuning
 from ipuopts.rules.checking import Checker
-from ipuopts.rules.problems import reading_problems
+from ipuopts.rules.run import reading_problems
 from ipuopts.sdk.settings import Settings, is_options
 
 # A path, a preset's name, a Config, a Mapping, a Namespace, or any other object whose attributes are options.

@@ -17,8 +17,7 @@ from ipuopts.diff.comparing import Change
 from ipuopts.diff.records import config_of
 from ipuopts.files import reading_once
 from ipuopts.report.overview import overview
-from ipuopts.rules.examine import examine
-from ipuopts.rules.problems import reading_problems
+from ipuopts.rules.run import examine, reading_problems
 from ipuopts.sources.text import MOST_BYTES, ReadBytes
 
 

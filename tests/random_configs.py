@@ -1,14 +1,12 @@
 """Seeded configs that are rich in faults: the rules' failing examples, mixed."""
 
 from ipuopts.config.loading import OVERRIDE, Loader
-from ipuopts.rules import every_rule
+from ipuopts.rules import RULES
 from ipuopts.rules.rule import CONFIG
 from ipuopts.sources.yaml_tree import parse_value
 from ipuopts.values import thaw
 
-EXAMPLES = [
-    rule.bad for rule in every_rule().values() if rule.check and rule.form == CONFIG and rule.environment is None
-]
+EXAMPLES = [rule.bad for rule in RULES.values() if rule.check and rule.form == CONFIG and rule.environment is None]
 COUNTS = {
     "replicas": [1, 2, 3, 4, 6, 16, 48, 96],
     "ipus_per_replica": [1, 2, 3, 4, 8],

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import sys
 from pathlib import Path
 from typing import Iterable, Sequence
 
@@ -15,8 +14,7 @@ from ipuopts.options import OPTIONS
 from ipuopts.options.schema.maps import Map
 from ipuopts.options.schema.option import KEPT
 from ipuopts.report.reference import option_facts
-from ipuopts.rules import every_rule, reading
-from ipuopts.rules.rule import Rule
+from ipuopts.rules import RULES
 from ipuopts.rules.unchecked import NEEDS
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -64,12 +62,9 @@ def options_page() -> str:
 
 
 def rules_page() -> str:
-    def topic(rule: Rule) -> str:
-        return rule.topic or str((sys.modules[rule.check.__module__] if rule.check else reading).__doc__)
-
     topics: dict[str, list[Sequence[object]]] = {}
-    for rule in every_rule().values():
-        topics.setdefault(topic(rule), []).append([f"`{rule.id}`", rule.severity, rule.doc])
+    for rule in RULES.values():
+        topics.setdefault(rule.topic, []).append([f"`{rule.id}`", rule.severity, rule.doc])
     pages = [section(title, ["Rule", "Severity", "Why"], rows) for title, rows in sorted(topics.items())]
     needs = [[f"`{name}`", need] for name, need in NEEDS.items()]
     pages.append(section("Not found statically", ["Rule", "It needs"], needs))

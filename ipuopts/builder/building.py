@@ -25,10 +25,9 @@ from ipuopts.config.planning import plan_config
 from ipuopts.diagnostics import NOTE, TRAIN, WARNING, Diagnostic, Mode
 from ipuopts.options import OPTIONS
 from ipuopts.options.schema.plan import Plan
-from ipuopts.rules.context import CheckContext
 from ipuopts.rules.environment import VARIABLES
-from ipuopts.rules.examine import Examination, examine
-from ipuopts.rules.problems import unknown_keys
+from ipuopts.rules.job import Context
+from ipuopts.rules.run import Examination, examine, unknown_keys
 from ipuopts.sdk.calls import Call
 from ipuopts.sdk.setters import calls_for
 from ipuopts.sdk.settings import Settings
@@ -70,7 +69,7 @@ class Build(NamedTuple):
         written = set(self.plan.poptorch_written)
         if backends.is_popdist(self.options):
             written.difference_update(_OWNED_BY_POPDIST)
-        elif self.examination.settings.context.launch.launcher == launch.POPRUN:
+        elif self.examination.job.context.launch.launcher == launch.POPRUN:
             written.discard("ipu_id")
         return calls_for(self.plan.settings, written, self.plan.popart_written)
 
@@ -145,14 +144,14 @@ def _backend_of(options: object, asked: str) -> str:
 
 def _options_and_context(
     config: Config, mode: Mode, module: ModuleType, launched: Launch, options: Any
-) -> tuple[Any, CheckContext]:
+) -> tuple[Any, Context]:
     """Return the options to build on, new ones if there are none, and what a check needs to know of this process."""
     shared_by = launch.ALONE if launch.works_alone(config, mode) else launched
     if options is None:
         options = backends.new_options(module, shared_by, config.ipus_per_replica)
     environment = {name: os.environ[name] for name in VARIABLES if name in os.environ}
     release = backends.installed_release(module, options)
-    return options, CheckContext(Settings.of(options), environment, shared_by, release)
+    return options, Context(Settings.of(options), environment, shared_by, release)
 
 
 def unused_overrides(config: Config, overrides: Iterable[str]) -> list[Diagnostic]:

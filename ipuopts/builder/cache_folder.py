@@ -7,7 +7,7 @@ import os
 from ipuopts.config import Config
 from ipuopts.diagnostics import WARNING, Diagnostic
 from ipuopts.options.schema.plan import Plan
-from ipuopts.rules.problems import is_ignored
+from ipuopts.rules.run import is_ignored
 from ipuopts.wording import shown
 
 _RULE = "cache-not-writable"

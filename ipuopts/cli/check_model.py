@@ -14,7 +14,7 @@ from ipuopts.config.internal import is_base_entry
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import Diagnostic, Mode
 from ipuopts.rules.checking import Checker
-from ipuopts.rules.traced.agreement import NOT_TRACED
+from ipuopts.rules.rule import NOT_TRACED
 from ipuopts.trace.checking import check_model_function
 
 Check = Callable[[Config, Mode], Sequence[Diagnostic]]

@@ -12,9 +12,8 @@ from ipuopts.config.loading import OVERRIDE, Loader
 from ipuopts.diagnostics import ERROR, WARNING, ConfigError, Diagnostic, Mode, errors_in
 from ipuopts.options.dialects import split_overrides
 from ipuopts.report.text import render, wants_colour
-from ipuopts.rules.examine import examine
-from ipuopts.rules.problems import reading_problems
-from ipuopts.rules.unchecked import NO_VERDICT
+from ipuopts.rules.rule import NO_VERDICT
+from ipuopts.rules.run import examine, reading_problems
 from ipuopts.sources.text import ReadBytes
 from ipuopts.sources.unread import failing_unread
 from ipuopts.sources.yaml_tree import parse_value

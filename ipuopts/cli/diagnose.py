@@ -21,7 +21,7 @@ from ipuopts.compile.results import UNRECOGNISED, Job, Result
 from ipuopts.diagnostics import NOTE
 from ipuopts.report.machine import as_json
 from ipuopts.report.text import wants_colour
-from ipuopts.rules.examine import examine
+from ipuopts.rules.run import examine
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:

@@ -18,7 +18,7 @@ from ipuopts.options import OPTIONS, SPELLINGS
 from ipuopts.options.maps import POPART
 from ipuopts.report.reference import explain_option, explain_rule
 from ipuopts.report.text import table
-from ipuopts.rules import every_rule
+from ipuopts.rules import RULES
 from ipuopts.rules.unchecked import NEEDS
 from ipuopts.sdk.popart_keys import KEYS
 from ipuopts.sources.native import spelled
@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     name = (args.name or "").strip("[]")
     text = _explained(name) if name else _index()
     if text is None:
-        hint = suggestion(name, [*SPELLINGS, *every_rule(), *NEEDS, *MEANINGS, *KEYS])
+        hint = suggestion(name, [*SPELLINGS, *RULES, *NEEDS, *MEANINGS, *KEYS])
         args.parser.error(f"{shown(name)} is no option or rule{hint or '; `ipuopts explain` lists them'}")
     sys.stdout.write(str(text))
     return FINE
@@ -43,8 +43,8 @@ def run(args: argparse.Namespace) -> int:
 
 def _explained(name: str) -> str | None:
     key = name[len("popart.") :] if name.startswith("popart.") else name
-    if name in every_rule():
-        return explain_rule(every_rule()[name])
+    if name in RULES:
+        return explain_rule(RULES[name])
     if name in MEANINGS:
         return _outcome(name)
     if name in NEEDS:
@@ -83,6 +83,4 @@ def _index() -> str:
     for option in OPTIONS.values():
         topics.setdefault(option.topic, []).append(option.name)
     groups = [_group(topic, names) for topic, names in topics.items()]
-    return "".join(
-        [*groups, _group("Rules", sorted(every_rule())), _group("Outcomes of a compile", list(MEANINGS))]
-    ).lstrip()
+    return "".join([*groups, _group("Rules", sorted(RULES)), _group("Outcomes of a compile", list(MEANINGS))]).lstrip()

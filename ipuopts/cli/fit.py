@@ -21,7 +21,7 @@ from ipuopts.fit.measuring import MemoryBound, measure
 from ipuopts.fit.target import CANNOT_FIT, Target, target_of
 from ipuopts.model.function import MODEL_HELP, ModelError, validate
 from ipuopts.report.machine import as_json
-from ipuopts.rules.problems import reading_problems
+from ipuopts.rules.run import reading_problems
 from ipuopts.wording import counted, listed
 
 if TYPE_CHECKING:

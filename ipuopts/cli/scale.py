@@ -22,7 +22,7 @@ from ipuopts.config.scaling import scaled_config, scaling_to
 from ipuopts.diagnostics import NOTE, Mode
 from ipuopts.files import create_atomically, reading_once
 from ipuopts.report.export import dump_yaml, extension
-from ipuopts.rules.examine import examine
+from ipuopts.rules.run import examine
 from ipuopts.sources.text import MOST_BYTES
 
 

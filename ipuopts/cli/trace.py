@@ -24,8 +24,8 @@ from ipuopts.cli.parsers import positive
 from ipuopts.cli.user_code import add_script_arguments, script_of
 from ipuopts.processes.command import Script
 from ipuopts.report import machine, text
-from ipuopts.rules import every_rule
-from ipuopts.rules.unchecked import NO_VERDICT
+from ipuopts.rules import RULES
+from ipuopts.rules.rule import NO_VERDICT
 from ipuopts.standin.records import Compile, Limits
 from ipuopts.standin.saving import save_configs
 from ipuopts.standin.watching import ScriptTrace, trace_script
@@ -68,9 +68,9 @@ def _count_or_all(word: str) -> int | None:
 
 
 def _rule(word: str) -> str:
-    if word not in every_rule():
-        raise argparse.ArgumentTypeError(f"{word!r} is no rule{suggestion(word, every_rule())}")
-    if word in NO_VERDICT or every_rule()[word].firm:
+    if word not in RULES:
+        raise argparse.ArgumentTypeError(f"{word!r} is no rule{suggestion(word, RULES)}")
+    if word in NO_VERDICT or RULES[word].firm:
         raise argparse.ArgumentTypeError(f"{word} cannot be ignored, since no script gets past it")
     return word
 

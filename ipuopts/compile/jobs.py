@@ -10,8 +10,8 @@ from ipuopts.config import Config
 from ipuopts.config.internal import is_base_entry
 from ipuopts.diagnostics import NOTE, Diagnostic, Mode, errors_in
 from ipuopts.rules.checking import Checker
-from ipuopts.rules.context import CheckContext
-from ipuopts.rules.examine import examine
+from ipuopts.rules.job import Context
+from ipuopts.rules.run import examine
 from ipuopts.sources.unread import failing_unread
 
 
@@ -37,7 +37,7 @@ def _job(config: Config, mode: Mode, ipu_version: int | None, may_be_incomplete:
     if not errors_in(failing_unread(examination.diagnostics)):
         job.config = target.offline_config(examination.config, ipu_version)
         job.notes = target.changes(examination.config, job.config)
-        examination = examine(job.config, mode, CheckContext())
+        examination = examine(job.config, mode, Context())
     job.diagnostics = [found for found in failing_unread(examination.diagnostics) if found.severity != NOTE]
     left_unset = errors_in(examination.excused)
     if may_be_incomplete and left_unset and not errors_in(job.diagnostics):

@@ -7,8 +7,8 @@ from typing import Iterator, NamedTuple
 from ipuopts.compile.results import OUT_OF_MEMORY, STREAM_TOO_LARGE
 from ipuopts.config import Config
 from ipuopts.options.memory import EXCHANGE_TARGET
-from ipuopts.rules.effective import EffectiveSettings
-from ipuopts.rules.examine import examine
+from ipuopts.rules.job import Job
+from ipuopts.rules.run import examine
 from ipuopts.sdk.hardware import SYSTEMS
 from ipuopts.sdk.settings import ALL, DEFAULT_PROPORTION, EVERY_N
 
@@ -53,12 +53,12 @@ def levers_for(outcome: str, config: Config | None) -> list[Lever]:
     levers = LEVERS.get(outcome, ())
     if config is None or not levers:
         return list(levers)
-    settings = examine(config, config.modes[0]).settings
+    settings = examine(config, config.modes[0]).job
     unused = set(_unused(settings))
     return [_for_config(lever, settings) for lever in levers if lever.key in unused]
 
 
-def _for_config(lever: Lever, settings: EffectiveSettings) -> Lever:
+def _for_config(lever: Lever, settings: Job) -> Lever:
     if lever.key == "micro_batch_size":
         return lever._replace(value=str(settings.config.micro_batch_size // 2))
     if lever.key == "pipeline_splits":
@@ -66,7 +66,7 @@ def _for_config(lever: Lever, settings: EffectiveSettings) -> Lever:
     return lever
 
 
-def _unused(settings: EffectiveSettings) -> Iterator[str]:
+def _unused(settings: Job) -> Iterator[str]:
     """Yield the key of each lever that could still help."""
     proportions = settings.poptorch["available_memory_proportion"].values()
     if min(proportions, default=DEFAULT_PROPORTION) >= DEFAULT_PROPORTION:
@@ -92,7 +92,7 @@ def _unused(settings: EffectiveSettings) -> Iterator[str]:
     yield "pipeline_splits"
 
 
-def _unused_in_training(settings: EffectiveSettings) -> Iterator[str]:
+def _unused_in_training(settings: Job) -> Iterator[str]:
     if not settings.recomputation and not settings.layout.is_spread:
         yield "recompute_mode"
     location = settings.poptorch.get("location_optimizer", {})

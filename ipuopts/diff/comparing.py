@@ -10,7 +10,7 @@ from ipuopts.diff.optimizers import optimizer_effects
 from ipuopts.options import OPTIONS, option_of
 from ipuopts.options.pipeline import PLACEMENT_KEYS
 from ipuopts.options.schema.option import META
-from ipuopts.rules.examine import Examination, examine
+from ipuopts.rules.run import Examination, examine
 from ipuopts.sdk import cache_key
 from ipuopts.sdk.hardware import SYSTEMS
 from ipuopts.sdk.popart_keys import KEYS
@@ -107,7 +107,7 @@ def _changes(old: Examination, new: Examination) -> Iterator[Change]:
     touched = _changed_settings(before, after)
     mode = new.config.modes[0]
     writers = {key for _, key in (*before.values(), *after.values())}.difference(_SHAPE_GRAPH)
-    of_optimizer = optimizer_effects(old.settings, new.settings) if mode == TRAIN else {}
+    of_optimizer = optimizer_effects(old.job, new.job) if mode == TRAIN else {}
     for key in {**old.config.given, **new.config.given, **touched}:
         was, now = _value(old.config, key), _value(new.config, key)
         if key in touched:

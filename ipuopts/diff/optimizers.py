@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import Any, Mapping, NamedTuple
 
 from ipuopts.options.optimizer import KEYS, TAKES, clips_gradients, forces_running_mean
-from ipuopts.rules.effective import EffectiveSettings
+from ipuopts.rules.job import Job
 from ipuopts.sdk.settings import MEAN_STRATEGY, RUNNING_MEAN
 
 _VARIABLES = frozenset(
@@ -35,7 +35,7 @@ class _Compiled(NamedTuple):
     """What shapes the graph, and is missing from the cache key."""
 
 
-def optimizer_effects(old: EffectiveSettings, new: EffectiveSettings) -> dict[str, Effect]:
+def optimizer_effects(old: Job, new: Job) -> dict[str, Effect]:
     """Return the effect of each optimizer key that differs. Changes that undo each other have none."""
     values = {key: old.given[key] for key in KEYS if key in old.given}
     first = before = _compiled(values, new)
@@ -53,7 +53,7 @@ def optimizer_effects(old: EffectiveSettings, new: EffectiveSettings) -> dict[st
     return effects
 
 
-def _compiled(values: Mapping[str, Any], settings: EffectiveSettings) -> _Compiled:
+def _compiled(values: Mapping[str, Any], settings: Job) -> _Compiled:
     name = values.get("optimizer", "sgd")
     passed = {key: values[key] for key in TAKES[name] if key in values}
     variables = set(_VARIABLES.intersection(passed))
@@ -78,7 +78,7 @@ def _compiled(values: Mapping[str, Any], settings: EffectiveSettings) -> _Compil
 
 
 def _sgd(
-    name: str, passed: Mapping[str, Any], variables: set[str], hashed: dict[str, object], settings: EffectiveSettings
+    name: str, passed: Mapping[str, Any], variables: set[str], hashed: dict[str, object], settings: Job
 ) -> _Compiled:
     """Follows sgd.cpp:775, which hashes the variant and the types only where there is a velocity."""
     variables = variables | {"lr"}  # build_optimizer always passes one

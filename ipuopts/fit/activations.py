@@ -12,7 +12,7 @@ from typing import Collection, Iterable, Iterator, Literal, Sequence
 from ipuopts.fit.work import PRODUCTS
 from ipuopts.model.outline import Step
 from ipuopts.model.placement import Seat
-from ipuopts.rules.effective import NO_RECOMPUTATION, RECOMPUTE_PIPELINE, EffectiveSettings
+from ipuopts.rules.job import NO_RECOMPUTATION, RECOMPUTE_PIPELINE, Job
 from ipuopts.sdk.aten import LOSSES, NORMS
 from ipuopts.sdk.graph import CHECKPOINT, Op, Value
 from ipuopts.sdk.layout import least_accumulation
@@ -28,7 +28,7 @@ _MAY_BE_VIEWS = frozenset(
 )
 
 
-def kept_under(settings: EffectiveSettings) -> Kept:
+def kept_under(settings: Job) -> Kept:
     """Say which activations a config is sure to keep on chip."""
     is_on_chip = (settings.poptorch.get("location_activation") or {}).get("onChip", True)
     is_serialised = settings.popart.get("batchSerializationSettings.factor", 0) > 1
@@ -46,7 +46,7 @@ def kept_under(settings: EffectiveSettings) -> Kept:
 class Activations:
     """The data flow of a traced forward pass. `checkpoints` names modules, and adds to the model's own."""
 
-    def __init__(self, steps: Sequence[Step], checkpoints: Collection[str], settings: EffectiveSettings) -> None:
+    def __init__(self, steps: Sequence[Step], checkpoints: Collection[str], settings: Job) -> None:
         self._ops = {position: step.op for position, step in enumerate(steps) if step.op is not None}
         self.kept: Kept = kept_under(settings) if self._ops else "nothing"
         self._is_pipeline = bool(settings.pipelining)

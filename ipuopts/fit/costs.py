@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Iterable, Mapping, NamedTuple, Sequence
 
 from ipuopts.model.outline import Tensor
-from ipuopts.rules.effective import EffectiveSettings
+from ipuopts.rules.job import Job
 from ipuopts.wording import counted, listed
 
 _BYTES = {"float16": 2, "float32": 4}
@@ -43,7 +43,7 @@ class Location(NamedTuple):
     least_sharded: int
 
     @classmethod
-    def of(cls, settings: EffectiveSettings, kind: str) -> Location:
+    def of(cls, settings: Job, kind: str) -> Location:
         """Read the location of "weight", "accumulator" or "optimizer" tensors."""
         stated = settings.poptorch.get(f"location_{kind}") or {}
         return cls(
@@ -120,7 +120,7 @@ class Costs(NamedTuple):
         }
 
 
-def costs_of(settings: EffectiveSettings) -> Costs:
+def costs_of(settings: Job) -> Costs:
     """Read the precision, the optimizer and the tensor locations."""
     given, assumptions = settings.given, []
     if "precision" not in given:
@@ -161,7 +161,7 @@ def costs_of(settings: EffectiveSettings) -> Costs:
     )
 
 
-def _accumulates(settings: EffectiveSettings, assumptions: list[str]) -> bool:
+def _accumulates(settings: Job, assumptions: list[str]) -> bool:
     is_stated = "gradient_accumulation" in settings.given or "global_batch_size" in settings.given
     if not is_stated and settings.pipelined and settings.layout.is_spread:
         assumptions.append("gradient_accumulation is not given, but no pipeline trains without it")

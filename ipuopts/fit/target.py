@@ -8,8 +8,8 @@ from ipuopts.config import Config
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import Diagnostic, Mode
 from ipuopts.fit.costs import Costs, costs_of
-from ipuopts.rules.effective import EffectiveSettings
-from ipuopts.rules.examine import examine
+from ipuopts.rules.job import Job
+from ipuopts.rules.run import examine
 from ipuopts.sdk.hardware import BYTES_PER_TILE, SYSTEMS, TILES
 from ipuopts.sdk.layout import Layout
 
@@ -23,7 +23,7 @@ CHIP_NAMES = {1: "Mk1", MK2: "Mk2", C600: "C600"}
 class Target(NamedTuple):
     """One mode of a config, as the memory bound reads it."""
 
-    settings: EffectiveSettings
+    settings: Job
     mode: Mode
     diagnostics: list[Diagnostic]
     """What `check` finds in the config."""
@@ -61,11 +61,11 @@ class Target(NamedTuple):
 def target_of(config: Config, mode: Mode) -> Target:
     """Check one mode of a config, and read from it what the bound needs."""
     examination = examine(config, mode)
-    settings = examination.settings
+    settings = examination.job
     return Target(settings, mode, list(examination.diagnostics), costs_of(settings), _stated_chip(settings))
 
 
-def _stated_chip(settings: EffectiveSettings) -> int | None:
+def _stated_chip(settings: Job) -> int | None:
     """The offline version decides where it is compiled for, and otherwise yields to the system."""
     offline = settings.given.get("offline_target_ipu_version")
     system = SYSTEMS[settings.given["system"]][1] if "system" in settings.given else None

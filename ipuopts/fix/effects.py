@@ -7,7 +7,7 @@ from typing import Iterator, Mapping
 from ipuopts.diagnostics import INFERENCE, Mode
 from ipuopts.options.optimizer import TAKES
 from ipuopts.options.schema.structures import OUTPUT_MODE
-from ipuopts.rules.effective import EffectiveSettings
+from ipuopts.rules.job import Job
 from ipuopts.sdk.popart_keys import KEYS
 from ipuopts.sdk.settings import EVERY_N, NO_GROUPING, REDUCTION, SUM_REDUCTION
 from ipuopts.wording import shown
@@ -25,7 +25,7 @@ _LOSS_SCALING_KEYS = [key for key in KEYS if key.startswith("automaticLossScalin
 _AS_GIVEN = ("precision", "seed", "synthetic_data", "broadcast_buffers", "overlap_io", "system", "sdk", "ipu_id")
 
 
-def changes_between(old: Mapping[Mode, EffectiveSettings], new: Mapping[Mode, EffectiveSettings]) -> list[str]:
+def changes_between(old: Mapping[Mode, Job], new: Mapping[Mode, Job]) -> list[str]:
     """Describe each difference in the batch, the replicas, the strategy, the numerics or the target."""
     if old.keys() != new.keys():
         return [f"modes {shown(list(old))} -> {shown(list(new))}"]
@@ -39,7 +39,7 @@ def changes_between(old: Mapping[Mode, EffectiveSettings], new: Mapping[Mode, Ef
     return changes
 
 
-def _traits(settings: EffectiveSettings) -> Iterator[tuple[str, object]]:
+def _traits(settings: Job) -> Iterator[tuple[str, object]]:
     """Yield what the SDK would really do, so that a change to a setting that it ignores counts for nothing."""
     config, poptorch = settings.config, settings.poptorch
     if settings.training:
@@ -60,7 +60,7 @@ def _traits(settings: EffectiveSettings) -> Iterator[tuple[str, object]]:
         yield key, getattr(config, key)
 
 
-def _strategy(settings: EffectiveSettings) -> Iterator[tuple[str, object]]:
+def _strategy(settings: Job) -> Iterator[tuple[str, object]]:
     yield "strategy", settings.config.execution
     yield "the stages' IPUs", settings.layout.path
     yield "IPUs in a replica", settings.layout.ipus
@@ -71,7 +71,7 @@ def _strategy(settings: EffectiveSettings) -> Iterator[tuple[str, object]]:
     yield "phases", settings.phases
 
 
-def _numerics(settings: EffectiveSettings) -> Iterator[tuple[str, object]]:
+def _numerics(settings: Job) -> Iterator[tuple[str, object]]:
     popart, given = settings.popart, settings.given
     yield "matmul partials", str(popart.get("partialsTypeMatMuls") or "float").lower()
     yield "convolution partials", str(popart.get("convolutionOptions", {}).get("partialsType", "float")).lower()

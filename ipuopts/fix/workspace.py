@@ -11,9 +11,9 @@ from ipuopts.config.internal import is_base_entry, is_in_own_dialect, start_of
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import ERROR, NOTE, ConfigError, Diagnostic, Mode
 from ipuopts.rules.checking import Checker
-from ipuopts.rules.effective import EffectiveSettings
-from ipuopts.rules.examine import run_rules
+from ipuopts.rules.job import Job
 from ipuopts.rules.mending import Fault, fault_of
+from ipuopts.rules.run import run_rules
 from ipuopts.sources.presets import FOLDER as PRESET_FOLDER
 
 
@@ -21,7 +21,7 @@ class Checked(NamedTuple):
     """One config, and what the rules make of it in each mode that it serves."""
 
     config: Config
-    settings: dict[Mode, EffectiveSettings]
+    settings: dict[Mode, Job]
     faults: list[Diagnostic]
     """Its errors and warnings. Their positions may be those before an edit."""
 
@@ -127,4 +127,4 @@ def _checked(config: Config, earlier: Checked | None) -> Checked:
         return earlier._replace(config=config)
     examinations = {mode: run_rules(config, mode) for mode in config.modes}
     faults = [one for each in examinations.values() for one in each.diagnostics if one.severity != NOTE]
-    return Checked(config, {mode: each.settings for mode, each in examinations.items()}, list(dict.fromkeys(faults)))
+    return Checked(config, {mode: each.job for mode, each in examinations.items()}, list(dict.fromkeys(faults)))

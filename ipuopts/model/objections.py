@@ -16,15 +16,13 @@ from ipuopts.model import marks
 from ipuopts.model.outline import Outline, is_inside
 from ipuopts.model.placement import Placement, described, layer_blocks, split_key, split_weights
 from ipuopts.options.pipeline import EXPLICIT_STAGES, LAYER_MODULES, LAYERS, MODULE_KEYS, PINS, SPLITS
-from ipuopts.rules.effective import EffectiveSettings
+from ipuopts.rules.job import Job
 from ipuopts.sdk.layout import Layout, least_accumulation
 from ipuopts.trace.numbering import strategy_of
 from ipuopts.wording import listed
 
 
-def objections(
-    model: nn.Module, outline: Outline, placement: Placement, settings: EffectiveSettings
-) -> Iterator[Diagnostic]:
+def objections(model: nn.Module, outline: Outline, placement: Placement, settings: Job) -> Iterator[Diagnostic]:
     """Yield the errors and warnings on a placement that is not yet on the model."""
     yield from _misspelt_keys(settings.config)
     yield from _own_blocks(model, placement, settings.config)
@@ -43,7 +41,7 @@ def _misspelt_keys(config: Config) -> Iterator[Diagnostic]:
             yield _finding(config, key, "unknown-key-typo", message, "")
 
 
-def _unlisted_blocks(placement: Placement, settings: EffectiveSettings) -> Iterator[Diagnostic]:
+def _unlisted_blocks(placement: Placement, settings: Job) -> Iterator[Diagnostic]:
     known = strategy_of(settings.plan.settings).slots
     missing = [name for name in marks.block_ids(placement) if known and name not in known]
     if missing:
@@ -52,7 +50,7 @@ def _unlisted_blocks(placement: Placement, settings: EffectiveSettings) -> Itera
         yield _finding(settings.config, key, "block-unknown", message, f"list those, or remove {key}", ERROR)
 
 
-def _undivided_lists(outline: Outline, settings: EffectiveSettings) -> Iterator[Diagnostic]:
+def _undivided_lists(outline: Outline, settings: Job) -> Iterator[Diagnostic]:
     config = settings.config
     if split_key(config) == LAYERS and not config.layer_modules:
         blocks, in_all = layer_blocks(outline, config, settings.layout), sum(map(len, outline.block_lists))
@@ -71,7 +69,7 @@ def _own_blocks(model: nn.Module, placement: Placement, config: Config) -> Itera
         yield _finding(config, key, "block-assigned-twice", message, fix, ERROR)
 
 
-def _unplaced(model: nn.Module, placement: Placement, settings: EffectiveSettings) -> Iterator[Diagnostic]:
+def _unplaced(model: nn.Module, placement: Placement, settings: Job) -> Iterator[Diagnostic]:
     layout = settings.layout
     if layout.key and layout.is_spread and not placement.has_blocks:
         if layout.key not in EXPLICIT_STAGES and not any(map(marks.has_own_block, model.modules())):
@@ -83,7 +81,7 @@ def _unplaced(model: nn.Module, placement: Placement, settings: EffectiveSetting
             yield _finding(settings.config, layout.key, "layout-differs-from-model", message, fix)
 
 
-def _layout_findings(outline: Outline, placement: Placement, settings: EffectiveSettings) -> Iterator[Diagnostic]:
+def _layout_findings(outline: Outline, placement: Placement, settings: Job) -> Iterator[Diagnostic]:
     """These go by the order of declaration, which may not be that of the forward pass. So they only warn."""
     if not settings.pipelined or not placement.has_blocks:
         return

@@ -15,8 +15,7 @@ from ipuopts.diagnostics import ERROR, Diagnostic, errors_in, mode_named
 from ipuopts.model.names import unmatched_names
 from ipuopts.model.placement import place
 from ipuopts.options.pipeline import MODULE_KEYS
-from ipuopts.rules.examine import examine
-from ipuopts.rules.problems import is_ignored
+from ipuopts.rules.run import examine, is_ignored
 
 if TYPE_CHECKING:
     from torch import nn
@@ -43,7 +42,7 @@ def prepare_model(model: Model, source: Any, **overrides: Any) -> Model:
     mode = None if asked_mode is None else mode_named(asked_mode)
     loaded = Loader.with_overrides(overrides, mode).load(source)
     examination = examine(loaded, mode or loaded.modes[0])
-    settings, config = examination.settings, examination.config
+    settings, config = examination.job, examination.config
     report(_unreadable(config) + [found for found in errors_in(examination.diagnostics) if _stops_placing(found)])
 
     outline = outline_of(model)

@@ -18,7 +18,7 @@ from ipuopts.diagnostics import ConfigError, Mode, Origin
 from ipuopts.options.meta import FORMAT_VERSION
 from ipuopts.options.schema.kinds import unboxed
 from ipuopts.options.schema.nodes import plain_value
-from ipuopts.rules.examine import examine
+from ipuopts.rules.run import examine
 from ipuopts.sdk.hardware import MOST_IPUS_PER_PROCESS, fewest_processes, rounded_up
 from ipuopts.sdk.setters import calls_for
 from ipuopts.sdk.settings import TEMPORARY_FILE, Settings

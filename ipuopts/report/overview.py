@@ -10,7 +10,7 @@ from ipuopts.config.modes import dropped_in_inference
 from ipuopts.diagnostics import INFERENCE, TRAIN
 from ipuopts.options.pipeline import divided_stages
 from ipuopts.report.text import table
-from ipuopts.rules.examine import Examination
+from ipuopts.rules.run import Examination
 from ipuopts.sdk.calls import Call
 from ipuopts.sdk.hardware import rounded_up
 from ipuopts.wording import counted, listed, printable, shown
@@ -35,7 +35,7 @@ def batch_arithmetic(config: Config) -> list[str]:
 
 def ipu_layout(examination: Examination) -> list[str]:
     """Return the count of IPUs, and then a line for each stage."""
-    settings, config = examination.settings, examination.config
+    settings, config = examination.job, examination.config
     layout, total = settings.layout, settings.total_replicas * settings.layout.ipus
     lines = [f"{counted(total, 'IPU')} = {counted(settings.total_replicas, 'replica')} x {counted(layout.ipus, 'IPU')}"]
     if settings.poptorch["auto_round_num_ipus"] and rounded_up(settings.ipus) != settings.ipus:

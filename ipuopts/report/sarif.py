@@ -15,7 +15,7 @@ from ipuopts.diagnostics import Diagnostic
 from ipuopts.report.machine import as_json, full_message, in_checkout
 from ipuopts.report.reference import explain_rule
 from ipuopts.report.text import SourceLines
-from ipuopts.rules import every_rule
+from ipuopts.rules import RULES
 from ipuopts.rules.rule import Rule
 
 _LONGEST_DESCRIPTION = 1024  # GitHub's limit
@@ -24,7 +24,7 @@ _UP_TO_A_COMMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|(?!\s+#|\s*$).)*""")
 
 def sarif(diagnostics: Sequence[Diagnostic], fixes: Mapping[Diagnostic, Sequence[object]] | None = None) -> str:
     """Return a SARIF 2.1.0 log. `fixes` holds SARIF fix objects, for the findings that have any."""
-    rules = [_descriptor(every_rule()[name]) for name in dict.fromkeys(found.rule for found in diagnostics)]
+    rules = [_descriptor(RULES[name]) for name in dict.fromkeys(found.rule for found in diagnostics)]
     lines = SourceLines()
     occurrences: Counter[str] = Counter()
     results = []

@@ -23,21 +23,11 @@ from ipuopts.rules import (  # noqa: F401
     recomputation,
     scheduling,
     session,
+    reading,
+    traced,
 )
 
 # isort: on
-from ipuopts.diagnostics import MODES, Mode
-from ipuopts.rules.rule import RULES, Check, Rule
+from ipuopts.rules.rule import RULES
 
-# The rules that run on each mode's settings.
-CHECKS: dict[Mode, list[tuple[Rule, Check]]] = {
-    mode: [(one, one.check) for one in RULES.values() if one.check is not None and one.mode in (None, mode)]
-    for mode in MODES
-}
-
-
-def every_rule() -> dict[str, Rule]:
-    """Return the rules by name, with those of the readers and of the trace, which a check has no need to import."""
-    from ipuopts.rules import reading, traced  # noqa: F401
-
-    return RULES
+__all__ = ["RULES"]

@@ -4,29 +4,28 @@ from __future__ import annotations
 
 from ipuopts.diagnostics import ERROR, INFERENCE, TRAIN, WARNING, Severity
 from ipuopts.fixes import Fix, advice, set_key
-from ipuopts.rules.context import STATIC
-from ipuopts.rules.effective import EffectiveSettings
+from ipuopts.rules.job import STATIC, Job
 from ipuopts.rules.rule import Finding, Findings, rule
 from ipuopts.sdk.layout import least_accumulation
 from ipuopts.wording import counted
 
 
-def _fewest_stages(settings: EffectiveSettings) -> int:
+def _fewest_stages(job: Job) -> int:
     """An IPU with no layers in the middle of a pipeline is a stage only if the model puts something else there."""
-    if settings.layout.key != "layers_per_ipu":
-        return settings.layout.stages
-    empty_stages: int = settings.given["layers_per_ipu"][1:-1].count(0)
-    return settings.layout.stages - empty_stages
+    if job.layout.key != "layers_per_ipu":
+        return job.layout.stages
+    empty_stages: int = job.given["layers_per_ipu"][1:-1].count(0)
+    return job.layout.stages - empty_stages
 
 
-def no_pipeline(settings: EffectiveSettings) -> Fix:
+def no_pipeline(job: Job) -> Fix:
     """Return the fix that ends a pipeline, whether the strategy or a raw key made it."""
-    return set_key("execution", "sharded") if settings.pipelined else settings.drop("popart.enablePipelining")
+    return set_key("execution", "sharded") if job.pipelined else job.drop("popart.enablePipelining")
 
 
-def _accumulation_fix(settings: EffectiveSettings, accumulation: int) -> Fix:
-    if settings.key("gradient_accumulation") == "global_batch_size":
-        return set_key("global_batch_size", accumulation * settings.config.micro_batch_size * settings.total_replicas)
+def _accumulation_fix(job: Job, accumulation: int) -> Fix:
+    if job.key("gradient_accumulation") == "global_batch_size":
+        return set_key("global_batch_size", accumulation * job.config.micro_batch_size * job.total_replicas)
     return set_key("gradient_accumulation", accumulation)
 
 
@@ -38,25 +37,21 @@ def _accumulation_fix(settings: EffectiveSettings, accumulation: int) -> Fix:
     bad="layers_per_ipu: [3, 3, 3, 3], gradient_accumulation: 4",
     good="gradient_accumulation: 7",
 )
-def _pipeline_accumulation(settings: EffectiveSettings) -> Findings:
+def _pipeline_accumulation(job: Job) -> Findings:
     """Training a pipeline of S forward stages adds S - 1 backward stages, and each needs a micro batch to work on.
     So accumulation must be at least 2S - 1. Device iterations do not help."""
-    if (settings.pipelined or settings.pipelining) and settings.knows_layout():
-        stages = settings.layout.stages
+    if (job.pipelined or job.pipelining) and job.knows_layout():
+        stages = job.layout.stages
         least = least_accumulation(stages)
         # Only where a raw key forces the pipeline does PopART make do with the iterations.
-        depth = settings.accumulation if settings.pipelined or settings.accumulation > 1 else settings.iterations
+        depth = job.accumulation if job.pipelined or job.accumulation > 1 else job.iterations
         if depth < least:
-            message = (
-                f"{stages} pipeline stages need gradient_accumulation of at least {least}, not {settings.accumulation}"
-            )
-            fixes = [_accumulation_fix(settings, least), no_pipeline(settings)]
-            if settings.serves_both_modes and settings.context is STATIC:
+            message = f"{stages} pipeline stages need gradient_accumulation of at least {least}, not {job.accumulation}"
+            fixes = [_accumulation_fix(job, least), no_pipeline(job)]
+            if job.serves_both_modes and job.context is STATIC:
                 fixes.append(advice("if this config is never trained, say mode: inference"))
-            severity: Severity = ERROR if depth < least_accumulation(_fewest_stages(settings)) else WARNING
-            yield Finding(
-                message, settings.key("gradient_accumulation"), settings.layout.key, fix=fixes, severity=severity
-            )
+            severity: Severity = ERROR if depth < least_accumulation(_fewest_stages(job)) else WARNING
+            yield Finding(message, job.key("gradient_accumulation"), job.layout.key, fix=fixes, severity=severity)
 
 
 @rule(
@@ -67,24 +62,19 @@ def _pipeline_accumulation(settings: EffectiveSettings) -> Findings:
     bad="mode: inference, ipus_per_replica: 4, device_iterations: 3",
     good="device_iterations: 4",
 )
-def _pipeline_iterations(settings: EffectiveSettings) -> Findings:
+def _pipeline_iterations(job: Job) -> Findings:
     """Pipelined inference fills its stages from the device iterations, so it needs one for each stage."""
-    if (
-        (settings.pipelined or settings.pipelining)
-        and settings.knows_layout()
-        and settings.iterations < settings.layout.stages
-    ):
-        stages = settings.layout.stages
+    if (job.pipelined or job.pipelining) and job.knows_layout() and job.iterations < job.layout.stages:
+        stages = job.layout.stages
         message = (
-            f"{stages} pipeline stages need device_iterations of at least {stages} "
-            f"in inference, not {settings.iterations}"
+            f"{stages} pipeline stages need device_iterations of at least {stages} in inference, not {job.iterations}"
         )
-        severity: Severity = ERROR if settings.iterations < _fewest_stages(settings) else WARNING
+        severity: Severity = ERROR if job.iterations < _fewest_stages(job) else WARNING
         yield Finding(
             message,
             "device_iterations",
-            settings.layout.key,
-            fix=[set_key("device_iterations", stages), no_pipeline(settings)],
+            job.layout.key,
+            fix=[set_key("device_iterations", stages), no_pipeline(job)],
             severity=severity,
         )
 
@@ -97,11 +87,11 @@ def _pipeline_iterations(settings: EffectiveSettings) -> Findings:
     bad="mode: inference, gradient_accumulation: 8",
     good="gradient_accumulation: 1",
 )
-def _inference_accumulation(settings: EffectiveSettings) -> Findings:
+def _inference_accumulation(job: Job) -> Findings:
     """inferenceModel() refuses any accumulation but 1."""
-    if settings.accumulation != 1:
-        message = f"inference needs gradient_accumulation of 1, not {settings.accumulation}"
-        yield Finding(message, settings.key("gradient_accumulation"), fix=set_key("gradient_accumulation", 1))
+    if job.accumulation != 1:
+        message = f"inference needs gradient_accumulation of 1, not {job.accumulation}"
+        yield Finding(message, job.key("gradient_accumulation"), fix=set_key("gradient_accumulation", 1))
 
 
 @rule(
@@ -111,7 +101,7 @@ def _inference_accumulation(settings: EffectiveSettings) -> Findings:
     bad="device_iterations: 0",
     good="device_iterations: 1",
 )
-def _counts(settings: EffectiveSettings) -> Findings:
+def _counts(job: Job) -> Findings:
     """PopTorch's setters take any count of iterations, accumulation or replicas, and a count below 1 fails only when
     the model gets its first input."""
     for setting, key in (
@@ -119,8 +109,8 @@ def _counts(settings: EffectiveSettings) -> Findings:
         ("gradient_accumulation", "gradient_accumulation"),
         ("replication_factor", "replicas"),
     ):
-        if settings.poptorch[setting] < 1:
-            yield Finding(f"{key} must be at least 1, not {settings.poptorch[setting]}", key, fix=set_key(key, 1))
+        if job.poptorch[setting] < 1:
+            yield Finding(f"{key} must be at least 1, not {job.poptorch[setting]}", key, fix=set_key(key, 1))
 
 
 @rule(
@@ -130,26 +120,24 @@ def _counts(settings: EffectiveSettings) -> Findings:
     bad="micro_batch_size: 4, replicas: 4, global_batch_size: 1000",
     good="global_batch_size: 992",
 )
-def _global_batch(settings: EffectiveSettings) -> Findings:
+def _global_batch(job: Job) -> Findings:
     """The global batch is micro batch x accumulation x replicas. Where the figure asked for does not divide,
     accumulation is rounded down. Where both keys stand side by side, gradient_accumulation wins."""
-    asked = settings.given.get("global_batch_size")
+    asked = job.given.get("global_batch_size")
     if asked is None:
         return
-    micro = settings.config.micro_batch_size
-    real = micro * settings.accumulation * settings.total_replicas
-    product = (
-        f"micro batch {micro} x accumulation {settings.accumulation} x {counted(settings.total_replicas, 'replica')}"
-    )
+    micro = job.config.micro_batch_size
+    real = micro * job.accumulation * job.total_replicas
+    product = f"micro batch {micro} x accumulation {job.accumulation} x {counted(job.total_replicas, 'replica')}"
     keys = ("global_batch_size", "micro_batch_size", "replicas")
-    if "gradient_accumulation" in settings.given:
+    if "gradient_accumulation" in job.given:
         if real != asked:
             message = f"global_batch_size: {asked} disagrees with gradient_accumulation, which wins: {product} = {real}"
-            yield Finding(message, *keys, "gradient_accumulation", fix=settings.drop("global_batch_size"))
+            yield Finding(message, *keys, "gradient_accumulation", fix=job.drop("global_batch_size"))
     elif real != asked:
         message = f"global_batch_size: {asked} does not divide, so the global batch is {real}: {product}"
-        sizes = [real, real + micro * settings.total_replicas] if real < asked else [real]
+        sizes = [real, real + micro * job.total_replicas] if real < asked else [real]
         yield Finding(message, *keys, fix=[set_key("global_batch_size", size) for size in sizes])
-    elif "micro_batch_size" not in settings.given:
+    elif "micro_batch_size" not in job.given:
         message = f"global_batch_size: {asked} is divided as if the micro batch were 1, since none is given"
         yield Finding(message, *keys, fix=advice("state micro_batch_size"))

@@ -8,9 +8,8 @@ from typing import Any, Iterator
 from ipuopts.config import Config
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import ERROR, INFERENCE, MODES, TRAIN, ConfigError, Diagnostic, Mode
-from ipuopts.rules.context import CheckContext
-from ipuopts.rules.examine import examine
-from ipuopts.rules.problems import reading_problems, unknown_keys
+from ipuopts.rules.job import Context
+from ipuopts.rules.run import examine, reading_problems, unknown_keys
 from ipuopts.sdk.settings import Settings, is_options
 from ipuopts.sources.documents import Document
 from ipuopts.sources.presets import preset_path
@@ -53,7 +52,7 @@ class Checker:
     def findings_of(self, config: Config, mode: Mode) -> list[Diagnostic]:
         """Check one mode of one config."""
         examination = examine(config, mode)
-        for fact in examination.settings.missing_facts:
+        for fact in examination.job.missing_facts:
             self.missing_facts.setdefault(fact, set()).add(config.name)
         return failing_unread(examination.diagnostics)
 
@@ -103,7 +102,7 @@ class Checker:
     def _check_options(self, settings: Settings) -> None:
         """With no mode, accumulation means training; otherwise only what holds in both modes is reported."""
         accumulates = settings.poptorch["gradient_accumulation"] != 1
-        context, runs = CheckContext(settings, by_hand=True), []
+        context, runs = Context(settings, by_hand=True), []
         possible: tuple[Mode, ...] = (TRAIN,) if accumulates else (TRAIN, INFERENCE)
         for mode in (self.mode,) if self.mode else possible:
             config = self._loader.load({"tuning": "none", "mode": mode})

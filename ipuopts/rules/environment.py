@@ -7,8 +7,8 @@ from typing import Any
 from ipuopts.config.launch import VARIABLES as LAUNCHERS
 from ipuopts.diagnostics import NOTE, WARNING
 from ipuopts.fixes import advice
-from ipuopts.rules.effective import EffectiveSettings
-from ipuopts.rules.rule import Finding, Findings, Rule, declare, rule
+from ipuopts.rules.job import Job
+from ipuopts.rules.rule import Finding, Findings, declare, rule
 from ipuopts.wording import listed, shown
 
 _LOG_LEVELS = ("TRACE", "TRACE_ALL", "DEBUG", "DEBUG_IR", "INFO", "WARN", "ERR", "OFF")
@@ -18,24 +18,22 @@ _OTHERS = ("POPTORCH_DEFAULT_OPTIONS", "POPLAR_ENGINE_OPTIONS", "POPTORCH_IPU_MO
 VARIABLES = (*_CACHES, *_NUMBERS, *_OTHERS)
 
 declare(
-    Rule(
-        "cache-not-writable",
-        WARNING,
-        source="popart:willow/src/popx/devicex.cpp:1771",
-        environment={},
-        bad="model_cache_path: /dev/null/exe_cache",
-        good="model_cache_path: exe_cache",
-        doc="PopART writes to the executable cache only once it has compiled, so a folder that cannot be written costs "
-        "a whole compile. The builders and `show` look at the folder. `check` does not, as it may run elsewhere.",
-    )
+    "cache-not-writable",
+    WARNING,
+    "PopART writes to the executable cache only once it has compiled, so a folder that cannot be written costs "
+    "a whole compile. The builders and `show` look at the folder. `check` does not, as it may run elsewhere.",
+    source="popart:willow/src/popx/devicex.cpp:1771",
+    environment={},
+    bad="model_cache_path: /dev/null/exe_cache",
+    good="model_cache_path: exe_cache",
 )
 
 
-def _engine_options(settings: EffectiveSettings) -> dict[str, Any] | None:
+def _engine_options(job: Job) -> dict[str, Any] | None:
     import json
 
     try:
-        options = json.loads(settings.context.environment["POPLAR_ENGINE_OPTIONS"])
+        options = json.loads(job.context.environment["POPLAR_ENGINE_OPTIONS"])
     except (ValueError, RecursionError):
         return None
     return options if isinstance(options, dict) else None
@@ -49,15 +47,15 @@ def _engine_options(settings: EffectiveSettings) -> dict[str, Any] | None:
     bad="replicas: 1",
     good="model_cache_path: exe_cache",
 )
-def _changes(settings: EffectiveSettings) -> Findings:
+def _changes(job: Job) -> Findings:
     """The SDK reads variables that add to the options or override them. The builders and `show` report those that
     are set; `check` judges the config alone. A variable that the config overrides, or that is harmless, is a note."""
-    if settings.context.launch.launcher is not None:
-        launch = settings.context.launch
+    if job.context.launch.launcher is not None:
+        launch = job.context.launch
         variable = f" ({LAUNCHERS[launch.launcher][0]})" if launch.launcher in LAUNCHERS else ""
         yield Finding(f"{launch.launcher}{variable} makes this rank {launch.rank} of {launch.processes}", severity=NOTE)
-    for name, value in settings.context.environment.items():
-        effect, changes_result = _effect(settings, name, value)
+    for name, value in job.context.environment.items():
+        effect, changes_result = _effect(job, name, value)
         if value and effect:
             yield Finding(
                 f"{name}={shown(value)} {effect}",
@@ -66,26 +64,26 @@ def _changes(settings: EffectiveSettings) -> Findings:
             )
 
 
-def _effect(settings: EffectiveSettings, name: str, value: str) -> tuple[str, bool]:
+def _effect(job: Job, name: str, value: str) -> tuple[str, bool]:
     """Return what a variable does, and whether that changes the result."""
     if name in _CACHES:
-        keys = settings.plan.popart_written if name == "POPTORCH_CACHE_DIR" else settings.popart
+        keys = job.plan.popart_written if name == "POPTORCH_CACHE_DIR" else job.popart
         if "enableEngineCaching" in keys:
             return "has no effect, since the options set the cache themselves", False
         return "turns the executable cache on", True
-    if name == settings.ipu_model_variable():
-        if "use_model" in settings.poptorch:
+    if name == job.ipu_model_variable():
+        if "use_model" in job.poptorch:
             return "has no effect, since use_ipu_model is set", False
         return "selects the IPU Model, a simulator", True
-    if name == "POPTORCH_IPU_MODEL_VERSION" and settings.ipu_model:
+    if name == "POPTORCH_IPU_MODEL_VERSION" and job.ipu_model:
         return "chooses the IPU Model's chip", False
     if name == "POPTORCH_WAIT_FOR_IPU" and value.strip("0"):
         return "makes attaching wait until a device is free", False
     if name == "POPTORCH_DEFAULT_OPTIONS" and value.replace(" ", "") != "{}":
         return "sets options wherever the config does not", True
-    engine = _engine_options(settings) if name == "POPLAR_ENGINE_OPTIONS" else None
+    engine = _engine_options(job) if name == "POPLAR_ENGINE_OPTIONS" else None
     if engine:
-        held = settings.popart.get("engineOptions", {})
+        held = job.popart.get("engineOptions", {})
         overridden = [key for key, given in engine.items() if key in held and held[key] != given]
         return (f"overrides the engine option {listed(overridden)}" if overridden else "adds engine options"), True
     return "", False
@@ -99,9 +97,9 @@ def _effect(settings: EffectiveSettings, name: str, value: str) -> tuple[str, bo
     bad="replicas: 1",
     good="",
 )
-def _invalid(settings: EffectiveSettings) -> Findings:
+def _invalid(job: Job) -> Findings:
     """The SDK fails on a variable that it cannot parse. It is an error if poptorch.Options() itself fails."""
-    for name, value in settings.context.environment.items():
+    for name, value in job.context.environment.items():
         expected = ""
         if name in _NUMBERS and not value.strip().lstrip("+-")[:1].isdecimal():
             expected = "0 or 1"
@@ -109,7 +107,7 @@ def _invalid(settings: EffectiveSettings) -> Findings:
             expected = listed(_LOG_LEVELS, "or")
         elif name == "POPTORCH_IPU_MODEL_VERSION" and value not in ("ipu1", "ipu2", "ipu21") and "ipu:" not in value:
             expected = "ipu1, ipu2 or ipu21"
-        elif name == "POPLAR_ENGINE_OPTIONS" and value and _engine_options(settings) is None:
+        elif name == "POPLAR_ENGINE_OPTIONS" and value and _engine_options(job) is None:
             expected = "a JSON object"
         if expected:
             yield Finding(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ipuopts.diagnostics import ERROR, WARNING, Severity
 from ipuopts.fixes import set_key
 from ipuopts.options.pipeline import divided_stages, pinned_ipus
-from ipuopts.rules.effective import EffectiveSettings
+from ipuopts.rules.job import Job
 from ipuopts.rules.rule import Finding, Findings, rule
 from ipuopts.sdk.popart_keys import ENUMS
 from ipuopts.wording import counted, listed, shown
@@ -19,10 +19,10 @@ _NO_VIRTUAL_GRAPHS = ENUMS["VirtualGraphMode"].index("Off")
     bad="layers_per_ipu: [3, 3, 3, 3], ipus_per_replica: 2, execution: sharded",
     good="layers_per_ipu: [6, 6]",
 )
-def _layout_conflict(settings: EffectiveSettings) -> Findings:
+def _layout_conflict(job: Job) -> Findings:
     """The layout keys describe one placement, so they must agree. More IPUs stated than named is only a warning,
     since the model may place other parts itself."""
-    given, layout = settings.given, settings.layout
+    given, layout = job.given, job.layout
     stated, needed = given.get("ipus_per_replica"), max(layout.path) + 1
     if stated is not None and stated != needed:
         message = f"{layout.key} uses {counted(needed, 'IPU')}, but ipus_per_replica is {stated}"
@@ -39,15 +39,15 @@ def _layout_conflict(settings: EffectiveSettings) -> Findings:
     idle = sorted(set(layout.path) - busy) if stages and layers else []
     if len(idle) > 1:  # one may hold the model's head
         message = f"layers_per_ipu fills {counted(layers, 'stage')}, so IPUs {listed(idle[:8])} get no layers"
-        yield Finding(message, "layers_per_ipu", "stage_ipus", fix=settings.drop("stage_ipus"), severity=WARNING)
+        yield Finding(message, "layers_per_ipu", "stage_ipus", fix=job.drop("stage_ipus"), severity=WARNING)
     if not pinned.issubset(layout.path):
         message = f"pinned_modules uses IPU {listed(sorted(pinned - set(layout.path)))}, which {layout.key} leaves out"
-        severity = WARNING if settings.config.origin("pinned_modules").label == "preset" else ERROR
-        yield Finding(message, "pinned_modules", layout.key, fix=settings.drop("pinned_modules"), severity=severity)
+        severity = WARNING if job.config.origin("pinned_modules").label == "preset" else ERROR
+        yield Finding(message, "pinned_modules", layout.key, fix=job.drop("pinned_modules"), severity=severity)
     if splits and (stages or layers) not in (0, splits + 1) and not (pinned and stages > splits):
         other = "stage_ipus" if stages else "layers_per_ipu"
         message = f"pipeline_splits makes {splits + 1} stages, but {other} has {stages or layers}"
-        yield Finding(message, other, "pipeline_splits", fix=settings.drop(other))
+        yield Finding(message, other, "pipeline_splits", fix=job.drop(other))
 
 
 @rule(
@@ -57,13 +57,13 @@ def _layout_conflict(settings: EffectiveSettings) -> Findings:
     bad="stage_ipus: [0, 1, 0], gradient_accumulation: 5",
     good="auto_stage: auto_increment",
 )
-def _revisit(settings: EffectiveSettings) -> Findings:
+def _revisit(job: Job) -> Findings:
     """With auto_stage: same_as_ipu, a block's stage number is its IPU's number. A model that returns to an earlier
     IPU would then go back a stage, which a pipeline cannot do. auto_increment gives each block the next number."""
-    if settings.layout.key != "stage_ipus" or not settings.pipelined or settings.context.by_hand:
+    if job.layout.key != "stage_ipus" or not job.pipelined or job.context.by_hand:
         return
-    path = settings.layout.path
-    is_numbered_by_ipu = not settings.poptorch["auto_stage"] and not settings.poptorch["stages"]
+    path = job.layout.path
+    is_numbered_by_ipu = not job.poptorch["auto_stage"] and not job.poptorch["stages"]
     if is_numbered_by_ipu and list(path) != sorted(path):
         message = f"stage_ipus: {shown(path)} returns to an earlier IPU, which auto_stage: same_as_ipu cannot number"
         yield Finding(message, "stage_ipus", "auto_stage", fix=set_key("auto_stage", "auto_increment"))
@@ -75,17 +75,17 @@ def _revisit(settings: EffectiveSettings) -> Findings:
     bad="separate_backward_phase: true",
     good="execution: serial_phased, execution_phases: [a, b]",
 )
-def _unused(settings: EffectiveSettings) -> Findings:
+def _unused(job: Job) -> Findings:
     """Stages belong to the pipelined and sharded strategies, and phases to the phased ones."""
     phased_keys = ("execution_phases", "separate_backward_phase", "tensors_liveness")
-    unused_keys = ("execution_stages",) if settings.phased else phased_keys
+    unused_keys = ("execution_stages",) if job.phased else phased_keys
     for key in unused_keys:
-        if settings.given.get(key) not in (None, (), False, "always_live"):
+        if job.given.get(key) not in (None, (), False, "always_live"):
             yield Finding(
-                f"{key} is ignored with execution: {settings.config.execution}",
+                f"{key} is ignored with execution: {job.config.execution}",
                 key,
                 "execution",
-                fix=settings.drop(key),
+                fix=job.drop(key),
             )
 
 
@@ -96,19 +96,19 @@ def _unused(settings: EffectiveSettings) -> Findings:
     bad="num_io_tiles: 64, ipus_per_replica: 2, gradient_accumulation: 3",
     good="execution: pipelined",
 )
-def _io_tiles_sharded(settings: EffectiveSettings) -> Findings:
+def _io_tiles_sharded(job: Job) -> Findings:
     """With IO tiles, tuning chooses sharded execution, as overlapped IO requires. On several IPUs the stages then
     run one after another, and the pipeline's recomputation is lost."""
-    if settings.sharded and settings.layout.is_spread and settings.is_tuned("execution"):
+    if job.sharded and job.layout.is_spread and job.is_tuned("execution"):
         message = (
-            f"num_io_tiles: {settings.io_tiles} makes tuning choose sharded execution, "
-            f"so the {settings.layout.stages} stages "
+            f"num_io_tiles: {job.io_tiles} makes tuning choose sharded execution, "
+            f"so the {job.layout.stages} stages "
             "run one after another, without recomputation"
         )
         yield Finding(
             message,
             "num_io_tiles",
-            settings.layout.key,
+            job.layout.key,
             fix=[set_key("execution", "sharded"), set_key("num_io_tiles", 0)],
         )
 
@@ -121,13 +121,11 @@ def _io_tiles_sharded(settings: EffectiveSettings) -> Findings:
     bad="ipus_per_replica: 1, popart.enablePipelining: true",
     good="popart.enablePipelining: null",
 )
-def _pipelining_one_ipu(settings: EffectiveSettings) -> Findings:
+def _pipelining_one_ipu(job: Job) -> Findings:
     """An implicit pipeline needs more than one IPU in a replica."""
-    if settings.implicit_pipelining and settings.knows_layout() and settings.layout.ipus == 1:
-        key = settings.key("enablePipelining")
-        yield Finding(
-            "enablePipelining is true, but a replica has 1 IPU", key, settings.layout.key, fix=settings.drop(key)
-        )
+    if job.implicit_pipelining and job.knows_layout() and job.layout.ipus == 1:
+        key = job.key("enablePipelining")
+        yield Finding("enablePipelining is true, but a replica has 1 IPU", key, job.layout.key, fix=job.drop(key))
 
 
 @rule(
@@ -138,11 +136,11 @@ def _pipelining_one_ipu(settings: EffectiveSettings) -> Findings:
     bad="ipus_per_replica: 2, execution: sharded, popart.virtualGraphMode: Off",
     good="popart.virtualGraphMode: Manual",
 )
-def _virtual_graphs(settings: EffectiveSettings) -> Findings:
+def _virtual_graphs(job: Job) -> Findings:
     """PopART calls each IPU of a replica a virtual graph. With those off, all of the model is on one IPU."""
-    if settings.popart["virtualGraphMode"] == _NO_VIRTUAL_GRAPHS and (
-        settings.implicit_pipelining or (settings.knows_layout() and settings.layout.ipus > 1)
+    if job.popart["virtualGraphMode"] == _NO_VIRTUAL_GRAPHS and (
+        job.implicit_pipelining or (job.knows_layout() and job.layout.ipus > 1)
     ):
-        key = settings.key("virtualGraphMode")
+        key = job.key("virtualGraphMode")
         message = "virtualGraphMode: Off allows neither a pipeline nor several IPUs in a replica"
-        yield Finding(message, key, settings.layout.key, fix=settings.drop(key))
+        yield Finding(message, key, job.layout.key, fix=job.drop(key))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ipuopts.diagnostics import ERROR, INFERENCE
-from ipuopts.rules.effective import EffectiveSettings
+from ipuopts.rules.job import Job
 from ipuopts.rules.rule import Finding, Findings, rule
 
 
@@ -15,12 +15,12 @@ from ipuopts.rules.rule import Finding, Findings, rule
     bad="gradient_accumulation: 4, popart.enableGradientAccumulation: false",
     good="popart.enableGradientAccumulation: null",
 )
-def _accumulation_flag(settings: EffectiveSettings) -> Findings:
+def _accumulation_flag(job: Job) -> Findings:
     """PopTorch turns accumulation on when the count is above 1. With the flag forced off, lowering fails."""
-    if not settings.popart["enableGradientAccumulation"] and settings.accumulation > 1:
-        key = settings.key("enableGradientAccumulation")
-        message = f"enableGradientAccumulation is false, but accumulation is {settings.accumulation}"
-        yield Finding(message, key, settings.key("gradient_accumulation"), fix=settings.drop(key))
+    if not job.popart["enableGradientAccumulation"] and job.accumulation > 1:
+        key = job.key("enableGradientAccumulation")
+        message = f"enableGradientAccumulation is false, but accumulation is {job.accumulation}"
+        yield Finding(message, key, job.key("gradient_accumulation"), fix=job.drop(key))
 
 
 @rule(
@@ -32,11 +32,11 @@ def _accumulation_flag(settings: EffectiveSettings) -> Findings:
     bad="mode: inference, popart.enableGradientAccumulation: true",
     good="popart.enableGradientAccumulation: null",
 )
-def _accumulation_flag_inference(settings: EffectiveSettings) -> Findings:
+def _accumulation_flag_inference(job: Job) -> Findings:
     """PopART accumulates only in training."""
-    if settings.popart["enableGradientAccumulation"]:
-        key = settings.key("enableGradientAccumulation")
-        yield Finding("enableGradientAccumulation cannot be true in inference", key, fix=settings.drop(key))
+    if job.popart["enableGradientAccumulation"]:
+        key = job.key("enableGradientAccumulation")
+        yield Finding("enableGradientAccumulation cannot be true in inference", key, fix=job.drop(key))
 
 
 @rule(
@@ -47,13 +47,13 @@ def _accumulation_flag_inference(settings: EffectiveSettings) -> Findings:
     bad="replicas: 2, popart.enableReplicatedGraphs: false",
     good="replicas: 1",
 )
-def _replication_flag(settings: EffectiveSettings) -> Findings:
+def _replication_flag(job: Job) -> Findings:
     """PopTorch turns replication on when there are several replicas. With the flag forced off, lowering fails."""
-    if not settings.popart["enableReplicatedGraphs"] and settings.replicas > 1:
-        key = settings.key("enableReplicatedGraphs")
+    if not job.popart["enableReplicatedGraphs"] and job.replicas > 1:
+        key = job.key("enableReplicatedGraphs")
         yield Finding(
-            f"enableReplicatedGraphs is false, but there are {settings.replicas} replicas",
+            f"enableReplicatedGraphs is false, but there are {job.replicas} replicas",
             key,
             "replicas",
-            fix=settings.drop(key),
+            fix=job.drop(key),
         )

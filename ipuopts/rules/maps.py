@@ -7,7 +7,7 @@ from typing import Any, Iterator, Mapping
 from ipuopts.diagnostics import ERROR, INFERENCE, NOTE, TRAIN, WARNING, Severity
 from ipuopts.fixes import advice, rename_key, set_key
 from ipuopts.options.maps import OWN_OPTION
-from ipuopts.rules.effective import EffectiveSettings
+from ipuopts.rules.job import Job
 from ipuopts.rules.rule import BY_HAND, Finding, Findings, rule
 from ipuopts.sdk import vocabulary
 from ipuopts.sdk.settings import DEFAULT_PROPORTION
@@ -16,11 +16,11 @@ from ipuopts.wording import edits, listed, shown, suggestion
 _STRING_MAPS = ("engineOptions", "convolutionOptions", "matmulOptions", "lstmOptions", "gclOptions", "reportOptions")
 
 
-def _entries(settings: EffectiveSettings, setting: str) -> Iterator[tuple[str, str, Any]]:
+def _entries(job: Job, setting: str) -> Iterator[tuple[str, str, Any]]:
     """Yield the config key, the name and the value of each entry of a map."""
-    for entry, value in settings.popart.get(setting, {}).items():
+    for entry, value in job.popart.get(setting, {}).items():
         key = (
-            settings.plan.entries_written.get(f"{setting}.{entry}")
+            job.plan.entries_written.get(f"{setting}.{entry}")
             or f"{OWN_OPTION.get(setting, 'popart.' + setting)}.{entry}"
         )
         yield key, str(entry), value
@@ -34,13 +34,13 @@ def _entries(settings: EffectiveSettings, setting: str) -> Iterator[tuple[str, s
     bad="_Popart.set('matmulOptions', {'enableFastReduce': True})",
     good="_Popart.set('matmulOptions', {'enableFastReduce': 'true'})",
 )
-def _map_value_bool(settings: EffectiveSettings) -> Findings:
+def _map_value_bool(job: Job) -> Findings:
     """A Python bool in a map becomes "1" or "0", and PopLibs takes only "true" and "false". Poplar's engine is
     closed source, so there it is a warning."""
-    if not settings.has_untyped_values:
+    if not job.has_untyped_values:
         return
     for setting in _STRING_MAPS:
-        for key, entry, value in _entries(settings, setting):
+        for key, entry, value in _entries(job, setting):
             if isinstance(value, bool) and setting != "convolutionOptions":
                 message = f'{entry}: {value} reaches {setting} as "{int(value)}", not "{shown(value)}"'
                 severity: Severity = ERROR if setting in ("matmulOptions", "lstmOptions") else WARNING
@@ -54,10 +54,10 @@ def _map_value_bool(settings: EffectiveSettings) -> Findings:
     bad="engine_options.opt.useAutoLoader: true",
     good="engine_options.opt.useAutoLoader: null, engine_options.opt.useAutoloader: true",
 )
-def _engine(settings: EffectiveSettings) -> Findings:
+def _engine(job: Job) -> Findings:
     """No full list of Poplar's engine options is public. One that is close to a known option gets a warning, and
     any other a note."""
-    for key, entry, value in _entries(settings, "engineOptions"):
+    for key, entry, value in _entries(job, "engineOptions"):
         choices = vocabulary.ENGINE_VALUES.get(entry)
         if entry not in vocabulary.ENGINE:
             near = [name for name in vocabulary.ENGINE if edits(entry.lower(), name.lower(), 3) <= 3]
@@ -82,15 +82,15 @@ def _engine(settings: EffectiveSettings) -> Findings:
     bad="convolution_options.enableFastReduce: true",
     good="convolution_options.enableFastReduce: null, half_partial: true",
 )
-def _convolution_ignored(settings: EffectiveSettings) -> Findings:
+def _convolution_ignored(job: Job) -> Findings:
     """PopART passes on three convolution options, and drops any other in silence, even one that PopLibs knows."""
-    for key, entry, _ in _entries(settings, "convolutionOptions"):
+    for key, entry, _ in _entries(job, "convolutionOptions"):
         if entry not in vocabulary.CONVOLUTION:
             message = f"PopART drops {shown(entry)}: it passes on only {listed(vocabulary.CONVOLUTION)}"
-            yield Finding(message, key, fix=settings.drop(key))
-        elif entry == "availableMemoryProportion" and settings.poptorch["available_memory_proportion"]:
+            yield Finding(message, key, fix=job.drop(key))
+        elif entry == "availableMemoryProportion" and job.poptorch["available_memory_proportion"]:
             message = "this convolution option is ignored on each IPU that has an available_memory_proportion"
-            yield Finding(message, key, "available_memory_proportion", fix=settings.drop(key))
+            yield Finding(message, key, "available_memory_proportion", fix=job.drop(key))
 
 
 @rule(
@@ -102,9 +102,9 @@ def _convolution_ignored(settings: EffectiveSettings) -> Findings:
     bad="_Popart.set('convolutionOptions', {'enableConvDithering': 'true'})",
     good="Training.setConvolutionDithering(True)",
 )
-def _dithering(settings: EffectiveSettings) -> Findings:
+def _dithering(job: Job) -> Findings:
     """PopART parses this one key as an integer. A config's true or false is converted for you."""
-    value = settings.popart["convolutionOptions"].get("enableConvDithering")
+    value = job.popart["convolutionOptions"].get("enableConvDithering")
     if isinstance(value, str) and not value.strip().lstrip("+-")[:1].isdecimal():
         message = f"enableConvDithering is parsed as an integer, so {shown(value)} fails"
         yield Finding(message, "convolution_options.enableConvDithering", fix=advice("pass a bool"))
@@ -125,11 +125,11 @@ def _as_number(value: Any) -> float:
     bad="convolution_options.availableMemoryProportion: 30",
     good="convolution_options.availableMemoryProportion: 0.3",
 )
-def _convolution_share(settings: EffectiveSettings) -> Findings:
+def _convolution_share(job: Job) -> Findings:
     """A proportion is a share of a tile's memory, above 0 and at most 1: write 30% as 0.3."""
-    value = settings.popart["convolutionOptions"].get("availableMemoryProportion")
-    proportions = settings.poptorch["available_memory_proportion"]
-    is_overridden = settings.layout.key is not None and all(ipu in proportions for ipu in settings.layout.path)
+    value = job.popart["convolutionOptions"].get("availableMemoryProportion")
+    proportions = job.poptorch["available_memory_proportion"]
+    is_overridden = job.layout.key is not None and all(ipu in proportions for ipu in job.layout.path)
     if value is not None and not 0 < _as_number(value) <= 1 and not is_overridden:
         key = "convolution_options.availableMemoryProportion"
         yield Finding(
@@ -137,32 +137,30 @@ def _convolution_share(settings: EffectiveSettings) -> Findings:
         )
 
 
-def _poplibs(settings: EffectiveSettings, setting: str, known: Mapping[str, tuple[str, ...] | str]) -> Findings:
-    for key, entry, value in _entries(settings, setting):
+def _poplibs(job: Job, setting: str, known: Mapping[str, tuple[str, ...] | str]) -> Findings:
+    for key, entry, value in _entries(job, setting):
         takes = known.get(entry)
         if takes is None:
-            yield Finding(
-                f"{setting} has no option {shown(entry)}{suggestion(entry, known)}", key, fix=settings.drop(key)
-            )
-        elif isinstance(value, bool) or _overwriter(settings, setting, entry):
+            yield Finding(f"{setting} has no option {shown(entry)}{suggestion(entry, known)}", key, fix=job.drop(key))
+        elif isinstance(value, bool) or _overwriter(job, setting, entry):
             continue
         elif isinstance(takes, tuple) and value not in takes:
             yield Finding(f"{entry} must be {listed(takes, 'or')}, not {shown(value)}", key, fix=set_key(key, takes[0]))
         elif (takes == "proportion" and not _as_number(value) >= 0) or (
             takes == "integer" and not str(value).isdecimal()
         ):
-            yield Finding(f"{entry} must be a {takes} from 0 up, not {shown(value)}", key, fix=settings.drop(key))
+            yield Finding(f"{entry} must be a {takes} from 0 up, not {shown(value)}", key, fix=job.drop(key))
 
 
-def _overwriter(settings: EffectiveSettings, setting: str, entry: str) -> str | None:
+def _overwriter(job: Job, setting: str, entry: str) -> str | None:
     """Return the key whose value PopART writes over an entry of the matmul options."""
     if setting != "matmulOptions":
         return None
     if entry == "partialsType":
         return "half_partial"
-    if entry == "fullyConnectedPass" and settings.popart_or_default("enableFullyConnectedPass"):
+    if entry == "fullyConnectedPass" and job.popart_or_default("enableFullyConnectedPass"):
         return "popart.enableFullyConnectedPass"
-    if entry == "availableMemoryProportion" and settings.poptorch["available_memory_proportion"]:
+    if entry == "availableMemoryProportion" and job.poptorch["available_memory_proportion"]:
         return "available_memory_proportion"
     return None
 
@@ -175,9 +173,9 @@ def _overwriter(settings: EffectiveSettings, setting: str, entry: str) -> str | 
     bad="matmul_options.enableFastReduse: true",
     good="matmul_options.enableFastReduse: null, matmul_options.enableFastReduce: true",
 )
-def _matmul(settings: EffectiveSettings) -> Findings:
+def _matmul(job: Job) -> Findings:
     """PopLibs refuses an unknown key or value when it plans the first matmul. Its values are case-sensitive."""
-    return _poplibs(settings, "matmulOptions", vocabulary.MATMUL)
+    return _poplibs(job, "matmulOptions", vocabulary.MATMUL)
 
 
 @rule(
@@ -188,14 +186,14 @@ def _matmul(settings: EffectiveSettings) -> Findings:
     bad="matmul_options.partialsType: half",
     good="matmul_options.partialsType: null, half_partial: true",
 )
-def _matmul_overwritten(settings: EffectiveSettings) -> Findings:
+def _matmul_overwritten(job: Job) -> Findings:
     """PopART sets three matmul options itself, whatever the map says: partialsType, fullyConnectedPass and, on an IPU
     that has a memory proportion, availableMemoryProportion."""
-    for key, entry, _ in _entries(settings, "matmulOptions"):
-        other = _overwriter(settings, "matmulOptions", entry)
+    for key, entry, _ in _entries(job, "matmulOptions"):
+        other = _overwriter(job, "matmulOptions", entry)
         if other:
             yield Finding(
-                f"PopART overwrites the matmul option {entry}; {other} decides it", key, other, fix=settings.drop(key)
+                f"PopART overwrites the matmul option {entry}; {other} decides it", key, other, fix=job.drop(key)
             )
 
 
@@ -207,10 +205,10 @@ def _matmul_overwritten(settings: EffectiveSettings) -> Findings:
     bad="popart.lstmOptions.numShards: many",
     good="popart.lstmOptions.numShards: 4",
 )
-def _lstm(settings: EffectiveSettings) -> Findings:
+def _lstm(job: Job) -> Findings:
     """PopLibs refuses an unknown key or value when it builds an LSTM. A GRU gets the same map and takes fewer keys."""
-    yield from _poplibs(settings, "lstmOptions", vocabulary.LSTM)
-    if settings.popart["lstmOptions"].get("recomputationMode") == "full":
+    yield from _poplibs(job, "lstmOptions", vocabulary.LSTM)
+    if job.popart["lstmOptions"].get("recomputationMode") == "full":
         key = "popart.lstmOptions.recomputationMode"
         yield Finding(
             "PopART reports that full recomputation does not work for LSTMs",
@@ -228,12 +226,12 @@ def _lstm(settings: EffectiveSettings) -> Findings:
     bad="popart.gclOptions.method: broadcast",
     good="popart.gclOptions.method: null, popart.gclOptions.maxBytesPerTile: 4096",
 )
-def _gcl(settings: EffectiveSettings) -> Findings:
+def _gcl(job: Job) -> Findings:
     """PopART knows two options of GCL, the library that replicas communicate through. It refuses any other, even
     with one replica."""
-    for key, entry, _ in _entries(settings, "gclOptions"):
+    for key, entry, _ in _entries(job, "gclOptions"):
         if entry not in vocabulary.GCL:
-            yield Finding(f"gclOptions takes {listed(vocabulary.GCL)}, not {shown(entry)}", key, fix=settings.drop(key))
+            yield Finding(f"gclOptions takes {listed(vocabulary.GCL)}, not {shown(entry)}", key, fix=job.drop(key))
 
 
 @rule(
@@ -245,10 +243,10 @@ def _gcl(settings: EffectiveSettings) -> Findings:
     bad="mode: inference, patterns.TiedGather: true",
     good="patterns.TiedGather: null",
 )
-def _patterns_inference(settings: EffectiveSettings) -> Findings:
+def _patterns_inference(job: Job) -> Findings:
     """PopTorch gives an inference session the default patterns, whatever was set."""
-    if settings.popart["patterns"] and not settings.serves_both_modes:
-        yield Finding("patterns are ignored in inference", "patterns", fix=settings.drop("patterns"))
+    if job.popart["patterns"] and not job.serves_both_modes:
+        yield Finding("patterns are ignored in inference", "patterns", fix=job.drop("patterns"))
 
 
 @rule(
@@ -259,21 +257,19 @@ def _patterns_inference(settings: EffectiveSettings) -> Findings:
     bad="patterns.MatMulOp: false",
     good="patterns.MatMulOp: true",
 )
-def _patterns(settings: EffectiveSettings) -> Findings:
+def _patterns(job: Job) -> Findings:
     """A mandatory pattern cannot be turned off, and the level stops at 3. An unknown name fails too, unless a
     custom op library registers it, so that is a warning."""
-    if settings.popart.get("patterns_level", 0) > 3:
+    if job.popart.get("patterns_level", 0) > 3:
         yield Finding(
-            f"the patterns level must be from 0 to 3, not {settings.popart['patterns_level']}",
+            f"the patterns level must be from 0 to 3, not {job.popart['patterns_level']}",
             "patterns_level",
             fix=set_key("patterns_level", "default"),
         )
-    for key, name, enabled in _entries(settings, "patterns"):
+    for key, name, enabled in _entries(job, "patterns"):
         if name in vocabulary.MANDATORY_PATTERNS:
             if not enabled:
-                yield Finding(
-                    f"the pattern {name} is mandatory, so it cannot be turned off", key, fix=settings.drop(key)
-                )
+                yield Finding(f"the pattern {name} is mandatory, so it cannot be turned off", key, fix=job.drop(key))
         elif name not in vocabulary.OPTIONAL_PATTERNS:
             hint = suggestion(name, vocabulary.MANDATORY_PATTERNS + vocabulary.OPTIONAL_PATTERNS)
             message = f"PopART has no pattern {shown(name)}, unless a custom op library registers it{hint}"
@@ -291,10 +287,10 @@ def _patterns(settings: EffectiveSettings) -> Findings:
     bad="patterns_level: no_patterns",
     good="patterns_level: minimal",
 )
-def _pattern_level(settings: EffectiveSettings) -> Findings:
+def _pattern_level(job: Job) -> Findings:
     """Training needs the mandatory patterns, which level 0 leaves off."""
-    if settings.popart.get("patterns_level") == 0 and not all(
-        map(settings.popart["patterns"].get, vocabulary.MANDATORY_PATTERNS)
+    if job.popart.get("patterns_level") == 0 and not all(
+        map(job.popart["patterns"].get, vocabulary.MANDATORY_PATTERNS)
     ):
         yield Finding(
             "training needs the mandatory patterns, and level 0 has none",
@@ -312,7 +308,7 @@ def _pattern_level(settings: EffectiveSettings) -> Findings:
     bad="_Popart.set('patterns', {'TiedGather': True})",
     good="_Popart.setPatterns({'TiedGather': True})",
 )
-def _no_level(settings: EffectiveSettings) -> Findings:
+def _no_level(job: Job) -> Findings:
     """Patterns are read together with their level, which setPatterns writes."""
-    if "patterns_level" not in settings.popart:
+    if "patterns_level" not in job.popart:
         yield Finding("patterns is set without patterns_level", "patterns", fix=advice("call _Popart.setPatterns"))

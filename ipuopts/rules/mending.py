@@ -13,7 +13,7 @@ from ipuopts.config.internal import copy_layer, start_of, with_layer
 from ipuopts.diagnostics import DEFAULT, ERROR, INFERENCE, NOTE, TUNING, Diagnostic, Mode, Origin, changes_of, fixes_of
 from ipuopts.fixes import Fix, RemoveKey, RenameKey, SetKey, Step, UnsetKeys, advice
 from ipuopts.options import OPTIONS, option_of, tuning
-from ipuopts.rules.effective import drop_fix
+from ipuopts.rules.job import drop_fix
 from ipuopts.sources.layer import SECTION, Layer
 from ipuopts.sources.native import read_native
 

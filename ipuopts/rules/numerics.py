@@ -5,7 +5,7 @@ from __future__ import annotations
 from ipuopts.diagnostics import ERROR, INFERENCE, NOTE, TRAIN, TUNING, WARNING
 from ipuopts.fixes import set_key
 from ipuopts.options.optimizer import forces_running_mean
-from ipuopts.rules.effective import EffectiveSettings
+from ipuopts.rules.job import Job
 from ipuopts.rules.rule import Finding, Findings, rule
 from ipuopts.sdk.settings import DEFAULTS, MEAN_STRATEGY, POST_AND_LOSS, REDUCTION, RUNNING_MEAN, SUM_REDUCTION
 from ipuopts.wording import listed, shown
@@ -23,18 +23,18 @@ _TRAINING_POPART_KEYS = ("disableGradAccumulationTensorStreams", "disableOptimiz
     bad="popart.partialsTypeMatMuls: float16",
     good="popart.partialsTypeMatMuls: half",
 )
-def _partials(settings: EffectiveSettings) -> Findings:
+def _partials(job: Job) -> Findings:
     """PopART knows the partials types half and float, in any case."""
     for setting, entry in (("partialsTypeMatMuls", None), ("convolutionOptions", "partialsType")):
-        value = settings.popart.get(setting, {}).get(entry) if entry else settings.popart.get(setting) or None
+        value = job.popart.get(setting, {}).get(entry) if entry else job.popart.get(setting) or None
         if value is not None and str(value).lower() not in ("half", "float"):
-            key = settings.key(setting, entry)
+            key = job.key(setting, entry)
             fix = set_key(key, "half" if "16" in str(value) else "float")
             yield Finding(f"the partials type must be half or float, not {shown(value)}", key, fix=fix)
 
 
-def _runs_mean(settings: EffectiveSettings) -> bool:
-    return settings.training and forces_running_mean(settings.given)
+def _runs_mean(job: Job) -> bool:
+    return job.training and forces_running_mean(job.given)
 
 
 @rule(
@@ -44,9 +44,9 @@ def _runs_mean(settings: EffectiveSettings) -> bool:
     bad="mean_reduction_strategy: post_and_loss",
     good="mean_reduction_strategy: post",
 )
-def _post_and_loss(settings: EffectiveSettings) -> Findings:
+def _post_and_loss(job: Job) -> Findings:
     """PopTorch still offers PostAndLoss, but PopART has dropped it."""
-    if settings.poptorch[MEAN_STRATEGY] == POST_AND_LOSS and not _runs_mean(settings):
+    if job.poptorch[MEAN_STRATEGY] == POST_AND_LOSS and not _runs_mean(job):
         message = "PopART no longer has the mean strategy post_and_loss"
         yield Finding(message, "mean_reduction_strategy", fix=set_key("mean_reduction_strategy", "post"))
 
@@ -59,15 +59,11 @@ def _post_and_loss(settings: EffectiveSettings) -> Findings:
     bad="mean_reduction_strategy: post, accum_type: float16",
     good="mean_reduction_strategy: running",
 )
-def _mean_overridden(settings: EffectiveSettings) -> Findings:
+def _mean_overridden(job: Job) -> Findings:
     """With a float16 accumulator, PopTorch uses the running mean whatever was asked, except in combined SGD."""
-    if (
-        settings.given.get("mean_reduction_strategy", "running") != "running"
-        and settings.fact("accum_type")
-        and _runs_mean(settings)
-    ):
+    if job.given.get("mean_reduction_strategy", "running") != "running" and job.fact("accum_type") and _runs_mean(job):
         message = (
-            f"mean_reduction_strategy: {settings.given['mean_reduction_strategy']} "
+            f"mean_reduction_strategy: {job.given['mean_reduction_strategy']} "
             "becomes running with a float16 accumulator"
         )
         yield Finding(
@@ -86,15 +82,13 @@ def _mean_overridden(settings: EffectiveSettings) -> Findings:
     bad="reduction_type: sum, mean_reduction_strategy: running",
     good="reduction_type: mean",
 )
-def _mean_with_sum(settings: EffectiveSettings) -> Findings:
+def _mean_with_sum(job: Job) -> Findings:
     """The mean strategy says when gradients are divided. With reduction_type: sum they never are."""
-    if settings.poptorch[REDUCTION] == SUM_REDUCTION and (
-        settings.poptorch[MEAN_STRATEGY] == RUNNING_MEAN or "mean_reduction_strategy" in settings.given
+    if job.poptorch[REDUCTION] == SUM_REDUCTION and (
+        job.poptorch[MEAN_STRATEGY] == RUNNING_MEAN or "mean_reduction_strategy" in job.given
     ):
         message = "mean_reduction_strategy is ignored with reduction_type: sum"
-        yield Finding(
-            message, "mean_reduction_strategy", "reduction_type", fix=settings.drop("mean_reduction_strategy")
-        )
+        yield Finding(message, "mean_reduction_strategy", "reduction_type", fix=job.drop("mean_reduction_strategy"))
 
 
 @rule(
@@ -106,13 +100,13 @@ def _mean_with_sum(settings: EffectiveSettings) -> Findings:
     bad="mode: inference, auto_loss_scaling: true",
     good="auto_loss_scaling: false",
 )
-def _scaling_inference(settings: EffectiveSettings) -> Findings:
+def _scaling_inference(job: Job) -> Findings:
     """Inference has no loss to scale, and PopART refuses to try."""
-    if settings.popart[_ENABLED]:
+    if job.popart[_ENABLED]:
         yield Finding(
             "automatic loss scaling cannot be on in inference",
-            settings.key(_ENABLED),
-            fix=set_key(settings.key(_ENABLED), False),
+            job.key(_ENABLED),
+            fix=set_key(job.key(_ENABLED), False),
         )
 
 
@@ -125,11 +119,11 @@ def _scaling_inference(settings: EffectiveSettings) -> Findings:
     bad="auto_loss_scaling: true, precision: '32.32'",
     good="precision: '16.16'",
 )
-def _scaling_half(settings: EffectiveSettings) -> Findings:
+def _scaling_half(job: Job) -> Findings:
     """Automatic loss scaling watches float16 gradients, and fails where there are none."""
-    if settings.popart[_ENABLED] and settings.fact("precision") == "32.32":
+    if job.popart[_ENABLED] and job.fact("precision") == "32.32":
         message = "automatic loss scaling needs float16 gradients, but precision is 32.32"
-        yield Finding(message, settings.key(_ENABLED), "precision", fix=set_key(settings.key(_ENABLED), False))
+        yield Finding(message, job.key(_ENABLED), "precision", fix=set_key(job.key(_ENABLED), False))
 
 
 @rule(
@@ -141,15 +135,15 @@ def _scaling_half(settings: EffectiveSettings) -> Findings:
     bad="auto_loss_scaling: true, popart.automaticLossScalingSettings.gradientTensorTrackingMethod: 2",
     good="popart.automaticLossScalingSettings.gradientTensorTrackingMethod: 1",
 )
-def _scaling_tensors(settings: EffectiveSettings) -> Findings:
+def _scaling_tensors(job: Job) -> Findings:
     """The tracking method GradientsOfUserSpecifiedTensors needs a list of tensors, and PopTorch cannot pass one."""
     setting = _SCALING + "gradientTensorTrackingMethod"
-    if settings.popart.get(_ENABLED) and settings.popart[setting] == 2:
+    if job.popart.get(_ENABLED) and job.popart[setting] == 2:
         message = "PopTorch cannot name the tensors that GradientsOfUserSpecifiedTensors needs"
         yield Finding(
             message,
-            settings.key(setting),
-            settings.key(_ENABLED),
+            job.key(setting),
+            job.key(_ENABLED),
             fix=set_key(f"popart.{setting}", "ConvAndMatmulGradients"),
         )
 
@@ -163,14 +157,14 @@ def _scaling_tensors(settings: EffectiveSettings) -> Findings:
     bad="auto_loss_scaling: true, popart.automaticLossScalingSettings.binEdgeLocation: 2",
     good="popart.automaticLossScalingSettings.binEdgeLocation: 1",
 )
-def _scaling_ranges(settings: EffectiveSettings) -> Findings:
+def _scaling_ranges(job: Job) -> Findings:
     """The bin edge and the upper count threshold are proportions from 0 to 1."""
     for setting in (_SCALING + "binEdgeLocation", _SCALING + "thresholdUpperCountProportion"):
-        if settings.popart[_ENABLED] and not 0 <= settings.popart_or_default(setting) <= 1:
+        if job.popart[_ENABLED] and not 0 <= job.popart_or_default(setting) <= 1:
             yield Finding(
-                f"{setting} must be from 0 to 1, not {settings.popart_or_default(setting)}",
-                settings.key(setting),
-                fix=settings.drop(settings.key(setting)),
+                f"{setting} must be from 0 to 1, not {job.popart_or_default(setting)}",
+                job.key(setting),
+                fix=job.drop(job.key(setting)),
             )
 
 
@@ -184,19 +178,19 @@ def _scaling_ranges(settings: EffectiveSettings) -> Findings:
     "device_iterations: 3",
     good="gradient_accumulation: 3",
 )
-def _scaling_pipeline(settings: EffectiveSettings) -> Findings:
+def _scaling_pipeline(job: Job) -> Findings:
     """In a pipeline, the loss scale is updated with the accumulated gradients."""
     if (
-        settings.popart.get(_ENABLED)
-        and settings.pipelining
-        and not settings.popart.get("enableGradientAccumulation", settings.accumulation > 1)
+        job.popart.get(_ENABLED)
+        and job.pipelining
+        and not job.popart.get("enableGradientAccumulation", job.accumulation > 1)
     ):
         message = "automatic loss scaling in a pipeline needs gradient accumulation"
         yield Finding(
             message,
-            settings.key(_ENABLED),
-            settings.key("enablePipelining"),
-            fix=set_key(settings.key(_ENABLED), False),
+            job.key(_ENABLED),
+            job.key("enablePipelining"),
+            fix=set_key(job.key(_ENABLED), False),
         )
 
 
@@ -208,15 +202,15 @@ def _scaling_pipeline(settings: EffectiveSettings) -> Findings:
     bad="popart.automaticLossScalingSettings.updatePeriod: 4",
     good="auto_loss_scaling: true",
 )
-def _scaling_unused(settings: EffectiveSettings) -> Findings:
+def _scaling_unused(job: Job) -> Findings:
     """PopART reads the automaticLossScalingSettings keys only with auto_loss_scaling: true."""
-    if settings.popart.get(_ENABLED):
+    if job.popart.get(_ENABLED):
         return
-    for setting in settings.changed_under(_SCALING):
+    for setting in job.changed_under(_SCALING):
         yield Finding(
             f"{setting} is ignored while automatic loss scaling is off",
-            settings.key(setting),
-            fix=settings.drop(settings.key(setting)),
+            job.key(setting),
+            fix=job.drop(job.key(setting)),
         )
 
 
@@ -228,18 +222,18 @@ def _scaling_unused(settings: EffectiveSettings) -> Findings:
     bad="mode: inference, offload_optimizer: true",
     good="offload_optimizer: null",
 )
-def _training_only(settings: EffectiveSettings) -> Findings:
+def _training_only(job: Job) -> Findings:
     """Inference has no gradients and no optimizer, so settings for those have no effect. They do no harm."""
-    if not settings.serves_both_modes:
-        changed = [name for name in _TRAINING_SETTINGS if settings.poptorch.get(name) != DEFAULTS.get(name)]
-        changed += [name for name in _TRAINING_POPART_KEYS if settings.popart.get(name)]
-        keys = [settings.key(name) for name in changed]
+    if not job.serves_both_modes:
+        changed = [name for name in _TRAINING_SETTINGS if job.poptorch.get(name) != DEFAULTS.get(name)]
+        changed += [name for name in _TRAINING_POPART_KEYS if job.popart.get(name)]
+        keys = [job.key(name) for name in changed]
         if keys:
-            yield Finding(f"inference makes no use of {listed(keys)}", keys[0], fix=settings.drop(*keys))
+            yield Finding(f"inference makes no use of {listed(keys)}", keys[0], fix=job.drop(*keys))
 
 
-def _tuning_drops_optimizer_state(settings: EffectiveSettings) -> bool:
-    return settings.source.for_mode(TRAIN).origin("save_optimizer_state") == TUNING
+def _tuning_drops_optimizer_state(job: Job) -> bool:
+    return job.source.for_mode(TRAIN).origin("save_optimizer_state") == TUNING
 
 
 @rule(
@@ -250,11 +244,11 @@ def _tuning_drops_optimizer_state(settings: EffectiveSettings) -> bool:
     bad="replicas: 1, tuning: standard",
     good="disable_stable_batchnorm: false",
 )
-def _stable_norm(settings: EffectiveSettings) -> Findings:
+def _stable_norm(job: Job) -> Findings:
     """Tuning turns the stable norm on for training only, as Graphcore's CNN application does. Stating
     disable_stable_batchnorm sets both modes alike. A config gets one note about tuning at most, so this one is left
     out where optimizer-state-not-saved is reported."""
-    differs = settings.serves_both_modes and settings.given.get("tuning") != "none"
-    if differs and "enableStableNorm" not in settings.popart and not _tuning_drops_optimizer_state(settings):
+    differs = job.serves_both_modes and job.given.get("tuning") != "none"
+    if differs and "enableStableNorm" not in job.popart and not _tuning_drops_optimizer_state(job):
         message = "tuning makes norm layers use the stable variance in training only, so inference differs slightly"
         yield Finding(message, "disable_stable_batchnorm", fix=set_key("disable_stable_batchnorm", False))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ipuopts.diagnostics import ERROR, NOTE, TRAIN, WARNING
 from ipuopts.fixes import advice, set_key
 from ipuopts.options.optimizer import KEYS, TAKES
-from ipuopts.rules.effective import SCHEDULE, SERIAL, EffectiveSettings
+from ipuopts.rules.job import SCHEDULE, SERIAL, Job
 from ipuopts.rules.rule import Finding, Findings, rule
 from ipuopts.wording import listed, shown
 
@@ -22,9 +22,9 @@ _DTYPES_OF_SGD = ("accum_type", "velocity_accum_type")
     bad="loss_scaling: 0",
     good="loss_scaling: 1",
 )
-def _scale_zero(settings: EffectiveSettings) -> Findings:
+def _scale_zero(job: Job) -> Findings:
     """Gradients are divided by the loss scale, so it cannot be 0. A scale of 1 leaves them as they are."""
-    if settings.given.get("loss_scaling") == 0:
+    if job.given.get("loss_scaling") == 0:
         yield Finding("loss_scaling cannot be 0", "loss_scaling", fix=set_key("loss_scaling", 1))
 
 
@@ -37,18 +37,18 @@ def _scale_zero(settings: EffectiveSettings) -> Findings:
     "popart.accumulateOuterFragmentSettings.schedule: Serial",
     good="popart.accumulateOuterFragmentSettings.schedule: null",
 )
-def _clipping_serial(settings: EffectiveSettings) -> Findings:
+def _clipping_serial(job: Job) -> Findings:
     """The Serial schedule updates the weights of one IPU after another, but clipping needs the gradients of all
     IPUs at once. If the schedule is left unset, PopTorch picks one that works."""
     if (
-        (SCHEDULE in settings.popart or settings.clips)
-        and settings.schedule == SERIAL
-        and settings.fact("max_grad_norm")
-        and settings.clips
-        and settings.pipelining
+        (SCHEDULE in job.popart or job.clips)
+        and job.schedule == SERIAL
+        and job.fact("max_grad_norm")
+        and job.clips
+        and job.pipelining
     ):
         message = "gradient clipping in a pipeline does not work with the Serial schedule"
-        yield Finding(message, settings.key(SCHEDULE), "max_grad_norm", fix=set_key(f"popart.{SCHEDULE}", "Scheduler"))
+        yield Finding(message, job.key(SCHEDULE), "max_grad_norm", fix=set_key(f"popart.{SCHEDULE}", "Scheduler"))
 
 
 @rule(
@@ -60,12 +60,12 @@ def _clipping_serial(settings: EffectiveSettings) -> Findings:
     bad="max_grad_norm: 1, replicas: 1",
     good="popart.accumulateOuterFragmentSettings.schedule: Scheduler",
 )
-def _clipping_forced(settings: EffectiveSettings) -> Findings:
+def _clipping_forced(job: Job) -> Findings:
     """With gradient clipping in a pipeline, PopTorch would order the weight update by the schedule named Scheduler.
     The overlapped schedules, one of which tuning sets, work too, but PopTorch logs a warning."""
-    if settings.clips and settings.pipelined and settings.popart[SCHEDULE] > SERIAL:
+    if job.clips and job.pipelined and job.popart[SCHEDULE] > SERIAL:
         message = "gradient clipping with an overlapped weight update makes PopTorch log a harmless warning"
-        yield Finding(message, "max_grad_norm", settings.key(SCHEDULE), fix=set_key(f"popart.{SCHEDULE}", "Scheduler"))
+        yield Finding(message, "max_grad_norm", job.key(SCHEDULE), fix=set_key(f"popart.{SCHEDULE}", "Scheduler"))
 
 
 @rule(
@@ -76,13 +76,11 @@ def _clipping_forced(settings: EffectiveSettings) -> Findings:
     bad="optimizer: lamb, max_grad_norm: 1",
     good="optimizer: adamw",
 )
-def _clipping_optimizer(settings: EffectiveSettings) -> Findings:
+def _clipping_optimizer(job: Job) -> Findings:
     """Only SGD, Adam and AdamW take max_grad_norm."""
-    if settings.clips and (settings.fact("optimizer") or "").startswith(("lamb", "rmsprop")):
-        message = (
-            f"{settings.given['optimizer']} cannot clip gradients to max_grad_norm: {settings.given['max_grad_norm']}"
-        )
-        yield Finding(message, "max_grad_norm", "optimizer", fix=settings.drop("max_grad_norm"))
+    if job.clips and (job.fact("optimizer") or "").startswith(("lamb", "rmsprop")):
+        message = f"{job.given['optimizer']} cannot clip gradients to max_grad_norm: {job.given['max_grad_norm']}"
+        yield Finding(message, "max_grad_norm", "optimizer", fix=job.drop("max_grad_norm"))
 
 
 @rule(
@@ -93,13 +91,13 @@ def _clipping_optimizer(settings: EffectiveSettings) -> Findings:
     bad="optimizer: sgd_combined, accum_type: float32",
     good="optimizer: sgd",
 )
-def _combined_types(settings: EffectiveSettings) -> Findings:
+def _combined_types(job: Job) -> Findings:
     """sgd_combined keeps the velocity and the gradient accumulator in one tensor, in the type of the weights."""
-    if settings.given.get("optimizer") != "sgd_combined":
+    if job.given.get("optimizer") != "sgd_combined":
         return
     for key in _DTYPES_OF_SGD:
-        if key in settings.given:
-            yield Finding(f"sgd_combined ignores {key}", key, "optimizer", fix=settings.drop(key))
+        if key in job.given:
+            yield Finding(f"sgd_combined ignores {key}", key, "optimizer", fix=job.drop(key))
 
 
 @rule(
@@ -110,11 +108,11 @@ def _combined_types(settings: EffectiveSettings) -> Findings:
     bad="optimizer: sgd, velocity_scaling: 8",
     good="optimizer: sgd_combined",
 )
-def _velocity(settings: EffectiveSettings) -> Findings:
+def _velocity(job: Job) -> Findings:
     """Only sgd_combined takes velocity_scaling. sgd scales its velocity by loss_scaling, and the others have none."""
-    if "velocity_scaling" in settings.given and settings.fact("optimizer") not in (None, "sgd_combined"):
-        message = f"{settings.given['optimizer']} ignores velocity_scaling"
-        yield Finding(message, "velocity_scaling", "optimizer", fix=settings.drop("velocity_scaling"))
+    if "velocity_scaling" in job.given and job.fact("optimizer") not in (None, "sgd_combined"):
+        message = f"{job.given['optimizer']} ignores velocity_scaling"
+        yield Finding(message, "velocity_scaling", "optimizer", fix=job.drop("velocity_scaling"))
 
 
 @rule(
@@ -125,16 +123,16 @@ def _velocity(settings: EffectiveSettings) -> Findings:
     bad="optimizer: adamw, optimizer_eps: 0",
     good="optimizer_eps: 1e-6",
 )
-def _values(settings: EffectiveSettings) -> Findings:
+def _values(job: Job) -> Findings:
     """PopART refuses an epsilon or a velocity scale of 0. torch refuses a beta of 1 or more, and Nesterov without
     momentum. A config that names no optimizer is judged as sgd, which is what build_optimizer makes of it."""
-    optimizer = settings.given.get("optimizer", "sgd")
-    taken = {key: settings.given[key] for key in TAKES[optimizer] if key in settings.given}
+    optimizer = job.given.get("optimizer", "sgd")
+    taken = {key: job.given[key] for key in TAKES[optimizer] if key in job.given}
     for key in ("optimizer_eps", "velocity_scaling"):
         if taken.get(key) == 0:
-            yield Finding(f"{optimizer} needs {key} above 0", key, "optimizer", fix=settings.drop(key))
+            yield Finding(f"{optimizer} needs {key} above 0", key, "optimizer", fix=job.drop(key))
     if max(taken.get("betas", (0,))) >= 1:
-        yield Finding(f"betas must be below 1, not {shown(taken['betas'])}", "betas", fix=settings.drop("betas"))
+        yield Finding(f"betas must be below 1, not {shown(taken['betas'])}", "betas", fix=job.drop("betas"))
     if taken.get("nesterov") and not taken.get("momentum"):
         keys = ("nesterov", "momentum") if "momentum" in taken else ("momentum", "nesterov")
         fixes = [set_key("nesterov", False), set_key("momentum", 0.9)]
@@ -149,19 +147,19 @@ def _values(settings: EffectiveSettings) -> Findings:
     bad="optimizer: adamw, momentum: 0.9",
     good="optimizer: sgd",
 )
-def _ignored_keys(settings: EffectiveSettings) -> Findings:
+def _ignored_keys(job: Job) -> Findings:
     """Each optimizer takes only some of the optimizer keys, and build_optimizer leaves out the others. With no
     `optimizer` it makes sgd. It is only a note for a key that comes from a preset, and for an epsilon or a type in
     a config that gives neither optimizer nor lr. A script that makes its own optimizer can `ignore` this rule."""
-    given, named = settings.given, settings.given.get("optimizer")
+    given, named = job.given, job.given.get("optimizer")
     for key in [key for key in KEYS if key in given and _is_ignored(key, given[key], named)]:
         takers = [name for name in TAKES if not _is_ignored(key, given[key], name) and key in TAKES[name]]
         subject = named or "no optimizer is named, so build_optimizer makes sgd, which"
         message = f"{subject} ignores {key}: {shown(given[key])}; it is for {listed(takers)}"
         # A base such as app:bert fixes the precision of whichever optimizer is chosen later.
         is_left_open = named is None and "lr" not in given and key.endswith(("_accum_type", "_eps"))
-        fix = settings.drop(key) if named else advice(f"name the optimizer, or remove {key}")
-        is_minor = is_left_open or settings.config.origin(key).label == "preset"
+        fix = job.drop(key) if named else advice(f"name the optimizer, or remove {key}")
+        is_minor = is_left_open or job.config.origin(key).label == "preset"
         yield Finding(message, key, named and "optimizer", fix=fix, severity=NOTE if is_minor else None)
 
 
@@ -184,8 +182,8 @@ def _is_ignored(key: str, value: object, named: str | None) -> bool:
     bad="optimizer: adamw, bias_correction: false",
     good="optimizer: lamb",
 )
-def _bias_correction(settings: EffectiveSettings) -> Findings:
+def _bias_correction(job: Job) -> Findings:
     """PopTorch's AdamW takes bias_correction=False, and then compiles the same optimizer as without it."""
-    if settings.given.get("bias_correction") is False and settings.given.get("optimizer") == "adamw":
+    if job.given.get("bias_correction") is False and job.given.get("optimizer") == "adamw":
         message = "on the IPU, adamw corrects its bias even with bias_correction: false"
-        yield Finding(message, "bias_correction", "optimizer", fix=settings.drop("bias_correction"))
+        yield Finding(message, "bias_correction", "optimizer", fix=job.drop("bias_correction"))

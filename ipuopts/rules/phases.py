@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipuopts.diagnostics import ERROR, WARNING
 from ipuopts.fixes import advice, set_key
-from ipuopts.rules.effective import PHASES, EffectiveSettings
+from ipuopts.rules.job import PHASES, Job
 from ipuopts.rules.rule import Finding, Findings, rule
 from ipuopts.sdk.popart_keys import ENUMS
 from ipuopts.sdk.settings import ALL, EVERY_N, SUM
@@ -21,15 +21,11 @@ _BY_PHASES = ENUMS["VirtualGraphMode"].index("ExecutionPhases")
     bad="execution: serial_phased",
     good="execution_phases: [encoder, decoder]",
 )
-def _phases_missing(settings: EffectiveSettings) -> Findings:
+def _phases_missing(job: Job) -> Findings:
     """PopTorch never works out phases by itself, so the config must list them. Options.toDict() leaves them out: to
     convert such a dict, pass execution_phases to from_options."""
-    if (
-        settings.phased
-        and not settings.poptorch["phases"]
-        and ("execution" in settings.given or "execution_phases" in settings.given)
-    ):
-        message = f"execution: {settings.config.execution} needs execution_phases"
+    if job.phased and not job.poptorch["phases"] and ("execution" in job.given or "execution_phases" in job.given):
+        message = f"execution: {job.config.execution} needs execution_phases"
         yield Finding(message, "execution", fix=advice("list each phase's blocks in execution_phases"))
 
 
@@ -41,17 +37,15 @@ def _phases_missing(settings: EffectiveSettings) -> Findings:
     bad="execution_stages: [[a, b], [b]]",
     good="execution_stages: [[a], [b]]",
 )
-def _block_twice(settings: EffectiveSettings) -> Findings:
+def _block_twice(job: Job) -> Findings:
     """A block belongs to one stage."""
-    if settings.phased or settings.poptorch["stages"]:
+    if job.phased or job.poptorch["stages"]:
         stages = (
-            [stage for phase in settings.poptorch["phases"] for stage in phase]
-            if settings.phased
-            else settings.poptorch["stages"]
+            [stage for phase in job.poptorch["phases"] for stage in phase] if job.phased else job.poptorch["stages"]
         )
         blocks = sorted(block for names, _ in stages for block in names)
         for block in dict.fromkeys(block for block, following in zip(blocks, blocks[1:]) if block == following):
-            key = "execution_phases" if settings.phased else "execution_stages"
+            key = "execution_phases" if job.phased else "execution_stages"
             yield Finding(f"the block {shown(block)} is listed twice", key, fix=advice("keep it in one stage"))
 
 
@@ -62,14 +56,28 @@ def _block_twice(settings: EffectiveSettings) -> Findings:
     bad="execution: parallel_phased, execution_phases: [{blocks: a, ipu: 1}, {blocks: b, ipu: 0}]",
     good="execution_phases: [{blocks: a, ipu: 0}, {blocks: b, ipu: 1}]",
 )
-def _parity(settings: EffectiveSettings) -> Findings:
+def _parity(job: Job) -> Findings:
     """In parallel phased execution, even phases run on even IPUs and odd phases on odd ones."""
-    if settings.phased and not settings.poptorch.get("serial_phases_execution"):
-        for number, phase in enumerate(settings.poptorch["phases"]):
+    yield from _parity_of_blocks(job)
+    if job.phased and not job.poptorch.get("serial_phases_execution"):
+        for number, phase in enumerate(job.poptorch["phases"]):
             for ipu in [ipu for _, ipu in phase if ipu is not None and ipu % 2 != number % 2]:
                 parity = "odd" if number % 2 else "even"
                 message = f"phase {number} needs an {parity} IPU, not IPU {ipu}"
                 yield Finding(message, "execution_phases", "execution", fix=set_key("execution", "serial_phased"))
+
+
+def _parity_of_blocks(job: Job) -> Findings:
+    """Where the strategy names no IPU for a block, the block names its own."""
+    if job.traced and job.phased and not job.poptorch.get("serial_phases_execution"):
+        placed = {name for phase in job.poptorch["phases"] for names, ipu in phase for name in names if ipu is not None}
+        for block in job.trace.blocks:
+            if block.name is not None and block.name not in placed and block.ipu % 2 != block.phase % 2:
+                needed = "odd" if block.phase % 2 else "even"
+                message = (
+                    f"block {block.name!r} is in phase {block.phase}, which needs an {needed} IPU, not {block.ipu}"
+                )
+                yield Finding(message, place=block.place)
 
 
 @rule(
@@ -80,14 +88,10 @@ def _parity(settings: EffectiveSettings) -> Findings:
     bad="execution: parallel_phased, execution_phases: [a, b], tensors_liveness: off_chip_after_each_phase",
     good="execution: serial_phased",
 )
-def _liveness(settings: EffectiveSettings) -> Findings:
+def _liveness(job: Job) -> Findings:
     """Parallel phases can send tensors off chip only after the forward pass."""
-    if (
-        settings.phased
-        and not settings.poptorch.get("serial_phases_execution")
-        and settings.poptorch.get("tensors_liveness", 0) > 1
-    ):
-        message = f"tensors_liveness: {settings.config.tensors_liveness} needs serial phases"
+    if job.phased and not job.poptorch.get("serial_phases_execution") and job.poptorch.get("tensors_liveness", 0) > 1:
+        message = f"tensors_liveness: {job.config.tensors_liveness} needs serial phases"
         fixes = [set_key("execution", "serial_phased"), set_key("tensors_liveness", "off_chip_after_fwd")]
         yield Finding(message, "tensors_liveness", "execution", fix=fixes)
 
@@ -99,11 +103,11 @@ def _liveness(settings: EffectiveSettings) -> Findings:
     bad="execution: serial_phased, execution_phases: [all]",
     good="separate_backward_phase: true",
 )
-def _single_phase(settings: EffectiveSettings) -> Findings:
+def _single_phase(job: Job) -> Findings:
     """PopART turns phased execution off unless there are at least two phases."""
-    if settings.phases == 1:
-        key = settings.key(PHASES) if PHASES in settings.popart else "execution_phases"
-        fix = settings.drop(key) if PHASES in settings.popart else set_key("separate_backward_phase", True)
+    if job.phases == 1:
+        key = job.key(PHASES) if PHASES in job.popart else "execution_phases"
+        fix = job.drop(key) if PHASES in job.popart else set_key("separate_backward_phase", True)
         yield Finding("there is only 1 phase, so phased execution is turned off", key, fix=fix)
 
 
@@ -114,16 +118,11 @@ def _single_phase(settings: EffectiveSettings) -> Findings:
     bad="popart.executionPhaseSettings.phases: 4",
     good="popart.virtualGraphMode: ExecutionPhases",
 )
-def _phases_mode(settings: EffectiveSettings) -> Findings:
+def _phases_mode(job: Job) -> Findings:
     """Several execution phases need the virtual graph mode ExecutionPhases, which a phased strategy selects."""
-    if (
-        settings.phases > 1
-        and settings.popart.get("virtualGraphMode", _BY_PHASES if settings.phased else None) != _BY_PHASES
-    ):
-        key = settings.key("virtualGraphMode" if settings.phased else PHASES)
-        yield Finding(
-            f"{settings.phases} execution phases need virtualGraphMode: ExecutionPhases", key, fix=settings.drop(key)
-        )
+    if job.phases > 1 and job.popart.get("virtualGraphMode", _BY_PHASES if job.phased else None) != _BY_PHASES:
+        key = job.key("virtualGraphMode" if job.phased else PHASES)
+        yield Finding(f"{job.phases} execution phases need virtualGraphMode: ExecutionPhases", key, fix=job.drop(key))
 
 
 @rule(
@@ -133,9 +132,9 @@ def _phases_mode(settings: EffectiveSettings) -> Findings:
     bad="overlap_io: true, num_io_tiles: 32, execution: pipelined",
     good="execution: sharded",
 )
-def _overlap_strategy(settings: EffectiveSettings) -> Findings:
+def _overlap_strategy(job: Job) -> Findings:
     """Overlapped IO is refused under the pipelined strategy, even on one IPU."""
-    if settings.pipelined and (settings.fact("overlap_io") if settings.io_tiles else settings.overlap):
+    if job.pipelined and (job.fact("overlap_io") if job.io_tiles else job.overlap):
         yield Finding(
             "overlapped IO does not work with pipelined execution",
             "execution",
@@ -151,9 +150,9 @@ def _overlap_strategy(settings: EffectiveSettings) -> Findings:
     bad="overlap_io: true, execution: sharded",
     good="num_io_tiles: 32",
 )
-def _overlap_tiles(settings: EffectiveSettings) -> Findings:
+def _overlap_tiles(job: Job) -> Findings:
     """Overlapped IO runs on IO tiles."""
-    if settings.overlap and not settings.io_tiles:
+    if job.overlap and not job.io_tiles:
         yield Finding(
             "overlapped IO needs IO tiles, and there are none",
             "num_io_tiles",
@@ -169,10 +168,10 @@ def _overlap_tiles(settings: EffectiveSettings) -> Findings:
     bad="overlap_io: true, num_io_tiles: 32, output_mode: final",
     good="output_mode: sum",
 )
-def _overlap_output(settings: EffectiveSettings) -> Findings:
+def _overlap_output(job: Job) -> Findings:
     """Overlapped IO returns all outputs or their sum. PopTorch's default for training, final, fails."""
-    if settings.overlap and settings.output_mode not in (ALL, SUM):
-        output_mode = "every_n" if settings.output_mode == EVERY_N else "final"
+    if job.overlap and job.output_mode not in (ALL, SUM):
+        output_mode = "every_n" if job.output_mode == EVERY_N else "final"
         message = f"overlapped IO needs output_mode all or sum, not {output_mode}"
         yield Finding(
             message, "output_mode", "overlap_io", fix=[set_key("output_mode", "sum"), set_key("output_mode", "all")]
@@ -186,15 +185,15 @@ def _overlap_output(settings: EffectiveSettings) -> Findings:
     bad="overlap_io: true, num_io_tiles: 32, popart.virtualGraphMode: Off",
     good="popart.virtualGraphMode: null",
 )
-def _overlap_flags(settings: EffectiveSettings) -> Findings:
+def _overlap_flags(job: Job) -> Findings:
     """Overlapped IO needs host copy ops, explicit main loops and virtual graphs, which PopTorch turns on itself."""
     for flag in ("useHostCopyOps", "enableExplicitMainLoops", "virtualGraphMode"):
-        if settings.overlap and not settings.popart.get(flag, True):
+        if job.overlap and not job.popart.get(flag, True):
             yield Finding(
                 f"overlapped IO needs {flag}, which the config turns off",
-                settings.key(flag),
+                job.key(flag),
                 "overlap_io",
-                fix=settings.drop(settings.key(flag)),
+                fix=job.drop(job.key(flag)),
             )
 
 
@@ -206,8 +205,8 @@ def _overlap_flags(settings: EffectiveSettings) -> Findings:
     bad="execution: serial_phased, execution_phases: [a, b, c], popart.executionPhaseSettings.phases: 2",
     good="popart.executionPhaseSettings.phases: null",
 )
-def _too_few_phases(settings: EffectiveSettings) -> Findings:
+def _too_few_phases(job: Job) -> Findings:
     """PopTorch counts the phases itself. A raw key can replace that count, and must then not be lower."""
-    if settings.phased and settings.poptorch["phases"] and 1 < settings.phases <= settings.last_phase:
-        message = f"{PHASES} is {settings.phases}, but execution_phases needs {settings.last_phase + 1}"
-        yield Finding(message, settings.key(PHASES), "execution_phases", fix=settings.drop(settings.key(PHASES)))
+    if job.phased and job.poptorch["phases"] and 1 < job.phases <= job.last_phase:
+        message = f"{PHASES} is {job.phases}, but execution_phases needs {job.last_phase + 1}"
+        yield Finding(message, job.key(PHASES), "execution_phases", fix=job.drop(job.key(PHASES)))

@@ -7,7 +7,7 @@ from typing import Any, Iterator
 from ipuopts.diagnostics import ERROR, WARNING
 from ipuopts.fixes import advice, set_key
 from ipuopts.options.schema.maps import unknown_popart_key
-from ipuopts.rules.effective import EffectiveSettings
+from ipuopts.rules.job import Job
 from ipuopts.rules.rule import BY_HAND, Finding, Findings, rule
 from ipuopts.sdk.popart_keys import ENUMS, KEYS
 from ipuopts.sdk.settings import MEAN_STRATEGY, TYPES
@@ -21,17 +21,17 @@ _OVERWRITTEN = {
 }
 
 
-def _untyped_keys(settings: EffectiveSettings) -> Iterator[tuple[str, Any]]:
+def _untyped_keys(job: Job) -> Iterator[tuple[str, Any]]:
     """Yield the raw keys, if any may not have come through a config. An empty container is never looked up."""
-    if not settings.has_untyped_values:
+    if not job.has_untyped_values:
         return
-    for key, value in settings.plan.settings.popart.items():
+    for key, value in job.plan.settings.popart.items():
         if not isinstance(value, (list, tuple, set, dict)) or value:
             yield key, value
 
 
-def _unknown(settings: EffectiveSettings, rule: str) -> Findings:
-    for key, _ in _untyped_keys(settings):
+def _unknown(job: Job, rule: str) -> Findings:
+    for key, _ in _untyped_keys(job):
         if not is_known(key) and key not in TYPES:
             problem = unknown_popart_key(str(key))
             if problem.rule == rule:
@@ -49,9 +49,9 @@ def _unknown(settings: EffectiveSettings, rule: str) -> Findings:
     bad="popart.outlineThresold: 10",
     good="popart.outlineThresold: null, popart.outlineThreshold: 10",
 )
-def _key_unknown(settings: EffectiveSettings) -> Findings:
+def _key_unknown(job: Job) -> Findings:
     """_Popart.set takes any key, and the compile refuses one that PopTorch does not know."""
-    return _unknown(settings, "raw-key-unknown")
+    return _unknown(job, "raw-key-unknown")
 
 
 @rule(
@@ -61,9 +61,9 @@ def _key_unknown(settings: EffectiveSettings) -> Findings:
     bad="popart.enableVariablesCaching: false",
     good="popart.enableVariablesCaching: null, replicas: 1",
 )
-def _key_not_bound(settings: EffectiveSettings) -> Findings:
+def _key_not_bound(job: Job) -> Findings:
     """The key is one of PopART's own options, but PopTorch has no way to pass it on, so the compile refuses it."""
-    return _unknown(settings, "raw-key-not-bound")
+    return _unknown(job, "raw-key-not-bound")
 
 
 @rule(
@@ -74,26 +74,24 @@ def _key_not_bound(settings: EffectiveSettings) -> Findings:
     bad="_Popart.set('outlineThreshold', 10)",
     good="_Popart.set('outlineThreshold', 10.0)",
 )
-def _value_type(settings: EffectiveSettings) -> Findings:
+def _value_type(job: Job) -> Findings:
     """PopTorch looks a key up by the Python type of its value, so it reports a wrong type as an
     unknown key. A config's values are converted for you."""
-    held = [(key, value, False) for key, value in _untyped_keys(settings) if is_known(key)]
-    if settings.has_untyped_values:
+    held = [(key, value, False) for key, value in _untyped_keys(job) if is_known(key)]
+    if job.has_untyped_values:
         held += [
-            (key, value, True)
-            for key, value in settings.plan.settings.poptorch.items()
-            if key in TYPES and key[0] != "_"
+            (key, value, True) for key, value in job.plan.settings.poptorch.items() if key in TYPES and key[0] != "_"
         ]
     for key, value, is_poptorchs in held:
         wanted = wanted_type(key, is_poptorchs)
         name = "list" if isinstance(wanted, tuple) else wanted.__name__
         if not fits(value, wanted):
             message = f"{key} must be of type {name}, not {type(value).__name__}: {shown(value)}"
-            yield Finding(message, settings.key(key), fix=advice(f"pass it as {name}(...)"))
+            yield Finding(message, job.key(key), fix=advice(f"pass it as {name}(...)"))
         elif not is_in_range(key, value):
             yield Finding(
                 f"{key} must be from 0 to 2^64 - 1, not {shown(value)}",
-                settings.key(key),
+                job.key(key),
                 fix=advice("pass a number in range"),
             )
 
@@ -105,13 +103,13 @@ def _value_type(settings: EffectiveSettings) -> Findings:
     bad="popart.autoRecomputation: 5",
     good="popart.autoRecomputation: 4",
 )
-def _enum_range(settings: EffectiveSettings) -> Findings:
+def _enum_range(job: Job) -> Findings:
     """PopART's enums reach C++ as numbers, and a number that no member has is refused."""
-    for key, value in _untyped_keys(settings):
+    for key, value in _untyped_keys(job):
         members = ENUMS.get(KEYS[key].type, ()) if key in KEYS else ()
-        if members and key in settings.popart and value >= len(members):
+        if members and key in job.popart and value >= len(members):
             message = f"{key} must be from 0 to {len(members) - 1} ({', '.join(members)}), not {shown(value)}"
-            yield Finding(message, settings.key(key), fix=settings.drop(settings.key(key)))
+            yield Finding(message, job.key(key), fix=job.drop(job.key(key)))
 
 
 @rule(
@@ -121,12 +119,12 @@ def _enum_range(settings: EffectiveSettings) -> Findings:
     bad="popart.accumulationFactor: 8",
     good="popart.accumulationFactor: null, gradient_accumulation: 8",
 )
-def _overwritten(settings: EffectiveSettings) -> Findings:
+def _overwritten(job: Job) -> Findings:
     """PopTorch writes these keys from settings of its own, later and in silence, even at their defaults."""
     for setting, option in _OVERWRITTEN.items():
-        if setting in settings.popart:
+        if setting in job.popart:
             key = f"popart.{setting}"
-            fix = set_key(option, settings.given.get(key, settings.popart[setting])) + settings.drop(key)
+            fix = set_key(option, job.given.get(key, job.popart[setting])) + job.drop(key)
             yield Finding(f"PopTorch overwrites {setting}; use {option}", key, fix=fix)
 
 
@@ -138,15 +136,15 @@ def _overwritten(settings: EffectiveSettings) -> Findings:
     bad="num_io_tiles: 64, popart.numIOTiles: 128",
     good="popart.numIOTiles: null",
 )
-def _collides(settings: EffectiveSettings) -> Findings:
+def _collides(job: Job) -> Findings:
     """A raw key with the name of one of PopTorch's own settings fails when the two are merged, and the message
     names no key."""
-    for setting in settings.plan.settings.popart:
-        if setting in settings.poptorch and setting not in ("execution_mode", "auto_stage", "stages", "phases"):
+    for setting in job.plan.settings.popart:
+        if setting in job.poptorch and setting not in ("execution_mode", "auto_stage", "stages", "phases"):
             option = {MEAN_STRATEGY: "mean_reduction_strategy", "numIOTiles": "num_io_tiles"}.get(setting, "its setter")
             key = f"popart.{setting}"
             yield Finding(
-                f"the raw key {setting} clashes with PopTorch's own; use {option} alone", key, fix=settings.drop(key)
+                f"the raw key {setting} clashes with PopTorch's own; use {option} alone", key, fix=job.drop(key)
             )
 
 
@@ -158,15 +156,15 @@ def _collides(settings: EffectiveSettings) -> Findings:
     bad="_Popart.set('matmulOptions', {'availableMemoryProportion': 0.3})",
     good="_Popart.set('matmulOptions', {'availableMemoryProportion': '0.3'})",
 )
-def _map_value_type(settings: EffectiveSettings) -> Findings:
+def _map_value_type(job: Job) -> Findings:
     """Inside a map or a list, C++ takes strings, bools and unsigned ints. A config's values are converted for you."""
-    for setting, held in _untyped_keys(settings):
-        if setting in settings.popart and setting != "patterns" and isinstance(held, (list, tuple, set, dict)):
+    for setting, held in _untyped_keys(job):
+        if setting in job.popart and setting != "patterns" and isinstance(held, (list, tuple, set, dict)):
             values = held.values() if isinstance(held, dict) else held
             for value in values:
                 if not isinstance(value, str) and not (isinstance(value, int) and 0 <= value < 2**64):
                     message = f"{setting} holds {shown(value)}, and takes only strings, bools and unsigned ints"
-                    yield Finding(message, settings.key(setting), fix=advice("pass it as a string"))
+                    yield Finding(message, job.key(setting), fix=advice("pass it as a string"))
 
 
 @rule(
@@ -178,16 +176,16 @@ def _map_value_type(settings: EffectiveSettings) -> Findings:
     bad="sdk: 3.2, updatable_named_buffers: [cache]",
     good="sdk: 3.3",
 )
-def _too_new(settings: EffectiveSettings) -> Findings:
+def _too_new(job: Job) -> Findings:
     """Updatable buffers came with SDK 3.3. They are the only setting that differs between 3.1 and 3.4.
     Setters of older releases, such as anchorMode in a call-per-line file, are gone from all of them."""
-    installed, key = settings.context.installed_sdk, settings.key("updatableNamedBuffers")
+    installed, key = job.context.installed_sdk, job.key("updatableNamedBuffers")
     if installed is not None and installed < "3.3":
-        yield Finding(f"{key} needs SDK 3.3, but PopTorch {installed} is installed", key, fix=settings.drop(key))
-    elif (settings.fact("sdk") or "3.3") < "3.3":
+        yield Finding(f"{key} needs SDK 3.3, but PopTorch {installed} is installed", key, fix=job.drop(key))
+    elif (job.fact("sdk") or "3.3") < "3.3":
         yield Finding(
-            f"{key} needs SDK 3.3, but sdk is {settings.given['sdk']}",
+            f"{key} needs SDK 3.3, but sdk is {job.given['sdk']}",
             key,
             "sdk",
-            fix=[set_key("sdk", "3.3"), settings.drop(key)],
+            fix=[set_key("sdk", "3.3"), job.drop(key)],
         )

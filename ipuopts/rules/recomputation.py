@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipuopts.diagnostics import ERROR, NOTE, TRAIN, WARNING
 from ipuopts.fixes import set_key
-from ipuopts.rules.effective import RECOMPUTE_PIPELINE, EffectiveSettings
+from ipuopts.rules.job import RECOMPUTE_PIPELINE, Job
 from ipuopts.rules.rule import Finding, Findings, rule
 from ipuopts.sdk.popart_keys import EXPLICIT_IR_FLAGS
 from ipuopts.wording import shown
@@ -18,12 +18,12 @@ from ipuopts.wording import shown
     bad="recompute_mode: auto, ipus_per_replica: 2, gradient_accumulation: 3",
     good="recompute_mode: none",
 )
-def _recompute_mode(settings: EffectiveSettings) -> Findings:
+def _recompute_mode(job: Job) -> Findings:
     """recompute_mode is for a model on one IPU. A pipeline recomputes each stage anyway."""
-    if settings.given.get("recompute_mode", "none") != "none" and settings.layout.is_spread:
-        message = f"recompute_mode: {settings.given['recompute_mode']} is ignored on {settings.layout.ipus} IPUs"
-        message += ", where the pipeline recomputes anyway" if settings.pipelined else ", and nothing else recomputes"
-        yield Finding(message, "recompute_mode", settings.layout.key, fix=set_key("recompute_mode", "none"))
+    if job.given.get("recompute_mode", "none") != "none" and job.layout.is_spread:
+        message = f"recompute_mode: {job.given['recompute_mode']} is ignored on {job.layout.ipus} IPUs"
+        message += ", where the pipeline recomputes anyway" if job.pipelined else ", and nothing else recomputes"
+        yield Finding(message, "recompute_mode", job.layout.key, fix=set_key("recompute_mode", "none"))
 
 
 @rule(
@@ -34,14 +34,14 @@ def _recompute_mode(settings: EffectiveSettings) -> Findings:
     bad="ipus_per_replica: 1, popart.autoRecomputation: Pipeline",
     good="popart.autoRecomputation: Standard",
 )
-def _pipeline_recompute(settings: EffectiveSettings) -> Findings:
+def _pipeline_recompute(job: Job) -> Findings:
     """Recomputation by pipeline stage needs a pipeline, in inference too."""
-    if settings.recomputation == RECOMPUTE_PIPELINE and settings.phases < 2 and settings.pipelining is False:
+    if job.recomputation == RECOMPUTE_PIPELINE and job.phases < 2 and job.pipelining is False:
         message = "autoRecomputation: Pipeline needs pipelined execution on more than 1 IPU"
         yield Finding(
             message,
-            settings.key("autoRecomputation"),
-            settings.layout.key,
+            job.key("autoRecomputation"),
+            job.layout.key,
             "execution",
             fix=set_key("popart.autoRecomputation", "Standard"),
         )
@@ -55,19 +55,17 @@ def _pipeline_recompute(settings: EffectiveSettings) -> Findings:
     bad="ipus_per_replica: 2, gradient_accumulation: 3, popart.enablePipelining: false",
     good="execution: sharded",
 )
-def _forced_off(settings: EffectiveSettings) -> Findings:
+def _forced_off(job: Job) -> Findings:
     """The pipelined strategy on several IPUs selects recomputation by stage even when pipelining is forced off,
     and PopART refuses that without a pipeline."""
     if (
-        not settings.pipelining
-        and "autoRecomputation" not in settings.popart
-        and settings.recomputation == RECOMPUTE_PIPELINE
-        and settings.phases < 2
+        not job.pipelining
+        and "autoRecomputation" not in job.popart
+        and job.recomputation == RECOMPUTE_PIPELINE
+        and job.phases < 2
     ):
         message = "with enablePipelining off, the pipelined strategy still selects autoRecomputation: Pipeline"
-        yield Finding(
-            message, settings.key("enablePipelining"), settings.layout.key, fix=set_key("execution", "sharded")
-        )
+        yield Finding(message, job.key("enablePipelining"), job.layout.key, fix=set_key("execution", "sharded"))
 
 
 @rule(
@@ -78,21 +76,21 @@ def _forced_off(settings: EffectiveSettings) -> Findings:
     bad="ipus_per_replica: 2, gradient_accumulation: 3, popart.explicitRecomputation: true",
     good="popart.explicitRecomputation: null",
 )
-def _explicit_recompute(settings: EffectiveSettings) -> Findings:
+def _explicit_recompute(job: Job) -> Findings:
     """By default, a pipeline recomputes each stage. explicitRecomputation can do that only in an explicit pipeline:
     one with useHostCopyOps and enableExplicitMainLoops. Any other pipeline is called implicit."""
     if (
-        settings.popart["explicitRecomputation"]
-        and settings.implicit_pipelining
-        and settings.recomputation == RECOMPUTE_PIPELINE
-        and settings.phases < 2
+        job.popart["explicitRecomputation"]
+        and job.implicit_pipelining
+        and job.recomputation == RECOMPUTE_PIPELINE
+        and job.phases < 2
     ):
-        key = settings.key("explicitRecomputation")
+        key = job.key("explicitRecomputation")
         yield Finding(
             "explicitRecomputation does not work in an implicit pipeline",
             key,
-            settings.layout.key,
-            fix=settings.drop(key),
+            job.layout.key,
+            fix=job.drop(key),
         )
 
 
@@ -104,19 +102,19 @@ def _explicit_recompute(settings: EffectiveSettings) -> Findings:
     "popart.enableExplicitMainLoops: true",
     good="popart.explicitRecomputation: true",
 )
-def _explicit_pipeline(settings: EffectiveSettings) -> Findings:
+def _explicit_pipeline(job: Job) -> Findings:
     """Host copy ops and explicit main loops make a pipeline explicit, and that needs explicit recomputation."""
     if (
-        settings.popart.get("enableExplicitMainLoops")
-        and settings.host_copies
-        and not settings.popart.get("explicitRecomputation")
-        and settings.pipelining
+        job.popart.get("enableExplicitMainLoops")
+        and job.host_copies
+        and not job.popart.get("explicitRecomputation")
+        and job.pipelining
     ):
         message = "an explicit pipeline needs explicitRecomputation"
         yield Finding(
             message,
-            settings.key("enableExplicitMainLoops"),
-            settings.layout.key,
+            job.key("enableExplicitMainLoops"),
+            job.layout.key,
             fix=set_key("popart.explicitRecomputation", True),
         )
 
@@ -129,12 +127,12 @@ def _explicit_pipeline(settings: EffectiveSettings) -> Findings:
     bad="popart.enableExplicitMainLoops: true",
     good="popart.useHostCopyOps: true",
 )
-def _explicit_loops(settings: EffectiveSettings) -> Findings:
+def _explicit_loops(job: Job) -> Findings:
     """Explicit main loops move their data with host copy ops."""
-    if settings.explicit_loops and not settings.host_copies:
+    if job.explicit_loops and not job.host_copies:
         yield Finding(
             "enableExplicitMainLoops needs useHostCopyOps",
-            settings.key("enableExplicitMainLoops"),
+            job.key("enableExplicitMainLoops"),
             fix=set_key("popart.useHostCopyOps", True),
         )
 
@@ -147,18 +145,15 @@ def _explicit_loops(settings: EffectiveSettings) -> Findings:
     bad="popart.explicitRecomputation: false, popart.enableExplicitIR: true",
     good="popart.explicitRecomputation: null",
 )
-def _explicit_ir(settings: EffectiveSettings) -> Findings:
+def _explicit_ir(job: Job) -> Findings:
     """enableExplicitIR writes three flags. Where one of them is set too, whichever key comes later wins."""
-    held = settings.plan.settings.popart
+    held = job.plan.settings.popart
     for flag in EXPLICIT_IR_FLAGS:
         if flag in held and held[flag] != held["enableExplicitIR"]:
             message = (
-                f"enableExplicitIR and {flag} disagree, "
-                f"and only their order makes {flag} {shown(settings.popart[flag])}"
+                f"enableExplicitIR and {flag} disagree, and only their order makes {flag} {shown(job.popart[flag])}"
             )
-            yield Finding(
-                message, settings.key(flag), settings.key("enableExplicitIR"), fix=settings.drop(settings.key(flag))
-            )
+            yield Finding(message, job.key(flag), job.key("enableExplicitIR"), fix=job.drop(job.key(flag)))
 
 
 @rule(
@@ -169,18 +164,14 @@ def _explicit_ir(settings: EffectiveSettings) -> Findings:
     bad="popart.aliasZeroCopy: true",
     good="popart.explicitRecomputation: true",
 )
-def _alias(settings: EffectiveSettings) -> Findings:
+def _alias(job: Job) -> Findings:
     """Zero-copy aliasing needs explicit recomputation, and no implicit pipeline."""
-    if settings.popart["aliasZeroCopy"] and (
-        settings.implicit_pipelining or not settings.popart.get("explicitRecomputation")
-    ):
-        reason = (
-            "does not work in an implicit pipeline" if settings.implicit_pipelining else "needs explicitRecomputation"
-        )
+    if job.popart["aliasZeroCopy"] and (job.implicit_pipelining or not job.popart.get("explicitRecomputation")):
+        reason = "does not work in an implicit pipeline" if job.implicit_pipelining else "needs explicitRecomputation"
         yield Finding(
             f"aliasZeroCopy {reason}",
-            settings.key("aliasZeroCopy"),
-            settings.layout.key,
+            job.key("aliasZeroCopy"),
+            job.layout.key,
             fix=set_key("popart.aliasZeroCopy", False),
         )
 
@@ -193,13 +184,11 @@ def _alias(settings: EffectiveSettings) -> Findings:
     bad="execution: serial_phased, execution_phases: [a, b], recompute_mode: auto",
     good="recompute_mode: none",
 )
-def _phased_recompute(settings: EffectiveSettings) -> Findings:
+def _phased_recompute(job: Job) -> Findings:
     """With two phases or more, PopART skips its automatic choice of what to recompute."""
-    if settings.recomputation and settings.phases > 1:
-        key = settings.key("autoRecomputation")
-        yield Finding(
-            f"{key} is ignored with {settings.phases} execution phases", key, "execution", fix=settings.drop(key)
-        )
+    if job.recomputation and job.phases > 1:
+        key = job.key("autoRecomputation")
+        yield Finding(f"{key} is ignored with {job.phases} execution phases", key, "execution", fix=job.drop(key))
 
 
 @rule(
@@ -210,15 +199,8 @@ def _phased_recompute(settings: EffectiveSettings) -> Findings:
     bad="execution: sharded, ipus_per_replica: 2",
     good="execution: pipelined, gradient_accumulation: 3",
 )
-def _sharded_recompute(settings: EffectiveSettings) -> Findings:
+def _sharded_recompute(job: Job) -> Findings:
     """Unlike a pipeline, sharded execution neither overlaps its stages nor recomputes."""
-    if (
-        settings.sharded
-        and "autoRecomputation" not in settings.popart
-        and settings.knows_layout()
-        and settings.layout.is_spread
-    ):
-        message = (
-            f"sharded training on {settings.layout.ipus} IPUs runs one stage at a time, and keeps every activation"
-        )
-        yield Finding(message, "execution", settings.layout.key, fix=set_key("popart.autoRecomputation", "Standard"))
+    if job.sharded and "autoRecomputation" not in job.popart and job.knows_layout() and job.layout.is_spread:
+        message = f"sharded training on {job.layout.ipus} IPUs runs one stage at a time, and keeps every activation"
+        yield Finding(message, "execution", job.layout.key, fix=set_key("popart.autoRecomputation", "Standard"))

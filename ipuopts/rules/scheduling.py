@@ -5,7 +5,7 @@ from __future__ import annotations
 from ipuopts.diagnostics import ERROR, NOTE, TRAIN, WARNING
 from ipuopts.fixes import advice, set_key
 from ipuopts.options.memory import MERGE_FLAGS
-from ipuopts.rules.effective import PHASES, SCHEDULE, SCHEDULER, SERIAL, EffectiveSettings
+from ipuopts.rules.job import PHASES, SCHEDULE, SCHEDULER, SERIAL, Job
 from ipuopts.rules.rule import Finding, Findings, rule
 from ipuopts.sdk.popart_keys import ENUMS
 from ipuopts.wording import listed, shown
@@ -23,16 +23,16 @@ _SERIALIZATION = "batchSerializationSettings."
     bad="tuning: none, merge_collectives: true",
     good="popart.accumulateOuterFragmentSettings.schedule: OverlapMemoryOptimized",
 )
-def _merge_serial(settings: EffectiveSettings) -> Findings:
+def _merge_serial(job: Job) -> Findings:
     """Preparing merged collectives fails under the Serial schedule, which is the default, with any number of
     replicas and in inference too. A pipelined strategy that clips gradients gets another schedule: state
     max_grad_norm if yours does."""
-    if settings.popart[MERGE_FLAGS[0]] and settings.schedule == SERIAL:
-        key = settings.key(MERGE_FLAGS[0])
-        may_clip = settings.training and settings.pipelined and SCHEDULE not in settings.popart
-        keys = (settings.key(SCHEDULE), key) if SCHEDULE in settings.popart else (key, settings.key(SCHEDULE))
+    if job.popart[MERGE_FLAGS[0]] and job.schedule == SERIAL:
+        key = job.key(MERGE_FLAGS[0])
+        may_clip = job.training and job.pipelined and SCHEDULE not in job.popart
+        keys = (job.key(SCHEDULE), key) if SCHEDULE in job.popart else (key, job.key(SCHEDULE))
         message = "merged collectives do not work with the Serial schedule"
-        if SCHEDULE not in settings.popart:
+        if SCHEDULE not in job.popart:
             message += ", the default"
         fixes = [set_key(f"popart.{SCHEDULE}", "OverlapMemoryOptimized"), set_key(key, False)]
         if may_clip:
@@ -49,27 +49,27 @@ def _merge_serial(settings: EffectiveSettings) -> Findings:
     bad="recompute_mode: auto, popart.scheduleNonWeightUpdateGradientConsumersEarly: true",
     good="recompute_mode: none",
 )
-def _early(settings: EffectiveSettings) -> Findings:
+def _early(job: Job) -> Findings:
     """scheduleNonWeightUpdateGradientConsumersEarly works only while PopART delays weight updates, and several other
     settings stop that. If it was tuning that set the flag, this is only a note."""
     causes = {
-        "explicitRecomputation": settings.popart.get("explicitRecomputation"),
-        "enableExplicitMainLoops": settings.explicit_loops,
-        "delayVarUpdates": not settings.popart_or_default("delayVarUpdates"),
-        PHASES: settings.phases > 1,
-        _SERIALIZATION + "factor": settings.popart_or_default(_SERIALIZATION + "factor") > 1,
+        "explicitRecomputation": job.popart.get("explicitRecomputation"),
+        "enableExplicitMainLoops": job.explicit_loops,
+        "delayVarUpdates": not job.popart_or_default("delayVarUpdates"),
+        PHASES: job.phases > 1,
+        _SERIALIZATION + "factor": job.popart_or_default(_SERIALIZATION + "factor") > 1,
     }
     cause = next((setting for setting, holds in causes.items() if holds), None)
-    if settings.popart[_EARLY] and cause:
-        key = settings.key(_EARLY)
+    if job.popart[_EARLY] and cause:
+        key = job.key(_EARLY)
         implied_by = "execution" if cause == PHASES else "overlap_io"
-        other = settings.key(cause) if cause in settings.popart else implied_by
+        other = job.key(cause) if cause in job.popart else implied_by
         yield Finding(
             f"{_EARLY} has no effect with {other}",
             key,
             other,
-            fix=settings.drop(key),
-            severity=NOTE if settings.is_tuned(key) else None,
+            fix=job.drop(key),
+            severity=NOTE if job.is_tuned(key) else None,
         )
 
 
@@ -82,15 +82,15 @@ def _early(settings: EffectiveSettings) -> Findings:
     bad="tuning: none, popart.accumulateOuterFragmentSettings.excludedVirtualGraphs: [0]",
     good="tuning: reference",
 )
-def _excluded(settings: EffectiveSettings) -> Findings:
+def _excluded(job: Job) -> Findings:
     """excludedVirtualGraphs keeps some IPUs out of an overlapped weight update. Other schedules ignore it."""
-    if settings.popart[_EXCLUDED] and settings.schedule in (SCHEDULER, SERIAL):
+    if job.popart[_EXCLUDED] and job.schedule in (SCHEDULER, SERIAL):
         message = "excludedVirtualGraphs is ignored without an overlapped schedule"
         yield Finding(
             message,
-            settings.key(_EXCLUDED),
-            settings.key(SCHEDULE),
-            fix=[settings.drop(settings.key(_EXCLUDED)), set_key(f"popart.{SCHEDULE}", "OverlapMemoryOptimized")],
+            job.key(_EXCLUDED),
+            job.key(SCHEDULE),
+            fix=[job.drop(job.key(_EXCLUDED)), set_key(f"popart.{SCHEDULE}", "OverlapMemoryOptimized")],
         )
 
 
@@ -102,19 +102,19 @@ def _excluded(settings: EffectiveSettings) -> Findings:
     bad="popart.looseThresholdAtPeak: 4000",
     good="popart.mergeVarUpdate: AutoLoose",
 )
-def _merge_thresholds(settings: EffectiveSettings) -> Findings:
+def _merge_thresholds(job: Job) -> Findings:
     """Only the automatic ways of merging weight updates read their thresholds."""
     for setting, methods in (
         ("mergeVarUpdateMemThreshold", ("AutoLoose", "AutoTight")),
         ("looseThresholdAtPeak", ("AutoLoose",)),
     ):
         numbers = map(ENUMS["MergeVarUpdateType"].index, methods)
-        if setting in settings.popart and settings.popart_or_default("mergeVarUpdate") not in numbers:
+        if setting in job.popart and job.popart_or_default("mergeVarUpdate") not in numbers:
             message = f"{setting} is ignored unless mergeVarUpdate is {listed(methods, 'or')}"
             yield Finding(
                 message,
-                settings.key(setting),
-                settings.key("mergeVarUpdate"),
+                job.key(setting),
+                job.key("mergeVarUpdate"),
                 fix=set_key("popart.mergeVarUpdate", "AutoLoose"),
             )
 
@@ -126,16 +126,16 @@ def _merge_thresholds(settings: EffectiveSettings) -> Findings:
     bad="popart.batchSerializationSettings.method: UnrollStatic",
     good="popart.batchSerializationSettings.factor: 2",
 )
-def _serialization_unused(settings: EffectiveSettings) -> Findings:
+def _serialization_unused(job: Job) -> Findings:
     """Batch serialization is off while its factor is below 2, so its other settings are not read."""
-    if settings.popart_or_default(_SERIALIZATION + "factor") >= 2:
+    if job.popart_or_default(_SERIALIZATION + "factor") >= 2:
         return
-    for setting in settings.changed_under(_SERIALIZATION):
+    for setting in job.changed_under(_SERIALIZATION):
         if not setting.endswith("factor"):
             yield Finding(
                 f"{setting} is ignored while the factor is below 2",
-                settings.key(setting),
-                fix=settings.drop(settings.key(setting)),
+                job.key(setting),
+                fix=job.drop(job.key(setting)),
             )
 
 
@@ -148,11 +148,11 @@ def _serialization_unused(settings: EffectiveSettings) -> Findings:
     bad="popart.batchSerializationSettings: {factor: 2, method: Loop}",
     good="popart.batchSerializationSettings.transformContext: Bwd",
 )
-def _serialization_loop(settings: EffectiveSettings) -> Findings:
+def _serialization_loop(job: Job) -> Findings:
     """The method Loop puts the forward pass in a loop, whose gradient PopART cannot build. PopART has a check for
     this but never runs it, so the compile fails later and less clearly."""
     factor, method, context = (
-        settings.popart_or_default(_SERIALIZATION + name) for name in ("factor", "method", "transformContext")
+        job.popart_or_default(_SERIALIZATION + name) for name in ("factor", "method", "transformContext")
     )
     is_by_loop = method == ENUMS["BatchSerializationMethod"].index("Loop")
     is_forward = context == ENUMS["BatchSerializationTransformContext"].index("Fwd")
@@ -160,7 +160,7 @@ def _serialization_loop(settings: EffectiveSettings) -> Findings:
         message = "training is likely to fail with batch serialization by Loop in the forward context"
         yield Finding(
             message,
-            settings.key(_SERIALIZATION + "method"),
+            job.key(_SERIALIZATION + "method"),
             fix=set_key(f"popart.{_SERIALIZATION}transformContext", "Bwd"),
         )
 
@@ -173,8 +173,8 @@ def _serialization_loop(settings: EffectiveSettings) -> Findings:
     bad="popart.kahnTieBreaker: fastest",
     good="popart.kahnTieBreaker: FIFO",
 )
-def _tie_breaker(settings: EffectiveSettings) -> Findings:
+def _tie_breaker(job: Job) -> Findings:
     """The scheduler breaks ties by fifo, greedy or random, in any case."""
-    if settings.popart["kahnTieBreaker"].lower() not in ("fifo", "greedy", "random"):
-        message = f"kahnTieBreaker must be fifo, greedy or random, not {shown(settings.popart['kahnTieBreaker'])}"
-        yield Finding(message, settings.key("kahnTieBreaker"), fix=set_key("popart.kahnTieBreaker", "greedy"))
+    if job.popart["kahnTieBreaker"].lower() not in ("fifo", "greedy", "random"):
+        message = f"kahnTieBreaker must be fifo, greedy or random, not {shown(job.popart['kahnTieBreaker'])}"
+        yield Finding(message, job.key("kahnTieBreaker"), fix=set_key("popart.kahnTieBreaker", "greedy"))

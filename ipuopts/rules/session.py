@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipuopts.diagnostics import ERROR, INFERENCE, NOTE, WARNING
 from ipuopts.fixes import set_key, unset_keys
-from ipuopts.rules.effective import EffectiveSettings
+from ipuopts.rules.job import Job
 from ipuopts.rules.rule import Finding, Findings, rule
 from ipuopts.sdk.settings import DEFAULTS
 from ipuopts.wording import shown
@@ -18,14 +18,14 @@ from ipuopts.wording import shown
     bad="model_cache_path: ''",
     good="model_cache_path: exe_cache",
 )
-def _cache_empty(settings: EffectiveSettings) -> Findings:
+def _cache_empty(job: Job) -> Findings:
     """An empty path turns caching off in silence, also over POPTORCH_CACHE_DIR."""
-    if not settings.popart["cachePath"] and settings.popart.get("enableEngineCaching"):
-        key = settings.key("cachePath")
+    if not job.popart["cachePath"] and job.popart.get("enableEngineCaching"):
+        key = job.key("cachePath")
         yield Finding(
             f"{key} is empty, which turns the executable cache off",
             key,
-            fix=[set_key(key, "exe_cache"), settings.drop(key)],
+            fix=[set_key(key, "exe_cache"), job.drop(key)],
         )
 
 
@@ -37,11 +37,11 @@ def _cache_empty(settings: EffectiveSettings) -> Findings:
     bad="synthetic_data: true",
     good="synthetic_data: false",
 )
-def _synthetic(settings: EffectiveSettings) -> Findings:
+def _synthetic(job: Job) -> Findings:
     """With synthetic data, no input, output, weight or seed crosses to or from the device."""
-    if settings.popart["syntheticDataMode"]:
+    if job.popart["syntheticDataMode"]:
         message = "with synthetic data nothing is copied to or from the IPU, so outputs and checkpoints are meaningless"
-        yield Finding(message, settings.key("syntheticDataMode"), fix=set_key("synthetic_data", False))
+        yield Finding(message, job.key("syntheticDataMode"), fix=set_key("synthetic_data", False))
 
 
 @rule(
@@ -52,13 +52,11 @@ def _synthetic(settings: EffectiveSettings) -> Findings:
     bad="replicas: 2, popart.opxModifyChecking: true",
     good="replicas: 1",
 )
-def _modify_check(settings: EffectiveSettings) -> Findings:
+def _modify_check(job: Job) -> Findings:
     """opxModifyChecking is a debugging aid of PopART, which works with one replica only."""
-    if settings.popart["opxModifyChecking"] and settings.replicas > 1:
-        message = f"opxModifyChecking does not work with {settings.replicas} replicas"
-        yield Finding(
-            message, settings.key("opxModifyChecking"), "replicas", fix=set_key("popart.opxModifyChecking", False)
-        )
+    if job.popart["opxModifyChecking"] and job.replicas > 1:
+        message = f"opxModifyChecking does not work with {job.replicas} replicas"
+        yield Finding(message, job.key("opxModifyChecking"), "replicas", fix=set_key("popart.opxModifyChecking", False))
 
 
 @rule(
@@ -69,15 +67,15 @@ def _modify_check(settings: EffectiveSettings) -> Findings:
     bad="popart.dotChecks: [Final], popart.finalDotOp: 0",
     good="popart.finalDotOp: 100",
 )
-def _dot_range(settings: EffectiveSettings) -> Findings:
+def _dot_range(job: Job) -> Findings:
     """A dot file needs at least one operation to show."""
-    first, final = settings.popart_or_default("firstDotOp"), settings.popart_or_default("finalDotOp")
-    if settings.popart["dotChecks"] and first >= final:
+    first, final = job.popart_or_default("firstDotOp"), job.popart_or_default("finalDotOp")
+    if job.popart["dotChecks"] and first >= final:
         message = f"firstDotOp: {first} must be below finalDotOp: {final}"
         yield Finding(
             message,
-            settings.key("finalDotOp" if "finalDotOp" in settings.popart else "firstDotOp"),
-            settings.key("dotChecks"),
+            job.key("finalDotOp" if "finalDotOp" in job.popart else "firstDotOp"),
+            job.key("dotChecks"),
             fix=set_key("popart.finalDotOp", first + 1),
         )
 
@@ -91,12 +89,12 @@ def _dot_range(settings: EffectiveSettings) -> Findings:
     bad="mode: inference, popart.constantWeights: true",
     good="popart.constantWeights: false",
 )
-def _constant_weights(settings: EffectiveSettings) -> Findings:
+def _constant_weights(job: Job) -> Findings:
     """PopTorch uploads the weights when it attaches, which PopART refuses for constant ones. Only a model with no
     weights gets through."""
-    if settings.popart["constantWeights"]:
+    if job.popart["constantWeights"]:
         message = "with constantWeights, PopTorch cannot upload the model's weights"
-        yield Finding(message, settings.key("constantWeights"), fix=set_key("popart.constantWeights", False))
+        yield Finding(message, job.key("constantWeights"), fix=set_key("popart.constantWeights", False))
 
 
 @rule(
@@ -107,14 +105,14 @@ def _constant_weights(settings: EffectiveSettings) -> Findings:
     bad="popart.enableLoadAndOffloadRNGState: false",
     good="popart.enableLoadAndOffloadRNGState: true",
 )
-def _rng_state(settings: EffectiveSettings) -> Findings:
+def _rng_state(job: Job) -> Findings:
     """PopTorch reads the device's random state when it saves or detaches."""
-    if not settings.popart["enableLoadAndOffloadRNGState"]:
-        key = settings.key("enableLoadAndOffloadRNGState")
+    if not job.popart["enableLoadAndOffloadRNGState"]:
+        key = job.key("enableLoadAndOffloadRNGState")
         yield Finding(
             "with enableLoadAndOffloadRNGState off, save() and detachFromDevice() fail after the first step",
             key,
-            fix=settings.drop(key),
+            fix=job.drop(key),
         )
 
 
@@ -126,11 +124,11 @@ def _rng_state(settings: EffectiveSettings) -> Findings:
     bad="popart.compileEngine: false",
     good="popart.compileEngine: true",
 )
-def _no_engine(settings: EffectiveSettings) -> Findings:
+def _no_engine(job: Job) -> Findings:
     """Poplar's compilation is what finds out whether a model fits."""
-    if not settings.popart["compileEngine"]:
+    if not job.popart["compileEngine"]:
         message = "compileEngine is false, so memory is never checked and nothing can run"
-        yield Finding(message, settings.key("compileEngine"), fix=settings.drop(settings.key("compileEngine")))
+        yield Finding(message, job.key("compileEngine"), fix=job.drop(job.key("compileEngine")))
 
 
 @rule(
@@ -141,29 +139,29 @@ def _no_engine(settings: EffectiveSettings) -> Findings:
     bad="mode: train, replicas: 1",
     good="disable_stable_batchnorm: true",
 )
-def _replaced(settings: EffectiveSettings) -> Findings:
+def _replaced(job: Job) -> Findings:
     """Tuning is applied over the options that you pass in, as the reference builder does. State the key in the
     config, or unset it, to keep yours."""
-    if not settings.has_untyped_values:
+    if not job.has_untyped_values:
         return
-    base, plan = settings.context.base, settings.plan
+    base, plan = job.context.base, job.plan
     changes = [
-        (key, base.poptorch.get(name), settings.poptorch.get(name))
+        (key, base.poptorch.get(name), job.poptorch.get(name))
         for name, key in plan.poptorch_written.items()
         if base.poptorch.get(name) != DEFAULTS.get(name)
     ]
     changes += [
-        (key, base.popart.get(name), settings.popart.get(name))
+        (key, base.popart.get(name), job.popart.get(name))
         for name, key in plan.popart_written.items()
         if name != "engineOptions"
     ]
     held = base.popart.get("engineOptions")
     if isinstance(held, dict):
         changes += [
-            (settings.key("engineOptions", name), before, settings.popart["engineOptions"].get(name))
+            (job.key("engineOptions", name), before, job.popart["engineOptions"].get(name))
             for name, before in held.items()
         ]
     for key, before, after in changes:
-        if before is not None and before != after and settings.is_tuned(key):
-            message = f"tuning sets {key}: {shown(settings.given[key])}, which replaces what the options already held"
+        if before is not None and before != after and job.is_tuned(key):
+            message = f"tuning sets {key}: {shown(job.given[key])}, which replaces what the options already held"
             yield Finding(message, key, fix=unset_keys(key))

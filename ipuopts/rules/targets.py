@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from ipuopts.diagnostics import ERROR, NOTE, WARNING, Severity
 from ipuopts.fixes import set_key
-from ipuopts.rules.effective import EffectiveSettings
+from ipuopts.rules.job import Job
 from ipuopts.rules.rule import BY_HAND, Finding, Findings, rule
 from ipuopts.sdk.hardware import SYSTEMS, TILES
 from ipuopts.sdk.settings import DEFAULTS
 from ipuopts.wording import shown
 
 
-def _model_selector(settings: EffectiveSettings) -> str:
+def _model_selector(job: Job) -> str:
     """Return the key or the environment variable that selects the IPU Model."""
-    return "use_ipu_model" if "use_model" in settings.poptorch else str(settings.ipu_model_variable())
+    return "use_ipu_model" if "use_model" in job.poptorch else str(job.ipu_model_variable())
 
 
 @rule(
@@ -23,13 +23,13 @@ def _model_selector(settings: EffectiveSettings) -> str:
     bad="compile_only: true, use_ipu_model: true",
     good="use_ipu_model: false",
 )
-def _offline_model(settings: EffectiveSettings) -> Findings:
+def _offline_model(job: Job) -> Findings:
     """An offline target and the IPU Model exclude each other, also when the environment selects the model."""
-    if settings.offline and settings.ipu_model:
-        key, fix = _model_selector(settings), set_key("use_ipu_model", False)
+    if job.offline and job.ipu_model:
+        key, fix = _model_selector(job), set_key("use_ipu_model", False)
         yield Finding(
             f"an offline target cannot be the IPU Model, which {key} selects",
-            settings.key("connection_type"),
+            job.key("connection_type"),
             key,
             fix=fix,
         )
@@ -42,11 +42,11 @@ def _offline_model(settings: EffectiveSettings) -> Findings:
     bad="compile_only: true, ipu_id: 0",
     good="ipu_id: null",
 )
-def _offline_id(settings: EffectiveSettings) -> Findings:
+def _offline_id(job: Job) -> Findings:
     """ipu_id picks a real device, and an offline target never attaches to one."""
-    if settings.offline and "ipu_id" in settings.poptorch:
-        message = f"an offline target cannot have ipu_id: {settings.poptorch['ipu_id']}"
-        yield Finding(message, "ipu_id", settings.key("connection_type"), fix=settings.drop("ipu_id"))
+    if job.offline and "ipu_id" in job.poptorch:
+        message = f"an offline target cannot have ipu_id: {job.poptorch['ipu_id']}"
+        yield Finding(message, "ipu_id", job.key("connection_type"), fix=job.drop("ipu_id"))
 
 
 @rule(
@@ -56,9 +56,9 @@ def _offline_id(settings: EffectiveSettings) -> Findings:
     bad="connection_type: never",
     good="compile_only: true, connection_type: null",
 )
-def _offline_version(settings: EffectiveSettings) -> Findings:
+def _offline_version(job: Job) -> Findings:
     """Without a version, PopTorch asks the host's IPUs for theirs. On a host with none, the target becomes ipu0."""
-    if settings.offline and "ipu_version" not in settings.poptorch:
+    if job.offline and "ipu_version" not in job.poptorch:
         message = "connection_type: never names no chip, so it fails on a host without IPUs"
         yield Finding(message, "connection_type", fix=set_key("compile_only", True))
 
@@ -70,12 +70,12 @@ def _offline_version(settings: EffectiveSettings) -> Findings:
     bad="compile_only: true, offline_target_ipu_version: 3",
     good="offline_target_ipu_version: 21",
 )
-def _offline_chip(settings: EffectiveSettings) -> Findings:
+def _offline_chip(job: Job) -> Findings:
     """PopTorch hands the version to Poplar unchecked. The chips are 1, 2 and 21, and an executable runs only on
     the one that it was built for."""
-    if settings.offline and "ipu_version" in settings.poptorch:
+    if job.offline and "ipu_version" in job.poptorch:
         key = "offline_target_ipu_version"
-        version, system = settings.poptorch["ipu_version"], settings.given.get("system")
+        version, system = job.poptorch["ipu_version"], job.given.get("system")
         if version not in TILES:
             yield Finding(f"{key} must be 1, 2 or 21, not {version}", key, fix=set_key(key, 2))
         elif system and SYSTEMS[system][1] != version:
@@ -91,9 +91,9 @@ def _offline_chip(settings: EffectiveSettings) -> Findings:
     bad="useOfflineIpuTarget(2); connectionType(poptorch.ConnectionType.OnDemand)",
     good="useOfflineIpuTarget(2)",
 )
-def _offline_undone(settings: EffectiveSettings) -> Findings:
+def _offline_undone(job: Job) -> Findings:
     """connectionType after useOfflineIpuTarget goes back online. In a config, compile_only always wins."""
-    if "ipu_version" in settings.poptorch and not settings.offline:
+    if "ipu_version" in job.poptorch and not job.offline:
         message = "the options name an offline target but attach to a device, so real IPUs are taken"
         yield Finding(message, "connection_type", fix=set_key("compile_only", True))
 
@@ -106,24 +106,24 @@ def _offline_undone(settings: EffectiveSettings) -> Findings:
     bad="compile_only: true, log_cycle_count: true",
     good="log_cycle_count: false",
 )
-def _cycles(settings: EffectiveSettings) -> Findings:
+def _cycles(job: Job) -> Findings:
     """Only a real IPU counts its cycles, so an offline target and the IPU Model refuse log_cycle_count."""
-    if settings.popart["instrumentWithHardwareCycleCounter"] and (settings.offline or settings.ipu_model):
-        if settings.offline:
-            target, other = "an offline target", settings.key("connection_type")
+    if job.popart["instrumentWithHardwareCycleCounter"] and (job.offline or job.ipu_model):
+        if job.offline:
+            target, other = "an offline target", job.key("connection_type")
         else:
-            target, other = "the IPU Model", _model_selector(settings)
-        key = settings.key("instrumentWithHardwareCycleCounter")
+            target, other = "the IPU Model", _model_selector(job)
+        key = job.key("instrumentWithHardwareCycleCounter")
         yield Finding(f"cycles cannot be counted on {target}", key, other, fix=set_key(key, False))
 
 
-def _ignored_by_model(settings: EffectiveSettings, setting: str, what: str) -> Findings:
-    if settings.ipu_model and settings.popart[setting]:
+def _ignored_by_model(job: Job, setting: str, what: str) -> Findings:
+    if job.ipu_model and job.popart[setting]:
         yield Finding(
             f"the IPU Model ignores {what}",
-            settings.key(setting),
-            _model_selector(settings),
-            fix=set_key(settings.key(setting), False),
+            job.key(setting),
+            _model_selector(job),
+            fix=set_key(job.key(setting), False),
         )
 
 
@@ -135,9 +135,9 @@ def _ignored_by_model(settings: EffectiveSettings, setting: str, what: str) -> F
     bad="use_ipu_model: true, model_cache_path: cache",
     good="model_cache_path: null",
 )
-def _model_cache(settings: EffectiveSettings) -> Findings:
+def _model_cache(job: Job) -> Findings:
     """PopTorch turns the executable cache off for the IPU Model, its simulator on the CPU."""
-    return _ignored_by_model(settings, "enableEngineCaching", "the executable cache")
+    return _ignored_by_model(job, "enableEngineCaching", "the executable cache")
 
 
 @rule(
@@ -148,9 +148,9 @@ def _model_cache(settings: EffectiveSettings) -> Findings:
     bad="use_ipu_model: true, enable_stochastic_rounding: true",
     good="enable_stochastic_rounding: false",
 )
-def _model_rounding(settings: EffectiveSettings) -> Findings:
+def _model_rounding(job: Job) -> Findings:
     """The IPU Model always rounds to the nearest value."""
-    return _ignored_by_model(settings, "enableStochasticRounding", "stochastic rounding")
+    return _ignored_by_model(job, "enableStochasticRounding", "stochastic rounding")
 
 
 @rule(
@@ -161,9 +161,9 @@ def _model_rounding(settings: EffectiveSettings) -> Findings:
     bad="use_ipu_model: true, enable_fp_exceptions: true",
     good="enable_fp_exceptions: false",
 )
-def _model_exceptions(settings: EffectiveSettings) -> Findings:
+def _model_exceptions(job: Job) -> Findings:
     """The IPU Model raises no floating-point exceptions."""
-    return _ignored_by_model(settings, "enableFloatingPointChecks", "floating-point exceptions")
+    return _ignored_by_model(job, "enableFloatingPointChecks", "floating-point exceptions")
 
 
 @rule(
@@ -173,20 +173,20 @@ def _model_exceptions(settings: EffectiveSettings) -> Findings:
     bad="use_ipu_model: true, ipu_id: 3",
     good="ipu_id: null",
 )
-def _model_selection(settings: EffectiveSettings) -> Findings:
+def _model_selection(job: Job) -> Findings:
     """A device id, a sync pattern and rounding choose among real devices. For auto_round_ipus it is only a note,
     since many presets set it."""
-    if not settings.ipu_model:
+    if not job.ipu_model:
         return
     for setting in ("ipu_id", "sync_pattern", "auto_round_num_ipus"):
-        if settings.poptorch.get(setting) != DEFAULTS.get(setting):
-            key = settings.key(setting)
+        if job.poptorch.get(setting) != DEFAULTS.get(setting):
+            key = job.key(setting)
             severity: Severity = NOTE if setting == "auto_round_num_ipus" else WARNING
             yield Finding(
                 f"the IPU Model ignores {key}",
                 key,
-                _model_selector(settings),
-                fix=settings.drop(key),
+                _model_selector(job),
+                fix=job.drop(key),
                 severity=severity,
             )
 
@@ -198,21 +198,19 @@ def _model_selection(settings: EffectiveSettings) -> Findings:
     bad="use_ipu_model: true, replicas: 2, distributed_processes: 2",
     good="distributed_processes: 1",
 )
-def _model_processes(settings: EffectiveSettings) -> Findings:
+def _model_processes(job: Job) -> Findings:
     """The IPU Model runs in one process."""
-    if settings.ipu_model and settings.processes > 1:
-        key, fix = _model_selector(settings), set_key("use_ipu_model", False)
-        yield Finding(
-            f"the IPU Model cannot run in {settings.processes} processes", key, "distributed_processes", fix=fix
-        )
+    if job.ipu_model and job.processes > 1:
+        key, fix = _model_selector(job), set_key("use_ipu_model", False)
+        yield Finding(f"the IPU Model cannot run in {job.processes} processes", key, "distributed_processes", fix=fix)
 
 
 @rule("seed-range", ERROR, source="poptorch:python/options.py:1747", bad="seed: -1", good="seed: 0")
-def _seed(settings: EffectiveSettings) -> Findings:
+def _seed(job: Job) -> Findings:
     """The seed reaches C++ as an unsigned 64-bit number."""
-    if not 0 <= settings.poptorch.get("random_seed", 0) < 2**64:
+    if not 0 <= job.poptorch.get("random_seed", 0) < 2**64:
         yield Finding(
-            f"seed must be from 0 to 2^64 - 1, not {shown(settings.poptorch['random_seed'])}",
+            f"seed must be from 0 to 2^64 - 1, not {shown(job.poptorch['random_seed'])}",
             "seed",
             fix=set_key("seed", 0),
         )

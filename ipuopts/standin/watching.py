@@ -13,8 +13,8 @@ from ipuopts.diagnostics import ERROR, Diagnostic, Origin, errors_in
 from ipuopts.processes.command import Script
 from ipuopts.processes.supervised import POLL_SECONDS, Supervised, noting_signals
 from ipuopts.report.machine import in_checkout
-from ipuopts.rules.rule import RULES
-from ipuopts.rules.traced.scripts import ENDED_EARLY, SCRIPT_NOT_TRACED
+from ipuopts.rules.rule import RULES, SCRIPT_NOT_TRACED
+from ipuopts.rules.traced.scripts import ENDED_EARLY
 from ipuopts.standin import script as scripts
 from ipuopts.standin.records import Compile, Ending, Limits
 from ipuopts.wording import counted

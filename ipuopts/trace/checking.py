@@ -12,8 +12,7 @@ from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import TRAIN, ConfigError, Diagnostic, Mode, Origin, errors_in, mode_named
 from ipuopts.model.callers import definition_of, user_place
 from ipuopts.model.function import ModelFunction, make_model
-from ipuopts.rules.examine import examine
-from ipuopts.rules.problems import unknown_keys
+from ipuopts.rules.run import examine, unknown_keys
 from ipuopts.sdk.settings import Settings, is_options
 
 if TYPE_CHECKING:

@@ -14,13 +14,10 @@ from ipuopts.fixes import Fix, SetKey
 from ipuopts.options import OPTIONS
 from ipuopts.options.pipeline import PLACEMENT_KEYS
 from ipuopts.options.schema.option import FACT
-from ipuopts.rules.context import CheckContext
 from ipuopts.rules.environment import VARIABLES
-from ipuopts.rules.examine import Examination, examine
-from ipuopts.rules.rule import RULES
-from ipuopts.rules.traced import TRACE_CHECKS
-from ipuopts.rules.traced.inputs import BEFORE_FORWARD
-from ipuopts.rules.traced.rule import TraceCheck
+from ipuopts.rules.job import Context
+from ipuopts.rules.rule import INPUTS, RULES, TRACE, Rule
+from ipuopts.rules.run import Examination, examine
 from ipuopts.sdk.graph import Site, Trace
 from ipuopts.sdk.setters import calls_for
 from ipuopts.sdk.settings import Settings
@@ -59,16 +56,20 @@ def judge(job: CompileJob, trace: Trace | None, facts: Mapping[str, Fact], is_wh
         found = [one for one in found if (one.rule, one.message) not in said]
     found = [_placed(one, job, facts) for one in found]
     if trace is not None:
-        checks = [(name, check) for name, check in TRACE_CHECKS if is_whole or name in BEFORE_FORWARD]
+        checks = [
+            one
+            for one in RULES.values()
+            if one.id == "parallel-phase-parity" or one.needs == INPUTS or (is_whole and one.needs == TRACE)
+        ]
         found += _of_trace(trace, checks, examination, job)
     return of_config + found
 
 
-def _context(job: CompileJob) -> CheckContext:
+def _context(job: CompileJob) -> Context:
     if job.is_static:
-        return CheckContext(job.settings, by_hand=True, assumes_poprun=True)
+        return Context(job.settings, by_hand=True, assumes_poprun=True)
     environment = {name: os.environ[name] for name in VARIABLES if name in os.environ}
-    return CheckContext(job.settings, environment, by_hand=True)
+    return Context(job.settings, environment, by_hand=True)
 
 
 def _examine_job(job: CompileJob, facts: Mapping[str, Fact]) -> Examination:
@@ -90,15 +91,14 @@ def _is_optimizers(key: str) -> bool:
     return key in OPTIONS and OPTIONS[key].topic == OPTIONS["optimizer"].topic
 
 
-def _of_trace(
-    trace: Trace, checks: list[tuple[str, TraceCheck]], examination: Examination, job: CompileJob
-) -> Iterator[Diagnostic]:
-    for name, check in checks:
-        rule = RULES[name]
-        for finding in check(trace, examination.settings) if rule.mode in (None, job.mode) else ():
-            place = finding.place or _place_of_key(finding.key, job) or job.place
-            site = place if isinstance(place, Site) else Site(place)
-            found = site.finding(name, rule.severity, finding.message, finding.fix, finding.key)
+def _of_trace(trace: Trace, checks: list[Rule], examination: Examination, job: CompileJob) -> Iterator[Diagnostic]:
+    for rule in checks:
+        for finding in rule.check(examination.job._replace(traced=trace)) if rule.mode in (None, job.mode) else ():
+            key = next(iter(finding.keys), None)
+            site = finding.site or Site(_place_of_key(key, job) or job.place)
+            found = site.finding(rule.id, finding.severity or rule.severity, finding.message, "", key).replace(
+                fixes=finding.fixes
+            )
             yield found.replace(fixes=_fixes_at(site.place, found, job))
 
 

@@ -14,9 +14,9 @@ from ipuopts.model.function import ModelError
 from ipuopts.model.ops.errors import Error
 from ipuopts.model.ops.recording import type_on_ipu
 from ipuopts.model.ops.structure import map_tensors, tensors_in
-from ipuopts.rules.problems import is_ignored
-from ipuopts.rules.rule import RULES
-from ipuopts.rules.traced.agreement import LAYOUT_DIFFERS, NOT_TRACED
+from ipuopts.rules.rule import NOT_TRACED, RULES
+from ipuopts.rules.run import is_ignored
+from ipuopts.rules.traced.agreement import LAYOUT_DIFFERS
 from ipuopts.sdk.graph import Site, Trace
 from ipuopts.sdk.settings import Settings
 from ipuopts.sdk.value_types import well_typed

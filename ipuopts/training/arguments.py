@@ -18,7 +18,7 @@ from ipuopts.options.schema.kinds import Bool, Choice, Unreadable
 from ipuopts.options.schema.nodes import is_null, to_python
 from ipuopts.options.schema.option import FACT, META, Option
 from ipuopts.report.text import render, wants_colour
-from ipuopts.rules.problems import reading_problems
+from ipuopts.rules.run import reading_problems
 from ipuopts.sources.layer import Layer
 from ipuopts.sources.native import ARGUMENTS, read_native, spelled
 from ipuopts.sources.text import MOST_BYTES, ReadBytes

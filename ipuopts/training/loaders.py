@@ -13,7 +13,7 @@ from ipuopts.config.internal import start_of
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import ERROR, INFERENCE, TRAIN, WARNING, ConfigError, Diagnostic, Origin, errors_in, mode_named
 from ipuopts.fixes import set_key
-from ipuopts.rules.problems import is_ignored
+from ipuopts.rules.run import is_ignored
 from ipuopts.wording import counted, listed
 
 if TYPE_CHECKING:

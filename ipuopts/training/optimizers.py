@@ -13,7 +13,7 @@ from ipuopts.config import Config
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import ERROR, TRAIN, ConfigError
 from ipuopts.options.optimizer import KEYS, TAKES, clips_gradients
-from ipuopts.rules.examine import examine
+from ipuopts.rules.run import examine
 from ipuopts.wording import listed
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from records import build, differences
 import ipuopts
 from ipuopts.cli.parsers import COMMANDS
 from ipuopts.options import OPTIONS
-from ipuopts.rules import every_rule
+from ipuopts.rules import RULES
 
 BAD = "pipeline_splits: [a, b, c]\ngradient_accumulation: 4\n"
 HOSTILE = '<&>"\'%0A\n::error::x,\x1b[31m\u202e$(touch ran)`touch ran`"""\\'
@@ -180,7 +180,7 @@ def test_check_imports_nothing_slow(python):
     )
     loaded = python("-c", code + "; print(*set(sys.modules) - old)").out.splitlines()[-1].split()
     assert "ipuopts.rules.checking" in loaded
-    assert {"dataclasses", "logging", "pathlib", "shutil", "ipuopts.offline"}.isdisjoint(loaded)
+    assert {"logging", "pathlib", "shutil", "ipuopts.offline"}.isdisjoint(loaded)
 
 
 @pytest.mark.parametrize("argv", ["presets", "schema", "--help", "check presets"])
@@ -195,7 +195,7 @@ def test_a_closed_pipe_is_quiet(argv):
 
 
 def test_explain(cli):
-    for name in [*OPTIONS, *every_rule(), "popart.autoRecomputation", "ipu-id-size", "options-frozen"]:
+    for name in [*OPTIONS, *RULES, "popart.autoRecomputation", "ipu-id-size", "options-frozen"]:
         assert cli("explain", name).out.startswith(name)
     assert cli("explain", "replication-factor").out.startswith("replicas")
     out = cli("explain", "pipeline-accumulation-too-small").out

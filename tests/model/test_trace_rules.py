@@ -9,11 +9,11 @@ torch = pytest.importorskip("torch")
 from ipuopts import offline  # noqa: E402
 from ipuopts.model import ops  # noqa: E402
 from ipuopts.report.reference import example_lines  # noqa: E402
-from ipuopts.rules import every_rule  # noqa: E402
+from ipuopts.rules import RULES  # noqa: E402
 from ipuopts.rules.rule import MODEL  # noqa: E402
 from ipuopts.trace.checking import check_model  # noqa: E402
 
-RULES = {name: rule for name, rule in every_rule().items() if rule.form == MODEL}
+RULES = {name: rule for name, rule in RULES.items() if rule.form == MODEL}
 
 
 class Model(torch.nn.Module):

@@ -6,7 +6,7 @@ import pytest
 
 from ipuopts.diagnostics import Diagnostic
 from ipuopts.report.sarif import sarif
-from ipuopts.rules import every_rule
+from ipuopts.rules import RULES
 
 
 def results(cli, *sources):
@@ -14,7 +14,7 @@ def results(cli, *sources):
 
 
 def test_every_rule_has_the_required_descriptions():
-    log = json.loads(sarif([Diagnostic(name, "error", "message") for name in every_rule()]))
+    log = json.loads(sarif([Diagnostic(name, "error", "message") for name in RULES]))
     for rule in log["runs"][0]["tool"]["driver"]["rules"]:
         short, full = rule["shortDescription"]["text"], rule["fullDescription"]["text"]
         assert full.startswith(short) and 0 < len(short) <= len(full) <= 1024

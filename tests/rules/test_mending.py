@@ -8,7 +8,7 @@ from random_configs import random_config
 import ipuopts
 from ipuopts.diagnostics import fixes_of
 from ipuopts.fixes import RemoveKey, RenameKey, SetKey
-from ipuopts.rules import examine
+from ipuopts.rules import run as examine
 
 
 def written_in(config, fix):

@@ -1,5 +1,6 @@
 """Every rule's own examples and fixes, and what must stay silent."""
 
+import dataclasses
 import re
 from pathlib import Path
 
@@ -14,11 +15,11 @@ from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import fixes_of
 from ipuopts.fixes import RenameKey, SetKey, UnsetKeys
 from ipuopts.report.reference import example_environment, example_lines
-from ipuopts.rules import every_rule
+from ipuopts.rules import RULES
 from ipuopts.rules.rule import BY_HAND, CONFIG, MODEL, SCRIPT
 from ipuopts.rules.unchecked import NEEDS
 
-RULES = every_rule()
+RULES = RULES
 STATIC = {name: rule for name, rule in RULES.items() if rule.form not in (MODEL, SCRIPT)}  # the others need torch
 
 
@@ -62,11 +63,11 @@ def fixed(rule, fix, write, monkeypatch):
     """Return the findings of a rule's failing example once a fix is applied to it."""
     (step, *_) = fix.steps
     if isinstance(step, RenameKey):
-        rule = rule._replace(bad=rule.bad.replace(step.old, step.new))
+        rule = dataclasses.replace(rule, bad=rule.bad.replace(step.old, step.new))
         return findings(rule, False, write, monkeypatch)
     problems = Loader().load(write("\n".join(example_lines(rule, False)))).diagnostics
     if any(problem.rule == rule.id for problem in problems):  # no override hides a value that cannot be read
-        return findings(rule._replace(good=str(fix)), True, write, monkeypatch)
+        return findings(dataclasses.replace(rule, good=str(fix)), True, write, monkeypatch)
     return findings(rule, False, write, monkeypatch, **as_overrides(fix))
 
 

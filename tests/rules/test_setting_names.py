@@ -9,14 +9,14 @@ import pytest
 import ipuopts
 from ipuopts.options import OPTIONS
 from ipuopts.options.memory import LOCATION_FIELDS
-from ipuopts.rules import CHECKS, effective
+from ipuopts.rules import RULES, job
 from ipuopts.sdk import vocabulary
 from ipuopts.sdk.popart_keys import ENUMS, KEYS
 from ipuopts.sdk.settings import TYPES
 
 PACKAGE = Path(ipuopts.__file__).parent
-TOPICS = {Path(check.__code__.co_filename) for checks in CHECKS.values() for _, check in checks}
-MODULES = sorted({*TOPICS, Path(effective.__file__), PACKAGE / "compile" / "levers.py"})
+TOPICS = {Path(rule.check.__code__.co_filename) for rule in RULES.values() if rule.check and rule.needs == "options"}
+MODULES = sorted({*TOPICS, Path(job.__file__), PACKAGE / "compile" / "levers.py"})
 
 SETTINGS = {*OPTIONS, *KEYS, *TYPES, *LOCATION_FIELDS, *LOCATION_FIELDS.values(), *ENUMS}
 ENTRIES = {*vocabulary.MATMUL, *vocabulary.LSTM, *vocabulary.CONVOLUTION, *vocabulary.ENGINE}

@@ -3,12 +3,12 @@
 import pytest
 
 from ipuopts.report.reference import example_lines
-from ipuopts.rules import every_rule
+from ipuopts.rules import RULES
 from ipuopts.rules.rule import SCRIPT
 
 LOSS = "model.forward = lambda x: F.mse_loss(model.second(model.first(x)), x)\n"
 PIPELINE = LOSS + "poptorch.BeginBlock(model.second, ipu_id=1)\n"
-RULES = {name: rule for name, rule in every_rule().items() if rule.form == SCRIPT}
+RULES = {name: rule for name, rule in RULES.items() if rule.form == SCRIPT}
 
 
 @pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
@@ -123,7 +123,7 @@ def test_a_file_of_calls_is_placed_at_its_own_lines(traced, write):
 def test_what_poptorchs_python_layer_refuses(line, rule, traced):
     done = traced(line)
     assert (done.findings, done.ending.kind) == ([(rule, "script.py", 2)], "refused")
-    assert rule in every_rule()
+    assert rule in RULES
 
 
 def test_another_packages_exception_is_no_finding(traced):

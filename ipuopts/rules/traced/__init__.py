@@ -12,6 +12,3 @@ from ipuopts.rules.traced import (  # noqa: F401  (importing a topic registers i
     scripts,
     weights,
 )
-from ipuopts.rules.traced.rule import TRACE_CHECKS
-
-__all__ = ["TRACE_CHECKS"]

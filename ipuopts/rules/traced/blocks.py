@@ -1,13 +1,12 @@
-"""Rules about the blocks that a model opens."""
+"""The model's blocks"""
 
 from __future__ import annotations
 
 from ipuopts.diagnostics import ERROR
-from ipuopts.rules.effective import EffectiveSettings
-from ipuopts.rules.traced.rule import TRACE_CHECKS, Topic, TraceFinding, TraceFindings, at_op, forward
-from ipuopts.sdk.graph import Block, Op, Trace
-
-TOPIC = Topic("The model's blocks")
+from ipuopts.rules.job import Job
+from ipuopts.rules.rule import MODEL, TRACE, Finding, Findings, declare, rule
+from ipuopts.rules.traced.common import at_op, forward
+from ipuopts.sdk.graph import Block, Op
 
 _ON_0 = "with poptorch.Block(ipu_id=0): x = self.first(x)"
 _ON_1 = "with poptorch.Block(ipu_id=1): return self.second(x)"
@@ -15,18 +14,19 @@ _PIPELINE = "options.deviceIterations(2)"
 _LISTED = "options.setExecutionStrategy(poptorch.PipelinedExecution('encoder'))"
 
 
-@TOPIC.rule(
+@rule(
     "op-outside-block",
     ERROR,
+    needs=TRACE,
     source="poptorch:popart_compiler/source/CompilerImpl.cpp:426",
     bad=forward(_ON_0, "return self.second(x)"),
     good=forward(_ON_0, "with poptorch.Block(ipu_id=0): return self.second(x)"),
 )
-def _outside(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
+def _outside(job: Job) -> Findings:
     """Once a `with poptorch.Block` has closed, every op needs another block. Ops before the first block go to IPU 0,
     and a `BeginBlock` lasts until the next block."""
     was_outside = False
-    for op in trace.ops:
+    for op in job.trace.ops:
         if op.is_placed:
             if op.block is None and not was_outside:
                 message = f"{op.function.strip('_')} runs after a Block has closed, so it is on no IPU"
@@ -34,36 +34,40 @@ def _outside(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
             was_outside = op.block is None
 
 
-TOPIC.declare(
+declare(
     "block-assigned-twice",
     ERROR,
     "`BeginBlock` refuses a module that already begins a block.",
     source="poptorch:python/ops.py:734",
+    form=MODEL,
     bad="poptorch.BeginBlock(model.first, ipu_id=1); poptorch.BeginBlock(model.first, ipu_id=0)",
     good="poptorch.BeginBlock(model.first, ipu_id=1); poptorch.removeBlocks(model); "
     "poptorch.BeginBlock(model.first, ipu_id=0)",
 )
-TOPIC.declare(
+declare(
     "block-unknown",
     ERROR,
     "A strategy that lists its stages or phases must list every block that the model opens.",
     source="poptorch:python/options.py:910",
+    form=MODEL,
     bad=f"{_LISTED}; poptorch.BeginBlock(model.first, 'encode')",
     good=f"{_LISTED}; poptorch.BeginBlock(model.first, 'encoder')",
 )
-TOPIC.declare(
+declare(
     "block-needs-ipu",
     ERROR,
     "The default strategy takes a block's IPU for its stage, and a phased one has no IPU to fall back on.",
     source="poptorch:python/options.py:721",
+    form=MODEL,
     bad="poptorch.BeginBlock(model.first, 'encoder')",
     good="poptorch.BeginBlock(model.first, 'encoder', ipu_id=0)",
 )
 
 
-@TOPIC.rule(
+@rule(
     "stage-on-two-ipus",
     ERROR,
+    needs=TRACE,
     source="popart:willow/src/ir.cpp:660",
     bad=forward(
         "with poptorch.Block('a', ipu_id=0): x = self.first(x)",
@@ -76,10 +80,10 @@ TOPIC.declare(
         before=_PIPELINE,
     ),
 )
-def _stage_on_two(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
+def _stage_on_two(job: Job) -> Findings:
     """A pipeline's stage runs on one IPU. Blocks with the same id are one stage, whatever their `ipu_id`."""
     first_of_stage: dict[int, Block] = {}
-    for block in dict.fromkeys(op.block for op in trace.ops if op.is_placed) if settings.pipelining else ():
+    for block in dict.fromkeys(op.block for op in job.trace.ops if op.is_placed) if job.pipelining else ():
         if block is not None:
             first = first_of_stage.setdefault(block.stage, block)
             if first.ipu != block.ipu:
@@ -88,45 +92,28 @@ def _stage_on_two(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
                     f"block {block.name!r} on IPU {block.ipu} is in stage {block.stage}, "
                     f"together with {other} on IPU {first.ipu}"
                 )
-                yield TraceFinding(message, block.place, "give it an id and a stage of its own")
+                yield Finding(message, place=block.place, fix="give it an id and a stage of its own")
 
 
-@TOPIC.rule(
+@rule(
     "weight-on-two-ipus",
     ERROR,
+    needs=TRACE,
     source="popart:willow/src/transforms/pipeline.cpp:142",
     bad=forward(_ON_0, "with poptorch.Block(ipu_id=1): return self.first(x)", before=_PIPELINE),
     good=forward(_ON_0, _ON_1, before=_PIPELINE),
 )
-def _weight_on_two(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
+def _weight_on_two(job: Job) -> Findings:
     """A pipeline cannot copy a parameter or a buffer between IPUs. Tied weights, such as an embedding and its output
     layer, need stages on the same IPU."""
-    if not settings.pipelining or (settings.popart.get("constantWeights") and not settings.training):
+    if not job.pipelining or (job.popart.get("constantWeights") and not job.training):
         return  # PopART can copy a constant
     first_reader: dict[int, Op] = {}
     reported = set()
-    for op in trace.ops:
+    for op in job.trace.ops:
         for value in op.inputs if op.is_placed and op.block else ():
             first = first_reader.setdefault(value.id, op) if value.is_variable else op
             if first.ipu != op.ipu and op.place not in reported:
                 reported.add(op.place)
                 message = f"{value.name} is used on IPU {first.ipu}, and then on IPU {op.ipu}"
                 yield at_op(op, message, f"put this use in a block on IPU {first.ipu}")
-
-
-def _parity(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
-    """The static rule covers the IPUs that the strategy names. These are the ones that blocks name."""
-    if settings.phased and not settings.poptorch.get("serial_phases_execution"):
-        placed = {
-            name for phase in settings.poptorch["phases"] for names, ipu in phase for name in names if ipu is not None
-        }
-        for block in trace.blocks:
-            if block.name is not None and block.name not in placed and block.ipu % 2 != block.phase % 2:
-                needed = "odd" if block.phase % 2 else "even"
-                message = (
-                    f"block {block.name!r} is in phase {block.phase}, which needs an {needed} IPU, not {block.ipu}"
-                )
-                yield TraceFinding(message, block.place)
-
-
-TRACE_CHECKS.append(("parallel-phase-parity", _parity))

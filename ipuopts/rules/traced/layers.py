@@ -1,33 +1,33 @@
-"""Rules about torch's layers and ops, and their arguments."""
+"""The model's torch layers and ops"""
 
 from __future__ import annotations
 
 from ipuopts.diagnostics import ERROR, WARNING
-from ipuopts.rules.effective import EffectiveSettings
-from ipuopts.rules.traced.rule import HANDLERS, Topic, TraceFindings, at_op, forward, once_a_line
+from ipuopts.rules.job import Job
+from ipuopts.rules.rule import MODEL, TRACE, Findings, declare, rule
+from ipuopts.rules.traced.common import HANDLERS, at_op, forward, once_a_line
 from ipuopts.sdk.aten import ADAPTIVE_POOLS, NORMS, RECURRENT
-from ipuopts.sdk.graph import Op, Trace
+from ipuopts.sdk.graph import Op
 from ipuopts.wording import listed
-
-TOPIC = Topic("The model's torch layers and ops")
 
 _SHAPES = "poptorch:poptorch/source/dispatch_tracer/RegisterMetaOps.cpp.inc"
 _SINGLE_LAYERS = "chain single layers with biases, and run the reverse direction on x.flip(...)"
 _BAGS = ("_embedding_bag", "_embedding_bag_forward_only")
 
 
-@TOPIC.rule(
+@rule(
     "op-unsupported",
     WARNING,
+    needs=TRACE,
     source="poptorch:poptorch/source/ErrorOnUnsupportedAten.cpp:30",
     bad=forward("return torch.nan_to_num(x)"),
     good=forward("return torch.where(torch.isnan(x), torch.zeros_like(x), x)"),
 )
-def _unsupported(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
+def _unsupported(job: Job) -> Findings:
     """PopTorch 3.4 has no handler for this op, and torch does not turn it into others. It is a warning because the
     trace does not see exactly the ops that PopTorch sees."""
     first: dict[str, Op] = {}
-    for op in trace.ops:
+    for op in job.trace.ops:
         if not op.is_supported and op.is_placed:
             first.setdefault(op.name, op)
     for name, op in first.items():
@@ -37,31 +37,33 @@ def _unsupported(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
         yield at_op(op, f"PopTorch seems to lack {qualified}{caller}", "write it with other ops")
 
 
-@TOPIC.rule(
+@rule(
     "recurrent-layer-unsupported",
     ERROR,
+    needs=TRACE,
     source=f"{HANDLERS}/RNNOps.cpp:129",
     bad=forward("return self.lstm(x)", before="model.lstm = torch.nn.LSTM(4, 4, num_layers=2)"),
     good=forward("return self.lstm(x)", before="model.lstm = torch.nn.LSTM(4, 4)"),
 )
-def _recurrent(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
+def _recurrent(job: Job) -> Findings:
     """An LSTM has one layer, one direction, its biases and no dropout."""
-    for op in trace.named("lstm"):
+    for op in job.trace.named("lstm"):
         if lacking := _recurrent_extras(op):
             yield at_op(op, f"PopTorch has no LSTM with {lacking}", _SINGLE_LAYERS)
 
 
-@TOPIC.rule(
+@rule(
     "recurrent-layer-unrolled",
     WARNING,
+    needs=TRACE,
     source="poptorch:docs/user_guide/supported_ops.rst:337",
     bad=forward("return self.gru(x)", before="model.gru = torch.nn.GRU(4, 4, num_layers=2)"),
     good=forward("return self.gru(x)", before="model.gru = torch.nn.GRU(4, 4)"),
 )
-def _unrolled(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
+def _unrolled(job: Job) -> Findings:
     """PopTorch's guide allows a GRU or RNN one layer, one direction and no dropout, and an RNN needs its biases. It
     is a warning because PopTorch 3.4 intercepts only the LSTM: torch unrolls the others into ops that may compile."""
-    for op in trace.named(*RECURRENT):
+    for op in job.trace.named(*RECURRENT):
         if op.name != "lstm" and (lacking := _recurrent_extras(op)):
             layer = op.name.partition("_")[0].upper()
             yield at_op(op, f"PopTorch's guide says that it has no {layer} with {lacking}", _SINGLE_LAYERS)
@@ -78,41 +80,43 @@ def _recurrent_extras(op: Op) -> str:
     return listed(text for text, holds in extras.items() if holds) if any(extras.values()) else ""
 
 
-@TOPIC.rule(
+@rule(
     "upsample-mode-unsupported",
     ERROR,
+    needs=TRACE,
     source=f"{HANDLERS}/ReshapeOps.cpp:959",
     bad=forward("return F.interpolate(x[None], scale_factor=2, mode='linear')"),
     good=forward("return F.interpolate(x[None], scale_factor=2, mode='nearest')"),
 )
-def _upsample(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
+def _upsample(job: Job) -> Findings:
     """PopTorch upsamples by nearest, bilinear and bicubic interpolation, but not by linear or trilinear. Bicubic
     needs `align_corners=False`."""
-    for op in once_a_line([op for op in trace.named("upsample_linear1d", "upsample_trilinear3d") if op.is_placed]):
+    for op in once_a_line([op for op in job.trace.named("upsample_linear1d", "upsample_trilinear3d") if op.is_placed]):
         mode = "linear" if op.name == "upsample_linear1d" else "trilinear"
         yield at_op(op, f"PopTorch cannot upsample with mode={mode!r}", "use mode='nearest'")
-    bicubic = [op for op in trace.named("upsample_bicubic2d") if op.is_placed]
+    bicubic = [op for op in job.trace.named("upsample_bicubic2d") if op.is_placed]
     for op in once_a_line([op for op in bicubic if op.arguments["align_corners"]]):
         yield at_op(
             op, "PopTorch cannot upsample with mode='bicubic' and align_corners=True", "leave out align_corners"
         )
 
 
-@TOPIC.rule(
+@rule(
     "embedding-option-unsupported",
     ERROR,
+    needs=TRACE,
     source=f"{HANDLERS}/EmbeddingOps.cpp:27",
     bad=forward("return self.table(x.long())", before="model.table = torch.nn.Embedding(8, 4, sparse=True)"),
     good=forward("return self.table(x.long())", before="model.table = torch.nn.Embedding(8, 4)"),
 )
-def _embedding(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
+def _embedding(job: Job) -> Findings:
     """An embedding or embedding bag may not be sparse or scale its gradient by frequency, even in inference. A bag
     also takes no `padding_idx`, and only constant offsets."""
-    for op in trace.named("embedding", *_BAGS):
+    for op in job.trace.named("embedding", *_BAGS):
         for option in ("sparse", "scale_grad_by_freq"):
             if op.arguments.get(option):
                 yield at_op(op, f"PopTorch refuses an embedding with {option}=True", f"leave out {option}")
-    for op in trace.named(*_BAGS):
+    for op in job.trace.named(*_BAGS):
         if op.arguments.get("padding_idx", -1) >= 0:
             yield at_op(op, "PopTorch refuses an embedding bag with a padding_idx", "mask with per_sample_weights")
         if op.arguments["offsets"].kind != "constant":
@@ -120,16 +124,17 @@ def _embedding(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
             yield at_op(op, message, "pad the bags to one length, and pass them as the rows of one tensor")
 
 
-@TOPIC.rule(
+@rule(
     "norm-needs-weight-and-bias",
     ERROR,
+    needs=TRACE,
     source=f"{HANDLERS}/NormalizationOps.cpp:53",
     bad=forward("return F.layer_norm(x, [4], self.total)"),
     good=forward("return F.layer_norm(x, [4]) * self.total"),
 )
-def _half_affine(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
+def _half_affine(job: Job) -> Findings:
     """A layer, group, batch or instance norm has both a weight and a bias, or neither."""
-    norms = [op for op in trace.ops if op.is_placed and any(norm in op.name for norm in NORMS)]
+    norms = [op for op in job.trace.ops if op.is_placed and any(norm in op.name for norm in NORMS)]
     uneven = [op for op in norms if (op.arguments.get("weight") is None) != (op.arguments.get("bias") is None)]
     for op in once_a_line(uneven):
         given, missing = ("bias", "weight") if op.arguments.get("weight") is None else ("weight", "bias")
@@ -137,52 +142,56 @@ def _half_affine(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
         yield at_op(op, message, f"normalize without the {given}, and apply it to the result")
 
 
-TOPIC.declare(
+declare(
     "one-hot-needs-classes",
     ERROR,
     "`one_hot` needs `num_classes`, since it would otherwise take the shape of its result from the data.",
     source=f"{_SHAPES}:175",
+    form=MODEL,
     bad=forward("return F.one_hot(x.argmax(1))"),
     good=forward("return F.one_hot(x.argmax(1), 4)"),
 )
-TOPIC.declare(
+declare(
     "bincount-needs-minlength",
     ERROR,
     "`bincount` needs `minlength`, which on an IPU is also the most bins that it has.",
     source=f"{_SHAPES}:42",
+    form=MODEL,
     bad=forward("return torch.bincount(x.argmax(1))"),
     good=forward("return torch.bincount(x.argmax(1), minlength=4)"),
 )
 
 
-@TOPIC.rule(
+@rule(
     "strided-slice-written",
     ERROR,
+    needs=TRACE,
     source="poptorch:poptorch/source/PopartCanonicalization.cpp:126",
     bad=forward("x = self.first(x)", "x[:, ::2] += 1", "return x"),
     good=forward("x = self.first(x)", "x[:, :2] += 1", "return x"),
 )
-def _strided_write(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
+def _strided_write(job: Job) -> Findings:
     """PopTorch cannot write in place into a slice whose step is not 1."""
     strided = set()
-    for op in trace.named("slice", "select"):
+    for op in job.trace.named("slice", "select"):
         if op.arguments.get("step", 1) != 1 or op.inputs[0].id in strided:
             strided.add(op.outputs[0].id)
-    for op in once_a_line([op for op in trace.ops if op.writes and op.is_placed and op.inputs[0].id in strided]):
+    for op in once_a_line([op for op in job.trace.ops if op.writes and op.is_placed and op.inputs[0].id in strided]):
         yield at_op(op, "a slice with a step other than 1 is changed in place", "build the result with torch.stack")
 
 
-@TOPIC.rule(
+@rule(
     "adaptive-pool-not-divisible",
     ERROR,
+    needs=TRACE,
     source=f"{HANDLERS}/PoolingOps.cpp:142",
     bad=forward("return F.adaptive_avg_pool1d(x, 3)"),
     good=forward("return F.adaptive_avg_pool1d(x, 2)"),
 )
-def _adaptive_pool(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
+def _adaptive_pool(job: Job) -> Findings:
     """Adaptive average pooling, and interpolation by area, need an output size that divides the input's. VGG and
     AlexNet meet this on images of other sizes than they were made for."""
-    for op in trace.named(*ADAPTIVE_POOLS):
+    for op in job.trace.named(*ADAPTIVE_POOLS):
         sizes = zip(reversed(op.inputs[0].shape), reversed(op.arguments["output_size"]))
         uneven = next(((before, after) for before, after in sizes if after and before % after), None)
         if uneven and op.is_placed:
@@ -190,31 +199,33 @@ def _adaptive_pool(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
             yield at_op(op, message, "change the input's size or the output's, or pool with a fixed kernel")
 
 
-@TOPIC.rule(
+@rule(
     "triu-not-constant",
     ERROR,
+    needs=TRACE,
     source=f"{HANDLERS}/TensorOps.cpp:490",
     bad=forward("return self.first(x).triu()"),
     good=forward("return self.first(x) * torch.ones_like(x).triu()"),
 )
-def _triu(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
+def _triu(job: Job) -> Findings:
     """`triu` works only on constants, which PopTorch computes on the host. A floating-point buffer is no constant."""
-    for op in once_a_line([op for op in trace.named("triu", "triu_") if op.is_placed]):
+    for op in once_a_line([op for op in job.trace.named("triu", "triu_") if op.is_placed]):
         message = "triu is given a tensor that depends on an input or a weight"
         yield at_op(op, message, "multiply by torch.ones_like(x).triu(), or use that as a mask")
 
 
-@TOPIC.rule(
+@rule(
     "bitwise-on-8-bits",
     ERROR,
+    needs=TRACE,
     source=f"{HANDLERS}/BitwiseOps.cpp:19",
     bad=forward("return (x > 0).byte() & (x < 1).byte()"),
     good=forward("return (x > 0) & (x < 1)"),
 )
-def _bitwise(trace: Trace, settings: EffectiveSettings) -> TraceFindings:
+def _bitwise(job: Job) -> Findings:
     """The bitwise and, or, xor and not do not take uint8 or int8, which older code uses for masks."""
     operands = {"bitwise_and": 2, "bitwise_or": 2, "bitwise_xor": 2, "bitwise_not": 1}
-    for op in once_a_line([op for op in trace.ops if op.name.rstrip("_") in operands and op.is_placed]):
+    for op in once_a_line([op for op in job.trace.ops if op.name.rstrip("_") in operands and op.is_placed]):
         types = [value.dtype for value in op.inputs]
         if len(types) >= operands[op.name.rstrip("_")] and set(types) in ({"uint8"}, {"int8"}):
             yield at_op(op, f"{op.name.rstrip('_')} is given {types[0]}", "cast to bool for a mask, or to int32")

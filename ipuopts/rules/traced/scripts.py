@@ -1,15 +1,14 @@
-"""Rules about how a script uses its executors and loaders. The stand-in for PopTorch reports them."""
+"""The script"""
 
 from __future__ import annotations
 
 from ipuopts.diagnostics import ERROR, WARNING
-from ipuopts.rules import unchecked
-from ipuopts.rules.rule import SCRIPT
-from ipuopts.rules.traced.rule import Topic
+from ipuopts.rules.rule import (
+    SCRIPT,
+    SCRIPT_NOT_TRACED,
+    declare,
+)
 
-TOPIC = Topic("The script")
-
-SCRIPT_NOT_TRACED = unchecked.SCRIPT_NOT_TRACED
 ENDED_EARLY = "script-ended-early"
 
 _OFFLINE = "options.useOfflineIpuTarget(); poptorch.inferenceModel(model, options)"
@@ -21,7 +20,7 @@ _HALF_ADAM = (
 _LOADER = "options.deviceIterations(8); poptorch.DataLoader(options, torch.ones({}, 4), batch_size=16)"
 _EVALUATION = "import ipuopts; ipuopts.build_dataloader(torch.ones({}, 4), dict(micro_batch_size=16), 'inference')"
 
-TOPIC.declare(
+declare(
     "dataset-shorter-than-step",
     ERROR,
     "A `poptorch.DataLoader` drops an incomplete step. If the data set does not fill one, it gives no batch at all, "
@@ -31,7 +30,7 @@ TOPIC.declare(
     bad=_LOADER.format(100),
     good=_LOADER.format(128),
 )
-TOPIC.declare(
+declare(
     "evaluation-drops-samples",
     WARNING,
     "In inference, `build_dataloader` drops an incomplete last step, so a metric misses those samples.",
@@ -40,7 +39,7 @@ TOPIC.declare(
     bad=_EVALUATION.format(100),
     good=_EVALUATION.format(96),
 )
-TOPIC.declare(
+declare(
     "model-wrapped-twice",
     ERROR,
     "A model belongs to one `trainingModel` at a time.",
@@ -49,7 +48,7 @@ TOPIC.declare(
     bad="first = poptorch.trainingModel(model); second = poptorch.trainingModel(model)",
     good="first = poptorch.trainingModel(model); second = poptorch.inferenceModel(model)",
 )
-TOPIC.declare(
+declare(
     "offline-cannot-run",
     ERROR,
     "A model for an offline target can be compiled, but not called.",
@@ -58,7 +57,7 @@ TOPIC.declare(
     bad=f"{_OFFLINE}(inputs)",
     good=f"{_OFFLINE}.compile(inputs)",
 )
-TOPIC.declare(
+declare(
     "ipu-model-no-export",
     ERROR,
     "The IPU Model has no executable to save, and PopART says so only after the whole compile.",
@@ -67,7 +66,7 @@ TOPIC.declare(
     bad=f"options.useIpuModel(True); {_EXPORT}",
     good=f"options.useOfflineIpuTarget(); {_EXPORT}",
 )
-TOPIC.declare(
+declare(
     "inputs-differ-from-compile",
     ERROR,
     "A model is compiled for the shapes, types and plain values of its first call, and every later call must have the "
@@ -77,7 +76,7 @@ TOPIC.declare(
     bad="run = poptorch.inferenceModel(model); run(inputs); run(inputs[:1])",
     good="run = poptorch.inferenceModel(model); run(inputs); run(inputs + 1)",
 )
-TOPIC.declare(
+declare(
     "backward-on-result",
     ERROR,
     "An executor's results have no gradients. A training executor runs the backward pass within each call.",
@@ -86,7 +85,7 @@ TOPIC.declare(
     bad="poptorch.inferenceModel(model)(inputs).backward()",
     good="poptorch.inferenceModel(model)(inputs).sum()",
 )
-TOPIC.declare(
+declare(
     "half-accumulator-after-compile",
     ERROR,
     "A float16 accumulator needs the running mean strategy, which PopTorch can choose only before the compile.",
@@ -95,7 +94,7 @@ TOPIC.declare(
     bad=f"{_HALF_ADAM}; train = poptorch.trainingModel(model); train(inputs); train.setOptimizer(adam)",
     good=f"{_HALF_ADAM}; train = poptorch.trainingModel(model, optimizer=adam); train(inputs)",
 )
-TOPIC.declare(
+declare(
     "options-frozen",
     ERROR,
     "Options cannot be changed once a model or a loader has them. ipuopts' builders add to a clone of frozen options.",
@@ -104,7 +103,7 @@ TOPIC.declare(
     bad="poptorch.inferenceModel(model, options); options.deviceIterations(2)",
     good="poptorch.inferenceModel(model, options); options.clone().deviceIterations(2)",
 )
-TOPIC.declare(
+declare(
     "popdist-owns-replication",
     ERROR,
     "PopDist's options take their replicas, device and process from PopRun, and refuse the setters of those. "
@@ -114,7 +113,7 @@ TOPIC.declare(
     bad="import popdist.poptorch; popdist.poptorch.Options().replicationFactor(2)",
     good="import popdist.poptorch; popdist.poptorch.Options().deviceIterations(2)",
 )
-TOPIC.declare(
+declare(
     SCRIPT_NOT_TRACED,
     ERROR,
     "The script raised, exited, ran out of time or needed a name that the stand-in lacks, before a compile that "
@@ -123,7 +122,7 @@ TOPIC.declare(
     bad="inputs = torch.load('absent.pt'); poptorch.inferenceModel(model)(inputs)",
     good="poptorch.inferenceModel(model)(inputs)",
 )
-TOPIC.declare(
+declare(
     ENDED_EARLY,
     WARNING,
     "Under `--compiles all`, the script raised, spent its budget or ended with an executor that it never compiled, so "

@@ -6,17 +6,30 @@ from typing import Any, Mapping, NamedTuple
 
 from ipuopts.config import Config
 from ipuopts.config.internal import is_shadowing, start_of
+from ipuopts.config.launch import ALONE, Launch
 from ipuopts.diagnostics import DEFAULT, TRAIN, TUNING
 from ipuopts.fixes import Fix, remove_keys, unset_keys
 from ipuopts.options import OPTIONS
 from ipuopts.options.optimizer import clips_gradients
 from ipuopts.options.schema.plan import Plan
-from ipuopts.rules.context import CheckContext
+from ipuopts.sdk.graph import Trace
 from ipuopts.sdk.hardware import MOST_IPUS_PER_PROCESS, fewest_processes
 from ipuopts.sdk.layout import Layout
 from ipuopts.sdk.popart_keys import ENUMS, EXPLICIT_IR_FLAGS, KEYS
-from ipuopts.sdk.settings import ALL, DEFAULT_OUTPUT, FINAL, NEVER_CONNECT, PHASED, PIPELINED, SHARDED
+from ipuopts.sdk.settings import (
+    ALL,
+    DEFAULT_OUTPUT,
+    DEFAULTS,
+    FINAL,
+    NEVER_CONNECT,
+    PHASED,
+    PIPELINED,
+    POPART_DEFAULTS,
+    SHARDED,
+    Settings,
+)
 from ipuopts.sdk.value_types import well_typed
+from ipuopts.values import FrozenMap
 
 SCHEDULE = "accumulateOuterFragmentSettings.schedule"
 PHASES = "executionPhaseSettings.phases"
@@ -29,7 +42,33 @@ RECOMPUTE_PIPELINE = ENUMS["RecomputationType"].index("Pipeline")
 _PHASE_STRIDES = {2: 2, 3: 4}
 
 
-class EffectiveSettings(NamedTuple):
+class Context(NamedTuple):
+    """Where a check happens. The defaults describe a lone process with new options and a clean environment."""
+
+    base: Settings = Settings()
+    """What the options hold before the config is applied to them."""
+    environment: Mapping[str, str] = FrozenMap()
+    """The SDK's environment variables that are set."""
+    launch: Launch = ALONE
+    installed_sdk: str | None = None
+    """The release of the PopTorch that the options are built on, such as "3.4"."""
+    by_hand: bool = False
+    """Whether `base` is what is being checked, and the config only adds facts about it."""
+    assumes_poprun: bool = False
+    """Whether a job that is too large for one process is taken to be launched by PopRun."""
+    wants_notes: bool = True
+    """False for a build whose notes would go to a logger that is off."""
+
+    def holds_untyped_values(self) -> bool:
+        """A config's values are typed as they are read. Those that the options already hold are not."""
+        return self.by_hand or self.base.poptorch != DEFAULTS or self.base.popart != POPART_DEFAULTS
+
+
+# A check of the config alone, which may run on any machine and under any launcher.
+STATIC = Context(assumes_poprun=True)
+
+
+class Job(NamedTuple):
     """All that a rule reads. A question that the layout decides is answered with None while the layout is unknown."""
 
     source: Config
@@ -39,7 +78,7 @@ class EffectiveSettings(NamedTuple):
     given: Mapping[str, Any]
     """That config's values, by flat key."""
     plan: Plan
-    context: CheckContext
+    context: Context
     poptorch: dict[str, Any]
     """PopTorch's own settings, named as in `toDict()`. A value of the wrong type is left out, here and in `popart`."""
     popart: dict[str, Any]
@@ -57,6 +96,13 @@ class EffectiveSettings(NamedTuple):
     """Whether `processes` is only assumed, since one process could not drive so many IPUs."""
     missing_facts: set[str]
     """The facts that a rule has asked for in vain. The summary of a check names them."""
+    traced: Trace | None = None
+
+    @property
+    def trace(self) -> Trace:
+        """The model's forward pass, for a rule that `needs` it."""
+        assert self.traced is not None
+        return self.traced
 
     @property
     def total_replicas(self) -> int:
@@ -218,7 +264,7 @@ def drop_fix(config: Config, *keys: str) -> Fix:
     return remove_keys(*(key for key in keys if key not in inherited)) + unset_keys(*inherited, *uncovered)
 
 
-def effective_settings(source: Config, config: Config, plan: Plan, context: CheckContext) -> EffectiveSettings:
+def job_of(source: Config, config: Config, plan: Plan, context: Context) -> Job:
     """Return what the SDK will see when one mode's `config` is built as `plan` says."""
     given, has_untyped_values = config.given, context.holds_untyped_values()
     settings = well_typed(plan.settings) if has_untyped_values else plan.settings
@@ -230,7 +276,7 @@ def effective_settings(source: Config, config: Config, plan: Plan, context: Chec
         total_replicas = replicas * processes
         processes = fewest_processes(total_replicas, plan.layout.ipus)
         replicas, needs_poprun = total_replicas // processes, processes > 1
-    return EffectiveSettings(
+    return Job(
         source=source,
         config=config,
         given=given,

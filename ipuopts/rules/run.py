@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Collection, NamedTuple
+from typing import Collection, Iterator, NamedTuple
 
 from ipuopts.config import Config
 from ipuopts.config.internal import (
+    application_entries,
     copy_layer,
     extends_of,
     is_base_entry,
@@ -16,24 +17,22 @@ from ipuopts.config.internal import (
 )
 from ipuopts.config.launch import under_launch
 from ipuopts.config.planning import plan_config
-from ipuopts.diagnostics import DEFAULT, ERROR, HELD, NOTE, RAISED, TUNING, Diagnostic, Mode, Origin, Severity
+from ipuopts.diagnostics import DEFAULT, ERROR, HELD, NOTE, RAISED, TUNING, WARNING, Diagnostic, Mode, Origin, Severity
 from ipuopts.fixes import Fix, SetKey, Step
 from ipuopts.options import OPTIONS, SPELLINGS
 from ipuopts.options.pipeline import LAYOUT_KEYS
 from ipuopts.options.schema.plan import Plan
-from ipuopts.rules import CHECKS
-from ipuopts.rules.context import STATIC, CheckContext
-from ipuopts.rules.effective import EffectiveSettings, effective_settings
-from ipuopts.rules.problems import is_ignored, reading_problems
-from ipuopts.rules.rule import Finding, Rule
+from ipuopts.rules.job import STATIC, Context, Job, job_of
+from ipuopts.rules.rule import OPTIONS_ONLY, RULES, Finding, Rule
+from ipuopts.rules.unchecked import NEEDS
 from ipuopts.sdk.settings import DEFAULTS
-from ipuopts.wording import shown
+from ipuopts.wording import listed, shown, suggestion
 
 
 class Examination(NamedTuple):
     """What the rules made of one mode of one config."""
 
-    settings: EffectiveSettings
+    job: Job
     diagnostics: list[Diagnostic]
     excused: list[Diagnostic]
     """What a base entry leaves unset. It is not faulted for that, since the entries that build on it may set it."""
@@ -41,14 +40,14 @@ class Examination(NamedTuple):
     @property
     def config(self) -> Config:
         """The config as this mode uses it."""
-        return self.settings.config
+        return self.job.config
 
     @property
     def plan(self) -> Plan:
-        return self.settings.plan
+        return self.job.plan
 
 
-def examine(source: Config, mode: Mode, context: CheckContext = STATIC) -> Examination:
+def examine(source: Config, mode: Mode, context: Context = STATIC) -> Examination:
     """Plan one mode of a config, run every rule on the result, and try the fixes that the rules offer."""
     examination = run_rules(source, mode, context)
     if context.holds_untyped_values() or mode not in source.modes:
@@ -71,54 +70,54 @@ def _of_rules(diagnostics: list[Diagnostic]) -> list[Diagnostic]:
     return [one for one in diagnostics if one.mode is not None]
 
 
-def run_rules(source: Config, mode: Mode, context: CheckContext = STATIC) -> Examination:
+def run_rules(source: Config, mode: Mode, context: Context = STATIC) -> Examination:
     """Do as `examine` does, but leave the fixes untried."""
     config = under_launch(_with_held_counts(source, mode, context), context.launch)
-    settings = effective_settings(source, config, plan_config(config, context.base), context)
-    examination = Examination(settings, list(reading_problems(config)), [])
+    job = job_of(source, config, plan_config(config, context.base), context)
+    examination = Examination(job, list(reading_problems(config)), [])
     if source.mode not in (None, mode):
         examination.diagnostics.append(_mode_not_served(source, mode))
         return examination
     unreadable = {problem.key for problem in examination.diagnostics if problem.severity == ERROR}
-    for rule, check in CHECKS[mode]:
-        if rule.on is None or rule.on in settings.popart:
-            for finding in check(settings):
+    for rule in RULES.values():
+        if rule.check and rule.needs == OPTIONS_ONLY and rule.mode in (None, mode) and rule.on in (None, *job.popart):
+            for finding in rule.check(job):
                 if not context.wants_notes and (finding.severity or rule.severity) == NOTE:
                     continue
-                if (rule.firm or not is_ignored(rule.id, config)) and not _echoes(finding, unreadable, settings):
-                    _record(examination, rule, _diagnostic(rule, finding, settings, mode), unreadable)
+                if (rule.firm or not is_ignored(rule.id, config)) and not _echoes(finding, unreadable, job):
+                    _record(examination, rule, _diagnostic(rule, finding, job, mode), unreadable)
     return examination
 
 
-def _echoes(finding: Finding, unreadable: set[str | None], settings: EffectiveSettings) -> bool:
+def _echoes(finding: Finding, unreadable: set[str | None], job: Job) -> bool:
     """Say whether a finding would only repeat the error about a value that could not be read."""
-    is_layout_unreadable = settings.layout.key in finding.keys and not unreadable.isdisjoint(LAYOUT_KEYS)
+    is_layout_unreadable = job.layout.key in finding.keys and not unreadable.isdisjoint(LAYOUT_KEYS)
     return is_layout_unreadable or not unreadable.isdisjoint(finding.keys)
 
 
 def _record(examination: Examination, rule: Rule, diagnostic: Diagnostic, unreadable: Collection[str | None]) -> None:
     """Report a finding, unless it faults the absence of a key that something else may give."""
-    settings, config, key = examination.settings, examination.config, diagnostic.key
+    job, config, key = examination.job, examination.config, diagnostic.key
     if key is not None and diagnostic.severity != NOTE and not rule.firm and config.origin(key) == DEFAULT:
         if is_stated_elsewhere(config, key):
-            settings.missing_facts.add(key)
+            job.missing_facts.add(key)
             return
         if "extends" in unreadable:
             return
-        if is_base_entry(config) and key in OPTIONS and not _is_held(key, settings.context):
+        if is_base_entry(config) and key in OPTIONS and not _is_held(key, job.context):
             examination.excused.append(diagnostic)
             return
     examination.diagnostics.append(diagnostic)
 
 
-def _is_held(key: str, context: CheckContext) -> bool:
+def _is_held(key: str, context: Context) -> bool:
     """Say whether the options had a value for this option before the config was applied."""
     base, setting = context.base, OPTIONS[key].sets
     return setting is not None and base.poptorch.get(setting, base.popart.get(setting)) != DEFAULTS.get(setting)
 
 
-def _diagnostic(rule: Rule, finding: Finding, settings: EffectiveSettings, mode: Mode) -> Diagnostic:
-    config, severity = settings.config, finding.severity or rule.severity
+def _diagnostic(rule: Rule, finding: Finding, job: Job, mode: Mode) -> Diagnostic:
+    config, severity = job.config, finding.severity or rule.severity
     origins = {key: config.origin(key) for key in finding.keys}
     placed_key = _key_to_point_at(origins)
     place = origins[placed_key] if placed_key else _place_without_key(config, origins.values(), severity)
@@ -134,7 +133,7 @@ def _diagnostic(rule: Rule, finding: Finding, settings: EffectiveSettings, mode:
         column=place.column,
         config=config.name,
         mode=mode,
-        details=_details(origins, placed_key, severity, settings),
+        details=_details(origins, placed_key, severity, job),
         fixes=[Fix(tuple([_as_spelled(step, config) for step in fix.steps])) for fix in finding.fixes],
     )
 
@@ -153,18 +152,16 @@ def _place_without_key(config: Config, origins: Collection[Origin], severity: Se
     return start_of(config)
 
 
-def _details(
-    origins: dict[str, Origin], placed_key: str | None, severity: Severity, settings: EffectiveSettings
-) -> tuple[str, ...]:
+def _details(origins: dict[str, Origin], placed_key: str | None, severity: Severity, job: Job) -> tuple[str, ...]:
     """Say where each value came from, unless the finding's own place or message makes that evident."""
     lines = []
     for position, (key, origin) in enumerate(origins.items()):
-        is_evident = key == placed_key or (origin == DEFAULT and (position > 0 or settings.context.by_hand))
+        is_evident = key == placed_key or (origin == DEFAULT and (position > 0 or job.context.by_hand))
         if is_evident or (severity == NOTE and not origin.file):
             continue
         subject = origin.spelling or key
-        if settings.given.get(key) is not None:
-            subject += f": {shown(settings.given[key])}"
+        if job.given.get(key) is not None:
+            subject += f": {shown(job.given[key])}"
         lines.append(f"{subject} is not set" if origin == DEFAULT else f"{subject} comes from {origin}")
     return tuple(lines)
 
@@ -180,7 +177,7 @@ def _as_spelled(step: Step, config: Config) -> Step:
     return step._replace(spelling=alias.name) if alias and not alias.convert else step
 
 
-def _with_held_counts(source: Config, mode: Mode, context: CheckContext) -> Config:
+def _with_held_counts(source: Config, mode: Mode, context: Context) -> Config:
     """Return the mode's config, with the counts that the options already hold wherever it gives none."""
     config = source.for_mode(mode)
     if not context.holds_untyped_values():
@@ -203,3 +200,39 @@ def _mode_not_served(config: Config, mode: Mode) -> Diagnostic:
     fix = "remove mode, or override it with unset: [mode]"
     problem = Diagnostic.at(config.origin("mode"), "mode-not-served", ERROR, message, "mode", fix)
     return problem.replace(config=config.name, mode=mode)
+
+
+_MOST_UNKNOWN_RULES = 20
+_MOST_KEYS_LISTED = 200
+
+
+def is_ignored(rule: str, config: Config) -> bool:
+    return rule in config.ignore or "all" in config.ignore
+
+
+def reading_problems(config: Config) -> Iterator[Diagnostic]:
+    """Yield what the readers found, less what `ignore` may silence, and what is wrong with `ignore` itself."""
+    for problem in config.diagnostics:
+        is_unreadable = problem.severity == ERROR and problem.rule != "unknown-key-typo"
+        if is_unreadable or not is_ignored(problem.rule, config):
+            yield problem.replace(config=config.name)
+    for name in [name for name in config.ignore if name != "all" and name not in RULES][:_MOST_UNKNOWN_RULES]:
+        known = [*RULES, *NEEDS]
+        if name not in known:
+            message = f"ignore names {shown(name)}, which is no rule{suggestion(name, known)}"
+            problem = Diagnostic.at(config.origin("ignore"), "unknown-rule", WARNING, message, "ignore")
+            yield problem.replace(config=config.name)
+
+
+def unknown_keys(*configs: Config) -> list[Diagnostic]:
+    """Return one note that lists the application's own keys, if there are any."""
+    reported = [config for config in configs if not is_ignored("unknown-keys", config)]
+    keys = list(dict.fromkeys(key for config in reported for key in application_entries(config)))
+    if not keys:
+        return []
+    names = [shown(key) for key in keys[:_MOST_KEYS_LISTED]]
+    if len(keys) > _MOST_KEYS_LISTED:
+        names.append(f"{len(keys) - _MOST_KEYS_LISTED} more")
+    place = start_of(configs[0]).replace(line=None, column=None)
+    note = Diagnostic.at(place, "unknown-keys", NOTE, f"passed through to the application: {listed(names)}")
+    return [note.replace(config=configs[0].name if len(configs) == 1 else None)]
