@@ -4,17 +4,37 @@ from __future__ import annotations
 
 import contextlib
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Callable, Iterator, TypeVar
+from typing import Any, Callable, Iterator, Mapping, Protocol, TypeVar
 
 import torch
 
+from ipuopts.diagnostics import Origin
 from ipuopts.model.callers import user_place
 from ipuopts.sdk.graph import Site
 
-if TYPE_CHECKING:
-    from ipuopts.trace.recorder import Recorder
-
 T = TypeVar("T")
+
+
+class Blocks(Protocol):
+    """How a trace numbers the blocks that the model opens."""
+
+    def restart_ids(self) -> None: ...
+    def automatic_id_of(self, hook: object) -> str: ...
+    def open(self, user_id: str | None, ipu_id: int | None, place: Origin) -> None: ...
+    def close(self) -> None: ...
+
+
+class Recorder(Protocol):
+    """What the ops need of a trace. `ipuopts.trace.recorder` has the rest."""
+
+    @property
+    def blocks(self) -> Blocks: ...
+    def place(self) -> Origin: ...
+    def site(self) -> Site: ...
+    def run_whole(
+        self, name: str, compute: Callable[[], T], arguments: Mapping[str, Any], is_view: bool = False
+    ) -> T: ...
+
 
 _NARROWED = {torch.int64: torch.int32, torch.float64: torch.float32}
 _RECORDER: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
