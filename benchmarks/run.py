@@ -97,8 +97,8 @@ def main() -> int:
         early, _ = refusal_cost(refused, cycle_after(49_900))
     checked, direct = build_times()
     rows = [
-        ("check of one preset / import argparse, yaml", overhead, 2, f"{check * 1e3:.0f} / {baseline * 1e3:.0f} ms"),
-        ("the same with --format json", json_overhead, 2, f"{json_check * 1e3:.0f} / {json_baseline * 1e3:.0f} ms"),
+        ("check of one preset / import argparse, yaml", overhead, 2.5, f"{check * 1e3:.0f} / {baseline * 1e3:.0f} ms"),
+        ("the same with --format json", json_overhead, 2.5, f"{json_check * 1e3:.0f} / {json_baseline * 1e3:.0f} ms"),
         ("peak MiB of those checks", memory, 30, ""),
         ("10,000 entries / 1,000 entries", growth, 12, f"{large:.2f} / {small:.2f} s"),
         ("ms for one checked build", checked * 1e3, 1, f"{checked / direct:.1f} times its bare calls"),

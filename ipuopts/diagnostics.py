@@ -1,12 +1,15 @@
-"""What ipuopts reports, and where a value came from."""
+"""What ipuopts reports, where a value came from, and how a finding reaches a script."""
 
 from __future__ import annotations
 
+import dataclasses
+import logging
 import os
-from typing import Final, Iterable, Literal, Sequence
+import sys
+import warnings
+from typing import Any, Callable, Final, Iterable, Literal, Sequence
 
 from ipuopts.fixes import Fix, advice
-from ipuopts.values import Record
 from ipuopts.wording import printable
 
 Severity = Literal["error", "warning", "note"]
@@ -54,30 +57,19 @@ def mode_named(name: str) -> Mode:
     return TRAIN if name == TRAIN else INFERENCE
 
 
-class Origin(Record):
+@dataclasses.dataclass(frozen=True)
+class Origin:
     """Where a value was given: a place in a file, or a `label` such as "arguments", "override" or "tuning"."""
 
-    __slots__ = _field_names = ("label", "file", "line", "column", "spelling", "text")
     label: OriginLabel
-    file: str | None
-    line: int | None
+    file: str | None = None
+    line: int | None = None
     """Counted from 1, as is `column`."""
-    column: int | None
-    spelling: str | None
+    column: int | None = None
+    spelling: str | None = None
     """The key as it was written, where that was an alias."""
-    text: str | None
+    text: str | None = None
     """The value as it was written, where a choice was spelled another way."""
-
-    def __init__(
-        self,
-        label: OriginLabel,
-        file: str | None = None,
-        line: int | None = None,
-        column: int | None = None,
-        spelling: str | None = None,
-        text: str | None = None,
-    ) -> None:
-        self._fill(label, file, line, column, spelling, text)
 
     def at(self, node: object, spelling: str | None = None) -> Origin:
         """Return this origin, narrowed to a node of its file and to the alias that was used."""
@@ -86,11 +78,13 @@ class Origin(Record):
         line, column = getattr(node, "line", self.line), getattr(node, "column", self.column)
         return Origin(self.label, getattr(node, "file", self.file), line, column, spelling)
 
-    def __eq__(self, other: object) -> bool:
-        # Most comparisons are with DEFAULT or TUNING, and the label settles those.
-        return isinstance(other, Origin) and self.label == other.label and super().__eq__(other)
+    def replace(self, **changes: Any) -> Origin:
+        """Return a copy with some fields changed."""
+        return dataclasses.replace(self, **changes)
 
-    __hash__ = Record.__hash__
+    def to_dict(self) -> dict[str, Any]:
+        """Return the fields by name, as plain data."""
+        return dict(vars(self))
 
     def __str__(self) -> str:
         if self.file is None:
@@ -106,56 +100,33 @@ RAISED = Origin("raised to the stage count")
 LAUNCHER = Origin("launcher")
 
 
-class Diagnostic(Record):
+@dataclasses.dataclass(frozen=True)
+class Diagnostic:
     """One finding: what is wrong, where, and what would mend it."""
 
-    _field_names = (
-        "rule",
-        "severity",
-        "message",
-        "key",
-        "file",
-        "line",
-        "column",
-        "config",
-        "mode",
-        "details",
-        "fixes",
-    )
-    __slots__ = (*_field_names[:-1], "_fixes")
     rule: str
     """The name that `ipuopts explain` and `ignore` take."""
     severity: Severity
     message: str
-    key: str | None
+    key: str | None = None
     """The config key to change first."""
-    file: str | None
-    line: int | None
-    column: int | None
-    config: str | None
+    file: str | None = None
+    line: int | None = None
+    column: int | None = None
+    config: str | None = None
     """The source that was checked, as in `configs.yml:resnet50`."""
-    mode: Mode | None
+    mode: Mode | None = None
     """None if the finding holds in every mode that was checked."""
-    details: tuple[str, ...]
+    details: tuple[str, ...] = ()
     """Where the other values involved came from."""
-    _fixes: tuple[Fix, ...]
+    fixes: Sequence[Any] = ()
+    """The ways to mend it, each enough alone, as text. Those that were given as a `Fix` stay data for `fixes_of`."""
+    _fixes: tuple[Fix, ...] = dataclasses.field(init=False, repr=False, compare=False)
 
-    def __init__(
-        self,
-        rule: str,
-        severity: Severity,
-        message: str,
-        key: str | None = None,
-        file: str | None = None,
-        line: int | None = None,
-        column: int | None = None,
-        config: str | None = None,
-        mode: Mode | None = None,
-        details: tuple[str, ...] = (),
-        fixes: Sequence[Fix | str] = (),
-    ) -> None:
-        as_data = tuple([advice(fix) if isinstance(fix, str) else fix for fix in fixes])
-        self._fill(rule, severity, message, key, file, line, column, config, mode, details, as_data)
+    def __post_init__(self) -> None:
+        as_data = tuple(advice(fix) if isinstance(fix, str) else fix for fix in self.fixes)
+        object.__setattr__(self, "_fixes", as_data)
+        object.__setattr__(self, "fixes", tuple(map(str, as_data)))
 
     @classmethod
     def at(
@@ -165,10 +136,17 @@ class Diagnostic(Record):
         fixes = (fix,) if fix else ()
         return cls(rule, severity, message, key, origin.file, origin.line, origin.column, fixes=fixes)
 
-    @property
-    def fixes(self) -> tuple[str, ...]:
-        """The ways to mend it, each enough alone, as text."""
-        return tuple(map(str, self._fixes))
+    def replace(self, **changes: Any) -> Diagnostic:
+        """Return a copy with some fields changed."""
+        return dataclasses.replace(self, **{"fixes": self._fixes, **changes})
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the fields by name, as plain data."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.init}
+
+    def __reduce__(self) -> tuple[type[Diagnostic], tuple[object, ...]]:
+        """Findings end up in checkpoints, so a pickle names no class but this one."""
+        return type(self), tuple(self.to_dict().values())
 
     @property
     def place(self) -> str:
@@ -222,3 +200,33 @@ class ConfigWarning(UserWarning):
 
 def errors_in(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
     return [diagnostic for diagnostic in diagnostics if diagnostic.severity == ERROR]
+
+
+log = logging.getLogger("ipuopts")
+listeners: list[Callable[[Diagnostic], None]] = []
+"""Each hears of every finding that a script is warned of, whichever warnings the script filters out."""
+
+
+def report(diagnostics: Iterable[Diagnostic]) -> None:
+    """Raise the errors, or else issue the warnings and log the notes."""
+    found = list(diagnostics)
+    if errors_in(found):
+        raise ConfigError(errors_in(found))
+    for diagnostic in found:
+        if diagnostic.severity == NOTE:
+            log.info("%s", diagnostic)
+        else:
+            warn(str(diagnostic), diagnostic)
+
+
+def warn(message: str, diagnostic: Diagnostic | None = None) -> None:
+    """Warn at the first caller outside this package."""
+    if diagnostic is not None:
+        for listener in listeners:
+            listener(diagnostic)
+    level, frame = 1, sys._getframe()
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("ipuopts."):
+        level, frame = level + 1, frame.f_back
+    warning = ConfigWarning(message)
+    warning.diagnostic = diagnostic
+    warnings.warn(warning, stacklevel=level)

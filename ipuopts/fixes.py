@@ -6,9 +6,9 @@ buffering_depth: 3 and remove popart.defaultPrefetchBufferingDepth
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import NamedTuple, Union
 
-from ipuopts.values import Record
 from ipuopts.wording import shown
 
 
@@ -65,14 +65,11 @@ class Advice(NamedTuple):
 Step = Union[SetKey, RemoveKey, UnsetKeys, RenameKey, Advice]
 
 
-class Fix(Record):
+@dataclass(frozen=True)
+class Fix:
     """One way to mend a finding. `a + b` takes the steps of both, and a fix without steps is false."""
 
-    __slots__ = _field_names = ("steps",)
-    steps: tuple[Step, ...]
-
-    def __init__(self, steps: tuple[Step, ...] = ()) -> None:
-        self._fill(steps)
+    steps: tuple[Step, ...] = ()
 
     @property
     def is_advice(self) -> bool:

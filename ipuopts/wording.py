@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Mapping
 from typing import Iterable
 
@@ -71,8 +72,6 @@ def edits(left: str, right: str, limit: int) -> int:
 
 def nearest(word: str, names: Iterable[str]) -> str | None:
     """Return the name that `word` most likely meant, if any is close."""
-    import difflib
-
     by_lower = {name.lower(): name for name in names}
     word = word[:_LONGEST_SHOWN].lower()
     matches = difflib.get_close_matches(word, by_lower, n=1, cutoff=0.6)

@@ -15,9 +15,9 @@ def diagnostic():
 def test_a_diagnostic_refuses_every_change(diagnostic):
     with pytest.raises(TypeError, match="sevrity"):
         diagnostic.replace(sevrity="note")
-    with pytest.raises(AttributeError, match="cannot be changed"):
+    with pytest.raises(AttributeError):
         del diagnostic.key
-    with pytest.raises(AttributeError, match="cannot be changed"):
+    with pytest.raises(AttributeError):
         diagnostic.key = "replicas"
     assert diagnostic.key == "gradient_accumulation"
 

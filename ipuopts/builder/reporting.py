@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import logging
-import sys
-import warnings
 from typing import Iterable
 
-from ipuopts.diagnostics import NOTE, ConfigError, ConfigWarning, Diagnostic, errors_in
-
-log = logging.getLogger("ipuopts")
+from ipuopts.diagnostics import NOTE, ConfigError, Diagnostic, errors_in
+from ipuopts.diagnostics import log as log
+from ipuopts.diagnostics import warn as warn
 
 
 def report(diagnostics: Iterable[Diagnostic]) -> None:
@@ -22,13 +19,3 @@ def report(diagnostics: Iterable[Diagnostic]) -> None:
             log.info("%s", diagnostic)
         else:
             warn(str(diagnostic), diagnostic)
-
-
-def warn(message: str, diagnostic: Diagnostic | None = None) -> None:
-    """Warn at the first caller outside this package."""
-    level, frame = 1, sys._getframe()
-    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("ipuopts."):
-        level, frame = level + 1, frame.f_back
-    warning = ConfigWarning(message)
-    warning.diagnostic = diagnostic
-    warnings.warn(warning, stacklevel=level)

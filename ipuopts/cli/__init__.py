@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
 from typing import NoReturn, Sequence, TextIO
@@ -28,7 +27,6 @@ def run() -> NoReturn:
     """The installed command: `main`, and what a process of its own needs besides."""
     if sys.argv[1:2] == ["run"]:  # the process is the script's, and must end as Python ends it
         sys.exit(main())
-    gc.set_threshold(50_000)  # a command frees little, and a collection every 700 objects is a tenth of a check
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
@@ -44,7 +42,6 @@ def run() -> NoReturn:
         status = _give_up(error)
     except KeyboardInterrupt:
         status = 130
-    gc.freeze()  # or the interpreter would collect once more on its way out
     sys.exit(status)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 import warnings
 from enum import EnumMeta
 from types import SimpleNamespace
@@ -82,7 +83,7 @@ def from_line(line: str, options: Store) -> Call | None:
     target: object = options
     for call in (first, *rest):
         target = _walk(target, call.path)
-    return first.replace(then=tuple(rest))
+    return dataclasses.replace(first, then=tuple(rest))
 
 
 def _parse(text: str) -> list[ast.stmt]:
@@ -215,4 +216,4 @@ def _constructed(first: Call, *rest: Call) -> object:
     for call in rest:
         if call.path not in _setters(kind):
             raise _missing(f"{kind.__name__}.{call.path}", call.path, _setters(kind))
-    return first.replace(path=kind.__name__, then=rest)
+    return dataclasses.replace(first, path=kind.__name__, then=rest)

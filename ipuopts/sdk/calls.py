@@ -2,36 +2,28 @@
 
 from __future__ import annotations
 
+import tempfile
+from dataclasses import dataclass, field
 from typing import Any
-
-from ipuopts.values import Record
 
 _PLAIN = (str, int, float)
 
 
-class Name(Record):
+@dataclass(frozen=True)
+class Name:
     """A dotted name in the `poptorch` module, such as `OutputMode.Sum`."""
 
-    __slots__ = _field_names = ("path",)
     path: str
 
-    def __init__(self, path: str) -> None:
-        self._fill(path)
 
-
-class Call(Record):
+@dataclass(frozen=True)
+class Call:
     """A call by dotted name: on the options, or as an argument, on the `poptorch` module. `then` is chained to it."""
 
-    __slots__ = _field_names = ("path", "args", "kwargs", "then")
     path: str
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    then: tuple[Call, ...]
-
-    def __init__(
-        self, path: str, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None, then: tuple[Call, ...] = ()
-    ) -> None:
-        self._fill(path, args, kwargs or {}, then)
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    then: tuple[Call, ...] = ()
 
     def make(self, target: Any, module: Any) -> Any:
         args = [arg if isinstance(arg, _PLAIN) else _evaluate(arg, module) for arg in self.args]
@@ -67,8 +59,6 @@ def _evaluate(arg: Any, module: Any) -> Any:
     if isinstance(arg, dict):
         return {key: _evaluate(item, module) for key, item in arg.items()}
     if arg is TemporaryFile:
-        import tempfile
-
         with tempfile.NamedTemporaryFile() as file:
             return file.name
     return arg

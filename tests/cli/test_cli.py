@@ -174,15 +174,6 @@ def test_show_and_import_load_no_framework(python):
     assert not [name for name in ("torch", "poptorch", "numpy") if f"'{name}'" in loaded]
 
 
-def test_check_imports_nothing_slow(python):
-    code = (
-        "import argparse, yaml, sys; old = set(sys.modules); import ipuopts.cli as c; c.main(['check', 'bert-large'])"
-    )
-    loaded = python("-c", code + "; print(*set(sys.modules) - old)").out.splitlines()[-1].split()
-    assert "ipuopts.rules.checking" in loaded
-    assert {"logging", "pathlib", "shutil", "ipuopts.offline"}.isdisjoint(loaded)
-
-
 @pytest.mark.parametrize("argv", ["presets", "schema", "--help", "check presets"])
 def test_a_closed_pipe_is_quiet(argv):
     reading, writing = os.pipe()
