@@ -12,13 +12,16 @@ if TYPE_CHECKING:
         build_inference_options,
         build_train_options,
         check,
+        compare,
+        compare_ranks,
+        describe,
         dump,
         from_options,
         inference_settings,
         load,
+        scale,
         train_settings,
     )
-    from ipuopts.commands import compare, compare_ranks, describe, scale
     from ipuopts.config import Config
     from ipuopts.diagnostics import ConfigError, ConfigWarning, Diagnostic, Origin
     from ipuopts.diff.comparing import Change
@@ -79,13 +82,9 @@ _MODULES = {  # the others are in `api`
     "build_dataloader": "training.loaders",
     "build_optimizer": "training.optimizers",
     "check_model": "trace.checking",
-    "compare": "commands",
-    "compare_ranks": "commands",
-    "describe": "commands",
     "memory_bound": "fit.measuring",
     "parse_args": "training.arguments",
     "prepare_model": "model.preparing",
-    "scale": "commands",
     "set_seed": "training.seeding",
     "setup": "training.run",
     "use_stand_in": "standin.importing",

@@ -4,19 +4,39 @@ from __future__ import annotations
 
 import logging
 import os
-from typing import Any, Iterable, Mapping, Union
+from typing import Any, Iterable, Mapping, Sequence, Union
 
-from ipuopts.builder.building import prepare_build, unused_overrides
-from ipuopts.builder.default_tuning import warn_of_default_tuning
-from ipuopts.builder.reporting import log, report
+from ipuopts.building import prepare_build, preview_build, unused_overrides
 from ipuopts.config import Config, launch
 from ipuopts.config.checkpoints import allow_in_torch_load
 from ipuopts.config.loading import Loader, from_settings
-from ipuopts.diagnostics import ERROR, INFERENCE, TRAIN, WARNING, Diagnostic, Mode, errors_in, mode_named
+from ipuopts.config.scaling import scaled_config, scaling_to
+from ipuopts.diagnostics import (
+    ERROR,
+    INFERENCE,
+    TRAIN,
+    WARNING,
+    ConfigError,
+    Diagnostic,
+    Mode,
+    Origin,
+    errors_in,
+    log,
+    mode_named,
+    report,
+    warn,
+)
+from ipuopts.diff import comparing, ranks
+from ipuopts.diff.comparing import Change
+from ipuopts.diff.records import config_of
+from ipuopts.files import reading_once
 from ipuopts.options import tuning
+from ipuopts.report.export import complete, dump_yaml
+from ipuopts.report.overview import overview
 from ipuopts.rules.checking import Checker
-from ipuopts.rules.run import reading_problems
+from ipuopts.rules.run import examine, reading_problems
 from ipuopts.sdk.settings import Settings, is_options
+from ipuopts.sources.text import MOST_BYTES, ReadBytes
 
 # A path, a preset's name, a Config, a Mapping, a Namespace, or any other object whose attributes are options.
 Source = Union[str, "os.PathLike[str]", Config, Mapping[str, Any], object]
@@ -52,8 +72,6 @@ def check(source_or_options: Source, mode: str | None = None, **overrides: Any) 
 
 def dump(source: Source) -> str:
     """Return a source as complete YAML, which loads to the same options with no other file or preset at hand."""
-    from ipuopts.report.export import complete, dump_yaml
-
     return dump_yaml(complete(load(source)))
 
 
@@ -86,6 +104,72 @@ def inference_settings(args: Source, opts: Any) -> Any:
     return _reference_settings(args, INFERENCE, opts, _REFERENCE_INFERENCE)
 
 
+def describe(source: Source, mode: str | None = None, **overrides: Any) -> str:
+    """Return what `ipuopts show` prints. What the compiler would refuse is a warning here, so that it can be seen."""
+    config, chosen = _load_in_mode(source, mode, overrides)
+    build = preview_build(config, chosen)
+    text = overview(config, build.examination, build.calls())
+    report(found.replace(severity=WARNING) if found.severity == ERROR else found for found in build.diagnostics)
+    return text
+
+
+def scale(source: Source, ipus: int, mode: str | None = None, *, nearest: bool = False, **overrides: Any) -> Config:
+    """Return the config for another number of IPUs, at the same global batch.
+
+    Where no accumulation keeps that batch it raises `ConfigError`, or with `nearest` warns and takes the nearest.
+    """
+    if not isinstance(ipus, int) or isinstance(ipus, bool) or ipus < 1:
+        raise ValueError(f"ipus must be a whole number from 1 up, not {ipus!r}")
+    read_bytes = reading_once(MOST_BYTES + 1)
+    config, chosen = _load_in_mode(source, mode, overrides, read_bytes)
+    scaling = scaling_to(config, chosen, ipus)
+    if not scaling.is_exact and not nearest:
+        fix = f"nearest=True, for {scaling.describe(scaling.choices[0])}"
+        raise ConfigError.at(Origin("override"), "invalid-value", scaling.refusal(), "global_batch_size", fix)
+    scaled = scaled_config(scaling, config, source, overrides, chosen if mode else None, read_bytes)
+    report(examine(scaled, chosen).diagnostics)
+    if not scaling.is_exact:
+        warn(f"on {ipus} IPUs: {scaling.describe(scaling.choices[0])}")
+    for reminder in scaling.reminders():
+        log.info("%s", reminder)
+    return scaled
+
+
+def compare(old: Source, new: Source, mode: str | None = None, **overrides: Any) -> list[Change]:
+    """Return what `ipuopts diff` lists for two sources or run folders. The overrides apply to both."""
+    configs = [_load_in_mode(config_of(source), mode, overrides)[0] for source in (old, new)]
+    for config in configs:
+        report(reading_problems(config))
+    return comparing.compare(configs[0], configs[1], mode_named(mode) if mode else None)
+
+
+def compare_ranks(
+    folder: str | os.PathLike[str], mode: str | None = None, selected_ranks: Sequence[int] | None = None
+) -> list[tuple[int, Change]]:
+    """Return each rank's differences from the lowest in a run folder's latest launch, as (rank, change).
+
+    It raises `ConfigError` if a rank saved nothing in that launch. With `selected_ranks`, only those are compared.
+    """
+    path = os.fsdecode(folder)
+    if not os.path.isdir(path):
+        raise ConfigError.at(Origin("source"), "source-not-found", f"there is no run folder {path}")
+    comparison = ranks.compare_ranks(path, mode_named(mode) if mode else None, selected_ranks)
+    if comparison.missing:
+        message = f"rank {comparison.missing[0]} saved no options in the latest launch into {path}"
+        raise ConfigError.at(Origin("source"), "source-not-found", message)
+    return comparison.changes
+
+
+def _load_in_mode(
+    source: Source, mode: str | None, overrides: dict[str, Any], read_bytes: ReadBytes | None = None
+) -> tuple[Config, Mode]:
+    wanted = mode_named(mode) if mode else None
+    config = Loader.with_overrides(overrides, wanted, read_bytes).load(source)
+    chosen = wanted or config.modes[0]
+    report(errors_in(reading_problems(config) if chosen in config.modes else examine(config, chosen).diagnostics))
+    return config, chosen
+
+
 def _not_yet_reported(source: Source, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
     """Whoever loaded a Config has had its warnings."""
     known = list(reading_problems(source)) if isinstance(source, Config) else []
@@ -98,10 +182,7 @@ def _build(source: Source, mode: Mode, opts: Any, backend: str, overrides: dict[
     found = _not_yet_reported(source, build.diagnostics)
     if overrides:
         found += unused_overrides(config, overrides)
-    options = build.finish(found)
-    if "tuning" not in config.given:
-        warn_of_default_tuning(build.config)
-    return options
+    return build.finish(found)
 
 
 def _reference_settings(args: Source, mode: Mode, opts: Any, settable: tuple[str, ...]) -> Any:

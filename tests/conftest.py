@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
-from ipuopts.builder import default_tuning, host_rng
+from ipuopts import backends
 from ipuopts.cli import main
 from ipuopts.config import launch
 
@@ -36,8 +36,7 @@ def pytest_runtest_setup(item):
 def clean_environment(monkeypatch):
     for name in [name for name in os.environ if name.startswith(SDK_VARIABLES)]:
         monkeypatch.delenv(name)
-    monkeypatch.setattr(host_rng, "is_seeded_by_rank", False)
-    monkeypatch.setattr(default_tuning, "has_warned", True)  # or the first test to build would get that warning
+    monkeypatch.setattr(backends, "is_seeded_by_rank", False)
     monkeypatch.setattr(launch, "_remembered", ())
 
 

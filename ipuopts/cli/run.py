@@ -12,7 +12,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from ipuopts.builder.backends import is_installed
+from ipuopts.backends import is_installed
 from ipuopts.cli import FINE, NOT_CHECKED
 from ipuopts.cli.common import tell
 from ipuopts.cli.user_code import add_script_arguments, script_of

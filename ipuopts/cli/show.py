@@ -12,7 +12,7 @@ import argparse
 import sys
 from typing import Sequence
 
-from ipuopts.builder.building import Build, preview_build
+from ipuopts.building import Build, preview_build
 from ipuopts.cli.common import complain, load_one, status_of
 from ipuopts.cli.parsers import DEFAULT_MODE, SOURCE_HELP, add_source_flags
 from ipuopts.config import Config

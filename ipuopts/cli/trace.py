@@ -16,7 +16,7 @@ import re
 import sys
 from pathlib import Path
 
-from ipuopts.builder.backends import is_installed
+from ipuopts.backends import is_installed
 from ipuopts.cli import FINDINGS, NOT_CHECKED, WRONG_USAGE
 from ipuopts.cli.common import status_of, tell
 from ipuopts.cli.findings import FORMATS, Report, Subject, write_report

@@ -17,14 +17,13 @@ import traceback
 from types import ModuleType
 from typing import Any, Callable, Iterator
 
-from ipuopts.builder import backends
-from ipuopts.builder.building import prepare_build
-from ipuopts.builder.reporting import report
+from ipuopts import backends
+from ipuopts.building import prepare_build
 from ipuopts.compile import failures, target
 from ipuopts.compile.failures import ERROR_LOG, ERROR_LOG_POINTER
 from ipuopts.compile.results import BAD_MODEL, COMPILED, CRASHED, INVALID_OPTIONS, NO_SDK, SKIPPED, Result
 from ipuopts.config import Config
-from ipuopts.diagnostics import TRAIN, ConfigError
+from ipuopts.diagnostics import TRAIN, ConfigError, report
 from ipuopts.model.function import ModelError, load_function, make_model
 from ipuopts.options.optimizer import forces_running_mean
 from ipuopts.sdk.settings import MEAN_STRATEGY, RUNNING_MEAN

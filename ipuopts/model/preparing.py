@@ -5,13 +5,11 @@ from __future__ import annotations
 import itertools
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ipuopts import offline
-from ipuopts.builder import backends
-from ipuopts.builder.building import unused_overrides
-from ipuopts.builder.reporting import log, report
+from ipuopts import backends, offline
+from ipuopts.building import unused_overrides
 from ipuopts.config import Config
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import ERROR, Diagnostic, errors_in, mode_named
+from ipuopts.diagnostics import ERROR, Diagnostic, errors_in, log, mode_named, report
 from ipuopts.model.names import unmatched_names
 from ipuopts.model.placement import place
 from ipuopts.options.pipeline import MODULE_KEYS

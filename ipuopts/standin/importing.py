@@ -8,7 +8,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Sequence
 
-from ipuopts.builder.backends import is_installed
+from ipuopts.backends import is_installed
 from ipuopts.standin import session
 from ipuopts.standin.libraries import build_nothing, defer_custom_ops
 

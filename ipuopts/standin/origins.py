@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Dict, Iterable
 
-from ipuopts import offline
+from ipuopts import building, offline
 from ipuopts.config import Config
 from ipuopts.diagnostics import Origin
 from ipuopts.model.callers import user_place
@@ -70,16 +70,21 @@ class Options(offline.Options):
                 self._run_line(line, Origin("file", str(filepath), number))
         return self
 
-    def _note_config(self, config: Config, written: Iterable[str]) -> None:
-        """A builder calls this once it has made its calls, so that findings point at the config and not at the call."""
-        self._config = config
-        names = set(written)
-        if not names.isdisjoint(_SET_BY_A_STRATEGY):
-            names.update(_SET_BY_A_STRATEGY)
-        for name in names:
-            self._origins.pop(name, None)
-
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):  # PopTorch has private attributes that these options do without
             raise NotInStandIn(f"poptorch.Options.{name}")
         return super().__getattr__(name)
+
+
+def _note_config(options: object, config: Config, written: Iterable[str]) -> None:
+    """Have findings on what a builder set point at its config, and not at the call."""
+    if isinstance(options, Options):
+        options._config = config
+        names = set(written)
+        if not names.isdisjoint(_SET_BY_A_STRATEGY):
+            names.update(_SET_BY_A_STRATEGY)
+        for name in names:
+            options._origins.pop(name, None)
+
+
+building.listeners.append(_note_config)

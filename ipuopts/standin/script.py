@@ -14,7 +14,7 @@ from types import FrameType
 from typing import Callable, Iterable, Iterator, NoReturn
 
 import ipuopts
-from ipuopts.builder import reporting
+from ipuopts import diagnostics
 from ipuopts.diagnostics import ERROR, Diagnostic, Origin
 from ipuopts.model.callers import place_among, user_place
 from ipuopts.processes.command import Script
@@ -82,18 +82,15 @@ def run_to_its_end(script: Script, session: Session) -> Ending | None:
 @contextlib.contextmanager
 def _hearing_warnings(session: Session) -> Iterator[None]:
     """Make findings of what ipuopts' own functions warn of, whichever warnings the script filters out."""
-    warn = reporting.warn
 
-    def warn_and_advise(message: str, diagnostic: Diagnostic | None = None) -> None:
-        if diagnostic is not None:
-            session.advise(_placed(diagnostic, user_place()))
-        warn(message, diagnostic)
+    def advise(diagnostic: Diagnostic) -> None:
+        session.advise(_placed(diagnostic, user_place()))
 
-    reporting.warn = warn_and_advise
+    diagnostics.listeners.append(advise)
     try:
         yield
     finally:
-        reporting.warn = warn
+        diagnostics.listeners.remove(advise)
 
 
 def _ending_by(error: BaseException, session: Session) -> Ending:

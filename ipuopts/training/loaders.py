@@ -6,12 +6,22 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Iterator, Literal, NamedTuple, Sized
 
 from ipuopts import offline
-from ipuopts.builder.building import prepare_build
-from ipuopts.builder.reporting import report
+from ipuopts.building import prepare_build
 from ipuopts.config import Config
 from ipuopts.config.internal import start_of
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import ERROR, INFERENCE, TRAIN, WARNING, ConfigError, Diagnostic, Origin, errors_in, mode_named
+from ipuopts.diagnostics import (
+    ERROR,
+    INFERENCE,
+    TRAIN,
+    WARNING,
+    ConfigError,
+    Diagnostic,
+    Origin,
+    errors_in,
+    mode_named,
+    report,
+)
 from ipuopts.fixes import set_key
 from ipuopts.rules.run import is_ignored
 from ipuopts.wording import counted, listed

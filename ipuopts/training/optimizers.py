@@ -5,13 +5,11 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ipuopts import offline
-from ipuopts.builder import backends
-from ipuopts.builder.building import unused_overrides
-from ipuopts.builder.reporting import log, report, warn
+from ipuopts import backends, offline
+from ipuopts.building import unused_overrides
 from ipuopts.config import Config
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import ERROR, TRAIN, ConfigError
+from ipuopts.diagnostics import ERROR, TRAIN, ConfigError, log, report, warn
 from ipuopts.options.optimizer import KEYS, TAKES, clips_gradients
 from ipuopts.rules.run import examine
 from ipuopts.wording import listed

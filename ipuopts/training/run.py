@@ -6,12 +6,11 @@ import logging
 import sys
 from typing import NoReturn
 
-from ipuopts.builder.building import prepare_build, preview_build
-from ipuopts.builder.reporting import log, report
+from ipuopts.building import prepare_build, preview_build
 from ipuopts.config import Config
 from ipuopts.config.launch import under_launch
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import INFERENCE, NOTE, TRAIN, ConfigError, Diagnostic, Mode, errors_in
+from ipuopts.diagnostics import INFERENCE, NOTE, TRAIN, ConfigError, Diagnostic, Mode, errors_in, log, report
 from ipuopts.report.export import complete
 from ipuopts.report.overview import batch_arithmetic, dropped, ipu_layout, overview
 from ipuopts.report.text import render, wants_colour

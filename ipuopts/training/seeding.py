@@ -8,11 +8,10 @@ import random
 import secrets
 from types import ModuleType
 
-from ipuopts.builder import backends, host_rng
-from ipuopts.builder.reporting import log, warn
+from ipuopts import backends
 from ipuopts.config import launch
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import ConfigError, Origin
+from ipuopts.diagnostics import ConfigError, Origin, log, warn
 from ipuopts.options.schema.kinds import Int, Unreadable
 from ipuopts.wording import shown
 
@@ -53,7 +52,7 @@ def set_seed(seed: int | None = None, debug_mode: str | int | None = None, sourc
         import numpy
 
         numpy.random.seed(base + rank)
-    host_rng.is_seeded_by_rank = True
+    backends.is_seeded_by_rank = True
     log.info("Base seed %d; rank %d seeds the host with %d", base, rank, base + rank)
     return base
 

@@ -10,7 +10,7 @@ from records import FOLDER, build, rules
 
 import ipuopts
 from ipuopts import offline
-from ipuopts.builder.building import prepare_build
+from ipuopts.building import prepare_build
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import fixes_of
 from ipuopts.fixes import RenameKey, SetKey, UnsetKeys

@@ -12,28 +12,28 @@ import contextlib
 import logging
 import os
 from types import ModuleType
-from typing import Any, Collection, Iterable, NamedTuple
+from typing import Any, Callable, Collection, Iterable, NamedTuple
 
-from ipuopts import offline
-from ipuopts.builder import backends, host_rng
-from ipuopts.builder.cache_folder import unwritable_cache
-from ipuopts.builder.reporting import log, report, warn
+from ipuopts import backends, offline
 from ipuopts.config import Config, launch
 from ipuopts.config.internal import application_entries, application_value
 from ipuopts.config.launch import Launch
 from ipuopts.config.planning import plan_config
-from ipuopts.diagnostics import NOTE, TRAIN, WARNING, Diagnostic, Mode
+from ipuopts.diagnostics import NOTE, TRAIN, WARNING, Diagnostic, Mode, log, report, warn
 from ipuopts.options import OPTIONS
 from ipuopts.options.schema.plan import Plan
 from ipuopts.rules.environment import VARIABLES
 from ipuopts.rules.job import Context
-from ipuopts.rules.run import Examination, examine, unknown_keys
+from ipuopts.rules.run import Examination, examine, is_ignored, unknown_keys
 from ipuopts.sdk.calls import Call
 from ipuopts.sdk.setters import calls_for
 from ipuopts.sdk.settings import Settings
-from ipuopts.wording import suggestion
+from ipuopts.wording import shown, suggestion
 
 _OWNED_BY_POPDIST = ("replication_factor", "ipu_id", "num_distributed_processes", "distributed_process_id")
+
+listeners: list[Callable[[Any, Config, list[str]], None]] = []
+"""Each is told of every build: the options, their config, and the settings that it wrote."""
 
 
 class Build(NamedTuple):
@@ -76,12 +76,12 @@ class Build(NamedTuple):
     def apply(self, keep_host_rng: bool = False) -> Any:
         """Make the calls, and return the options. Frozen ones are cloned first."""
         options = self.options.clone() if getattr(self.options, "_is_frozen", False) else self.options
-        keeps_rng = keep_host_rng or self.mode != TRAIN or host_rng.is_seeded_by_rank
-        with host_rng.preserved() if keeps_rng and "seed" in self.config.given else contextlib.nullcontext():
+        keeps_rng = keep_host_rng or self.mode != TRAIN or backends.is_seeded_by_rank
+        with backends.keeping_host_rng() if keeps_rng and "seed" in self.config.given else contextlib.nullcontext():
             for call in self.calls():
                 call.make(options, self.module)
-        if hasattr(type(options), "_note_config"):  # under `ipuopts trace`, whose findings then point at the config
-            options._note_config(self.config, [*self.plan.poptorch_written, *self.plan.popart_written])
+        for listener in listeners:
+            listener(options, self.config, [*self.plan.poptorch_written, *self.plan.popart_written])
         return options
 
     def finish(self, diagnostics: list[Diagnostic]) -> Any:
@@ -134,9 +134,7 @@ def _for_options_alone(found: Diagnostic, config: Config) -> Diagnostic:
 def _backend_of(options: object, asked: str) -> str:
     if not hasattr(options, "_Popart"):
         raise TypeError(f"opts must be a poptorch.Options or an ipuopts.offline.Options, not {type(options).__name__}")
-    # Under `ipuopts trace`, PopTorch's options are a subclass of the offline ones.
-    is_offline = isinstance(options, offline.Options) and not hasattr(type(options), "_note_config")
-    backend = "offline" if is_offline else "poptorch"
+    backend = "offline" if backends.is_offline(options) else "poptorch"
     if asked not in ("auto", backend):
         raise ValueError(f"backend is {asked!r}, but opts are {backend} options")
     return backend
@@ -161,3 +159,30 @@ def unused_overrides(config: Config, overrides: Iterable[str]) -> list[Diagnosti
     unused = [key for key in overrides if key in unread and application_value(config, key) is not None]
     messages = {key: f"{key} is no option, so it does nothing{suggestion(key, [*OPTIONS, 'opts'])}" for key in unused}
     return [Diagnostic("unknown-keys", WARNING, message, key) for key, message in messages.items()]
+
+
+_RULE = "cache-not-writable"
+
+
+def unwritable_cache(config: Config, plan: Plan) -> list[Diagnostic]:
+    """Return a warning if the config names a cache folder that this process can neither write to nor make."""
+    key, folder = plan.popart_written.get("cachePath"), plan.settings.popart.get("cachePath")
+    if not key or not folder or not plan.settings.popart.get("enableEngineCaching") or is_ignored(_RULE, config):
+        return []
+    obstacle = _obstacle(folder)
+    if obstacle is None:
+        return []
+    message = f"{key}: {shown(folder)} cannot be written, since {obstacle}; a new executable cannot be cached"
+    found = Diagnostic.at(config.origin(key), _RULE, WARNING, message, key, "name a folder that can be written")
+    return [found.replace(config=config.name)]
+
+
+def _obstacle(folder: str) -> str | None:
+    nearest = os.path.normpath(folder)
+    while not os.path.lexists(nearest) and nearest != os.curdir:
+        nearest = os.path.dirname(nearest) or os.curdir
+    if not os.path.isdir(nearest):
+        return f"{shown(nearest)} is not a folder"
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        return f"the folder {shown(nearest)} is read-only for this user"
+    return None

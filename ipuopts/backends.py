@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import importlib.util
 import os
 import re
 import sys
 from types import ModuleType
-from typing import Any
+from typing import Any, Iterator
 
 from ipuopts import offline
 from ipuopts.config.launch import POPRUN, Launch
 from ipuopts.diagnostics import ConfigError, Origin
 
 BACKENDS = ("auto", "poptorch", "offline")
+is_seeded_by_rank = False  # by `set_seed`, whose work a build must not undo
 
 
 def is_installed(module: str) -> bool:
@@ -39,6 +41,14 @@ def choose(backend: str) -> ModuleType:
     except Exception as error:
         message = f"PopTorch is installed but fails to import: {error}. Enable the SDK, or pass backend='offline'"
         raise ImportError(message, name="poptorch") from error
+
+
+def is_offline(options: object) -> bool:
+    """Say whether these are offline options, and not those of whatever `import poptorch` gave."""
+    of_poptorch = getattr(sys.modules.get("poptorch"), "Options", ())
+    return type(options) is offline.Options or (
+        isinstance(options, offline.Options) and not isinstance(options, of_poptorch)
+    )
 
 
 def is_popdist(options: object) -> bool:
@@ -69,3 +79,22 @@ def installed_release(module: ModuleType, options: object) -> str | None:
     if version:
         return version[0]
     return None if hasattr(options, "updatableNamedBuffers") else "3.2"
+
+
+@contextlib.contextmanager
+def keeping_host_rng() -> Iterator[None]:
+    """PopTorch's `randomSeed` reseeds torch as a side effect. This takes that back."""
+    torch: Any = sys.modules.get("torch")
+    if torch is None:
+        yield
+        return
+    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+    seed, state = torch.initial_seed(), torch.get_rng_state()
+    on_devices = [torch.cuda.get_rng_state(device) for device in devices]
+    try:
+        yield
+    finally:
+        torch.manual_seed(seed)  # for GPUs that start later
+        torch.set_rng_state(state)
+        for device, device_state in enumerate(on_devices):
+            torch.cuda.set_rng_state(device_state, device)

@@ -1,1 +1,0 @@
-"""From a checked config to real or offline `poptorch.Options`."""
