@@ -9,10 +9,10 @@ A config is never changed. To get a changed one, edit a copy of its layer:
 
 from __future__ import annotations
 
-from typing import Any, Mapping
+from typing import Any, Collection, Mapping
 
 from ipuopts.config import Config
-from ipuopts.diagnostics import Origin
+from ipuopts.diagnostics import ERROR, ConfigError, Origin
 from ipuopts.options.schema.nodes import to_python
 from ipuopts.sources.layer import Layer, covers
 from ipuopts.sources.yaml_limits import repeats_too_much
@@ -77,3 +77,13 @@ def application_value(config: Config, key: str) -> Any:
     """Return one of the application's values, or None. `Config.extra` would copy them all."""
     entries = config._layer.extra
     return to_python(entries[key][0]) if key in entries else None
+
+
+def require_read(config: Config, options: Collection[str]) -> None:
+    """Raise if a key or a value that is meant for one of these options went unread.
+
+    The optimizer's keys and other facts stop no build, so the function that uses them calls this.
+    """
+    unread = [found for found in config.diagnostics if found.key in options and found.key not in config.given]
+    if unread:
+        raise ConfigError(found.replace(severity=ERROR, details=()) for found in unread)
