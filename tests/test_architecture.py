@@ -20,7 +20,7 @@ LAYERS = [
     "building",
     "report",
     "model trace",
-    "api",
+    "api optim",
     "training",
     "processes",
     "compile fit standin hydra",

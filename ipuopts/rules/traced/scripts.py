@@ -17,6 +17,11 @@ _HALF_ADAM = (
     "model.forward = lambda x: F.mse_loss(model.first(x), x); "
     "adam = poptorch.optim.Adam(model.parameters(), accum_type=torch.half)"
 )
+_NEW_RATE = (
+    "model.forward = lambda x: F.mse_loss(model.first(x), x); adam = poptorch.optim.Adam(model.parameters(){}); "
+    "train = poptorch.trainingModel(model, optimizer=adam); train(inputs); adam.param_groups[0]['lr'] /= 2; "
+    "train.setOptimizer(adam)"
+)
 _LOADER = "options.deviceIterations(8); poptorch.DataLoader(options, torch.ones({}, 4), batch_size=16)"
 _EVALUATION = "import ipuopts; ipuopts.build_dataloader(torch.ones({}, 4), dict(micro_batch_size=16), 'inference')"
 
@@ -93,6 +98,16 @@ declare(
     form=SCRIPT,
     bad=f"{_HALF_ADAM}; train = poptorch.trainingModel(model); train(inputs); train.setOptimizer(adam)",
     good=f"{_HALF_ADAM}; train = poptorch.trainingModel(model, optimizer=adam); train(inputs)",
+)
+declare(
+    "optimizer-cannot-change",
+    ERROR,
+    "After the compile, `setOptimizer` can change only an optimizer's variables. Those of a `poptorch.optim` optimizer "
+    "are the values that were passed to its constructor. Its kind and its `max_grad_norm` are fixed.",
+    source="popart:willow/src/optimizervalue.cpp:28",
+    form=SCRIPT,
+    bad=_NEW_RATE.format(""),
+    good=_NEW_RATE.format(", lr=0.1"),
 )
 declare(
     "options-frozen",
