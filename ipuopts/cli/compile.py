@@ -20,11 +20,11 @@ from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED, WRONG_USAGE
 from ipuopts.cli.common import complain, overrides_of, seconds, status_of, tell
 from ipuopts.cli.parsers import SOURCE_HELP, add_source_flags, positive
 from ipuopts.compile import formats, target
-from ipuopts.compile.jobs import plan_jobs
 from ipuopts.compile.logs import LogFolder
 from ipuopts.compile.progress import Progress
-from ipuopts.compile.results import COMPILED, FAILURES, UNDECIDED, Job
+from ipuopts.compile.results import COMPILED, FAILURES, UNDECIDED, Task
 from ipuopts.compile.runner import Runner
+from ipuopts.compile.tasks import plan_tasks
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import WARNING
 from ipuopts.model import function as model_function
@@ -47,32 +47,32 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     checker = Checker(Loader.with_overrides(overrides_of(args), args.mode), args.mode)
-    jobs = plan_jobs(checker, args.sources, args.ipu_version)
+    tasks = plan_tasks(checker, args.sources, args.ipu_version)
     if status_of(checker.diagnostics) == WRONG_USAGE:
         complain(checker.diagnostics)
         return WRONG_USAGE
-    logs = LogFolder(args.log_dir, jobs)
+    logs = LogFolder(args.log_dir, tasks)
     try:
         logs.create()
     except OSError as error:
         args.parser.error(f"--log-dir {args.log_dir!r} cannot be written: {error.strerror}")
-    _warn(jobs, checker.skipped)
-    progress = Progress(sys.stderr, jobs)
-    for job in jobs:
-        if job.result is not None:
-            progress.say(formats.headline(job))
+    _warn(tasks, checker.skipped)
+    progress = Progress(sys.stderr, tasks)
+    for task in tasks:
+        if task.result is not None:
+            progress.say(formats.headline(task))
     runner = Runner(args.model, args.timeout, logs, progress)
-    runner.run(jobs, args.jobs)
-    if runner.bad_model is None or any(job.result for job in jobs):
-        _print_results(jobs, args.format)
+    runner.run(tasks, args.jobs)
+    if runner.bad_model is None or any(task.result for task in tasks):
+        _print_results(tasks, args.format)
     if runner.bad_model is not None:
         tell(*runner.bad_model.error.splitlines(), f"ipuopts compile: error: --model: {runner.bad_model.message}")
         return WRONG_USAGE
-    return _status(jobs) if runner.signal is None else 128 + runner.signal
+    return _status(tasks) if runner.signal is None else 128 + runner.signal
 
 
-def _warn(jobs: Sequence[Job], left_out: Sequence[str]) -> None:
-    warnings = {str(found): found for job in jobs for found in job.diagnostics if found.severity == WARNING}
+def _warn(tasks: Sequence[Task], left_out: Sequence[str]) -> None:
+    warnings = {str(found): found for task in tasks for found in task.diagnostics if found.severity == WARNING}
     complain(list(warnings.values()))
     if left_out:
         tell(f"Left out: {listed(left_out)}.")
@@ -81,16 +81,16 @@ def _warn(jobs: Sequence[Job], left_out: Sequence[str]) -> None:
         tell(f"Ignored for the offline target: {listed(variables)}.")
 
 
-def _print_results(jobs: Sequence[Job], form: str) -> None:
+def _print_results(tasks: Sequence[Task], form: str) -> None:
     if form == "text":
-        sys.stdout.write(formats.as_text(jobs, wants_colour(sys.stdout)))
+        sys.stdout.write(formats.as_text(tasks, wants_colour(sys.stdout)))
     else:
-        sys.stdout.write(formats.as_json(jobs) if form == "json" else formats.as_junit(jobs))
-        tell(formats.summary(jobs).rstrip())
+        sys.stdout.write(formats.as_json(tasks) if form == "json" else formats.as_junit(tasks))
+        tell(formats.summary(tasks).rstrip())
 
 
-def _status(jobs: Sequence[Job]) -> int:
-    outcomes = {job.result.outcome for job in jobs if job.result}
+def _status(tasks: Sequence[Task]) -> int:
+    outcomes = {task.result.outcome for task in tasks if task.result}
     if outcomes.intersection(FAILURES):
         return FINDINGS
     return FINE if COMPILED in outcomes and outcomes.isdisjoint(UNDECIDED) else NOT_CHECKED

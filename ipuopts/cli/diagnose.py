@@ -16,8 +16,8 @@ from ipuopts.cli.common import load_one, require_whole
 from ipuopts.cli.parsers import DEFAULT_MODE, SOURCE_HELP, add_source_flags
 from ipuopts.compile import formats, target
 from ipuopts.compile.diagnosis import diagnose
-from ipuopts.compile.levers import LEVERS
-from ipuopts.compile.results import UNRECOGNISED, Job, Result
+from ipuopts.compile.levers import every_lever
+from ipuopts.compile.results import UNRECOGNISED, Result, Task
 from ipuopts.diagnostics import NOTE
 from ipuopts.report.machine import as_json
 from ipuopts.report.text import wants_colour
@@ -33,29 +33,29 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.set and args.source is None:
         args.parser.error("--set needs a SOURCE")
-    job = Job(args.log, args.mode, log=args.log) if args.source is None else _job_of_source(args)
-    job.result = result = _read(args)
-    if args.source is None and result.outcome in LEVERS:
-        job.notes.append("these are all the levers; name the config after the log to leave out those that it uses")
+    task = Task(args.log, args.mode, log=args.log) if args.source is None else _task_of_source(args)
+    task.result = result = _read(args, task.config.offline_target_ipu_version if task.config else None)
+    if args.source is None and every_lever(result.outcome):
+        task.notes.append("these are all the levers; name the config after the log for those that suit it")
     if args.format == "json":
-        sys.stdout.write(as_json({**formats.as_data(job), "config": args.source and job.name, "seconds": None}))
+        sys.stdout.write(as_json({**formats.as_data(task), "config": args.source and task.name, "seconds": None}))
     else:
-        sys.stdout.write(formats.described(job, wants_colour(sys.stdout)))
+        sys.stdout.write(formats.described(task, wants_colour(sys.stdout)))
     return NOT_CHECKED if result.outcome == UNRECOGNISED else FINDINGS
 
 
-def _job_of_source(args: argparse.Namespace) -> Job:
+def _task_of_source(args: argparse.Namespace) -> Task:
     config, mode = load_one(args, args.source, takes_run_folder=True)
     examination = examine(require_whole(config), mode)
     diagnostics = [found for found in examination.diagnostics if found.severity != NOTE]
-    return Job(str(config.name), mode, target.offline_config(examination.config), diagnostics, log=args.log)
+    return Task(str(config.name), mode, target.offline_config(examination.config), diagnostics, log=args.log)
 
 
-def _read(args: argparse.Namespace) -> Result:
+def _read(args: argparse.Namespace, ipu_version: int | None) -> Result:
     is_piped = args.log == "-"
     try:
         with open(0 if is_piped else args.log, encoding="utf-8-sig", errors="replace", closefd=not is_piped) as log:
-            return diagnose(log, os.path.dirname(args.log))
+            return diagnose(log, os.path.dirname(args.log), ipu_version)
     except OSError as error:
         parser: argparse.ArgumentParser = args.parser
         parser.error(f"cannot read {args.log!r}: {error.strerror}")

@@ -12,7 +12,7 @@ import sys
 import textwrap
 
 from ipuopts.cli import FINE
-from ipuopts.compile.levers import LEVERS
+from ipuopts.compile.levers import every_lever
 from ipuopts.compile.results import MEANINGS
 from ipuopts.options import OPTIONS, SPELLINGS
 from ipuopts.options.maps import POPART
@@ -57,10 +57,10 @@ def _explained(name: str) -> str | None:
 
 def _outcome(name: str) -> str:
     text = f"{name} (an outcome of `compile` and `diagnose`)\n\n{textwrap.fill(MEANINGS[name], 100)}\n"
-    if name in LEVERS:
-        text += "\nWhat can help, with the least disruptive first:\n"
-        text += table([(str(lever), lever.effect) for lever in LEVERS[name]], indent="  ")
-        text += "\n`ipuopts diagnose LOG SOURCE` lists only those that your config has not used.\n"
+    if every_lever(name):
+        text += "\nWhat can help, with what costs the least speed first:\n"
+        text += table([(str(lever), lever.effect) for lever in every_lever(name)], indent="  ")
+        text += "\n`ipuopts diagnose LOG SOURCE` lists only those that suit your job, with values.\n"
     return text
 
 

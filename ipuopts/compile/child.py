@@ -8,7 +8,7 @@ import time
 from typing import Callable
 
 from ipuopts.compile import target
-from ipuopts.compile.results import CRASHED, NO_SDK, TIMEOUT, Job, Result
+from ipuopts.compile.results import CRASHED, NO_SDK, TIMEOUT, Result, Task
 from ipuopts.compile.worker import IMPORTING, Worker
 from ipuopts.config import Config
 from ipuopts.processes.supervised import Supervised
@@ -23,24 +23,24 @@ def _work(send: Callable[..., None], config: Config, model: str, may_be_incomple
 
 
 class Child:
-    """One job's compile, which turns its process's events, death or silence into a `Result`."""
+    """One task's compile, which turns its process's events, death or silence into a `Result`."""
 
-    def __init__(self, job: Job, process: Supervised, log: str, timeout: float) -> None:
-        self.job, self._process, self._log, self._timeout = job, process, log, timeout
+    def __init__(self, task: Task, process: Supervised, log: str, timeout: float) -> None:
+        self.task, self._process, self._log, self._timeout = task, process, log, timeout
         self._stage = "starting"
         self._result: Result | None = None
         self._has_ended = False
         self._started = time.monotonic()
 
     @classmethod
-    def start(cls, job: Job, model: str, log: str, timeout: float) -> Child:
-        """Start to compile a job's config with the model function `model`. The compiler's output goes to `log`."""
+    def start(cls, task: Task, model: str, log: str, timeout: float) -> Child:
+        """Start to compile a task's config with the model function `model`. The compiler's output goes to `log`."""
         environment = dict(os.environ)
         target.clean(environment)
         with open(log, "ab") as output:
             output.truncate(0)
-            process = Supervised.start(_work, (job.config, model, job.may_be_incomplete), output, environment)
-        return cls(job, process, log, timeout)
+            process = Supervised.start(_work, (task.config, model, task.may_be_incomplete), output, environment)
+        return cls(task, process, log, timeout)
 
     @property
     def seconds(self) -> float:
@@ -75,7 +75,7 @@ class Child:
         for event in self._process.events():
             self._stage = event.get("stage", self._stage)
             if "result" in event and self._result is None:
-                self._settle(Result(**event["result"]))
+                self._settle(event["result"])
         return self._result
 
     def stop(self) -> None:

@@ -10,8 +10,8 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import replace
-from typing import Iterable, Iterator, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Iterable, Iterator, NamedTuple, Sequence
 
 from ipuopts.compile import failures
 from ipuopts.compile.results import CRASHED, INVALID_OPTIONS, OUT_OF_MEMORY, UNRECOGNISED, Result
@@ -23,6 +23,8 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _PREFIX = re.compile(r"(?:\d{4}-\d\d-\d\dT[\d:.]+Z )?(\[\d+,\d+\]<std(?:out|err)>:|\[rank\d+\]: ?| *\d+: )?")
 _SDK_ERROR = re.compile(r"\bpoptorch(?:\.poptorch_core)?\.\w*Error: |'(?:poptorch|popart|poplar|poplibs)_\w+': ")
 _TRACEBACK = "Traceback (most recent call last):"
+_FRAME = re.compile(r' +File "(.+)", line (\d+)')
+_LIBRARY = re.compile(r"^<|-packages/|/lib/python|/(?:poptorch|torch|ipuopts)/")
 _FRAMES = "Error raised in:"
 _KILLED = re.compile(
     r"\b(?:exited on signal \d+|Segmentation fault|\d+ Killed\b|oom[-_]kill|died with <Signals|^Killed$|^Aborted\b)"
@@ -31,7 +33,7 @@ _OWN_VERDICT = re.compile(r"ipuopts: .* \((?:train|inference)\): crashed: (.*)")
 _PROGRESS = re.compile(r"Graph compilation:.* (\d+)/100")
 # Each line that can begin a report has one of these. Looking for them first is what keeps a long log quick.
 _SIGNS = (
-    *("rror", "'pop", "Traceback", "ipuopts: ", "Graph compilation"),
+    *("rror", "Exception", "'pop", "rofile", "Traceback", "ipuopts: ", "Graph compilation"),
     *("memory", "Cannot fit", "_poplar_start", "Single stream", "nsupported"),
     *("ignal", "Segmentation", "Killed", "kill", "Aborted"),
 )
@@ -43,22 +45,42 @@ class _Report(NamedTuple):
     lines: list[str]
     is_sdk_error: bool = False
     is_traceback: bool = False
+    frames: Sequence[str] = ()
+    """The traceback that led to an SDK's error."""
 
 
-def diagnose(lines: Iterable[str], folder: str) -> Result:
+@dataclass
+class _Asides:
+    """What a log says outside its reports."""
+
+    progress: str | None = None
+    profile: str | None = None
+
+
+def diagnose(lines: Iterable[str], folder: str, ipu_version: int | None = None) -> Result:
     """Return the failure that explains most. `folder` is where the log lies, and poptorch_error.log may."""
-    last_progress: list[str] = []
-    found = ((_judged(report, folder), report) for report in _reports(lines, last_progress))
+    asides = _Asides()
+    found = ((_judged(report, folder, ipu_version), report) for report in _reports(lines, asides))
     worst = max(found, key=lambda pair: _weight(*pair), default=None)
-    if worst is not None:
-        return worst[0]
-    notes = [f"the compile was last seen at {figure}/100" for figure in last_progress if figure != "100"]
-    return Result(
-        UNRECOGNISED, "the log holds no failure that ipuopts knows; that does not mean it has none", notes=notes
-    )
+    if worst is None:
+        notes = [] if asides.progress in (None, "100") else [f"the compile was last seen at {asides.progress}/100"]
+        message = "the log holds no failure that ipuopts knows; that does not mean it has none"
+        return Result(UNRECOGNISED, message, notes=notes)
+    result, report = worst
+    if result.outcome == OUT_OF_MEMORY:
+        result.facts = {**result.facts, "profile": result.facts["profile"] or asides.profile}
+    if result.finding is not None:
+        place = _last_line_of_the_user(report.frames or report.lines)
+        result.finding = result.finding.replace(file=place[0], line=place[1]) if place else result.finding
+    return result
 
 
-def _reports(lines: Iterable[str], last_progress: list[str]) -> Iterator[_Report]:
+def _last_line_of_the_user(traceback: Sequence[str]) -> tuple[str, int] | None:
+    frames = [(found[1], int(found[2])) for found in map(_FRAME.match, traceback) if found]
+    return next((frame for frame in reversed(frames) if not _LIBRARY.search(frame[0])), None)
+
+
+def _reports(lines: Iterable[str], asides: _Asides) -> Iterator[_Report]:
     begun: dict[str | None, _Report] = {}  # by process
     for whole in lines:
         if not begun and not any(word in whole for word in _SIGNS):
@@ -66,7 +88,8 @@ def _reports(lines: Iterable[str], last_progress: list[str]) -> Iterator[_Report
         whole = _COLOUR.sub("", whole[:_LONGEST_LINE].rstrip())
         prefix = _PREFIX.match(whole)
         process, line = (prefix[1], whole[prefix.end() :]) if prefix else (None, whole)
-        last_progress[:] = _PROGRESS.findall(line)[-1:] or last_progress
+        asides.progress = [asides.progress, *_PROGRESS.findall(line)][-1]
+        asides.profile = [asides.profile, *failures.PROFILE.findall(line)][-1]
         sdk_error, report = _SDK_ERROR.search(line), begun.get(process)
         if report and not sdk_error and not line.endswith(_TRACEBACK) and _continues(report, line):
             report.lines.append(line)
@@ -74,7 +97,8 @@ def _reports(lines: Iterable[str], last_progress: list[str]) -> Iterator[_Report
         if process in begun:
             yield begun.pop(process)
         if sdk_error:
-            begun[process] = _Report([line[sdk_error.start() :]], is_sdk_error=True)
+            frames = report.lines if report and report.is_traceback and _exception_of(report) is None else ()
+            begun[process] = _Report([line[sdk_error.start() :]], is_sdk_error=True, frames=frames)
         elif line.endswith(_TRACEBACK):
             begun[process] = _Report([_TRACEBACK], is_traceback=True)
         elif failures.is_known(line):
@@ -98,7 +122,7 @@ def _exception_of(report: _Report) -> str | None:
     return next((line for line in report.lines[1:] if line and not line.startswith(" ")), None)
 
 
-def _judged(report: _Report, folder: str) -> Result:
+def _judged(report: _Report, folder: str, ipu_version: int | None) -> Result:
     text, notes = "\n".join(report.lines).rstrip(), []
     if failures.ERROR_LOG_POINTER in text:
         try:
@@ -109,12 +133,14 @@ def _judged(report: _Report, folder: str) -> Result:
             notes.append(f"PopTorch moved the message to {failures.ERROR_LOG}, in the run's folder: diagnose that file")
     if not report.is_traceback:
         verdict = _OWN_VERDICT.match(text)
-        return replace(failures.classify(verdict[1] if verdict else text, report.is_sdk_error), notes=notes)
+        return replace(
+            failures.classify(verdict[1] if verdict else text, report.is_sdk_error, ipu_version), notes=notes
+        )
     exception = _exception_of(report) or ""
     kind, _, message = exception.partition(": ")
     if kind == "ipuopts.diagnostics.ConfigError":
         return Result(INVALID_OPTIONS, failures.headline(message), text)
-    result = replace(failures.classify(exception, is_sdk_error=False), error=text)
+    result = replace(failures.classify(exception, False, ipu_version), error=text)
     return result if exception else replace(result, message="")
 
 

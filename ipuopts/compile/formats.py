@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from typing import Sequence
 
-from ipuopts.compile.levers import Lever, levers_for
-from ipuopts.compile.results import COMPILED, FAILURES, SKIPPED, STREAM_TOO_LARGE, UNDECIDED, UNFINISHED, Job, Result
-from ipuopts.diagnostics import errors_in
+from ipuopts.compile.levers import Lever, advice
+from ipuopts.compile.results import COMPILED, FAILURES, SKIPPED, STREAM_TOO_LARGE, UNDECIDED, UNFINISHED, Result, Task
+from ipuopts.diagnostics import Diagnostic, errors_in
 from ipuopts.report import machine
 from ipuopts.report.junit import Case, junit
 from ipuopts.report.text import render, table
@@ -19,109 +19,129 @@ def duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 60 else f"{int(seconds // 60)} min {int(seconds % 60)} s"
 
 
-def headline(job: Job) -> str:
-    """Return a job's outcome in one line."""
-    result = _result(job)
-    if result.outcome == COMPILED and job.config:
-        return f"{job.label}: compiled for ipu{job.config.offline_target_ipu_version} in {duration(result.seconds)}"
-    return f"{job.label}: {result.outcome}: {printable(result.message)}"
+def headline(task: Task) -> str:
+    """Return a task's outcome in one line."""
+    result = _result(task)
+    if result.outcome == COMPILED and task.config:
+        return f"{task.label}: compiled for ipu{task.config.offline_target_ipu_version} in {duration(result.seconds)}"
+    return f"{task.label}: {result.outcome}: {printable(result.message)}"
 
 
-def as_text(jobs: Sequence[Job], colour: bool = False) -> str:
-    """Return each job's outcome and details, then the summary. Details that repeat are given once."""
+def as_text(tasks: Sequence[Task], colour: bool = False) -> str:
+    """Return each task's outcome and details, then the summary. Details that repeat are given once."""
     paragraphs = []
-    first_with: dict[str, Job] = {}
-    for job in jobs:
-        details = _details(job, colour)
-        first = first_with.setdefault(details, job)
-        if first is not job and details.count("\n") > 1:
+    first_with: dict[str, Task] = {}
+    for task in tasks:
+        details = _details(task, colour)
+        first = first_with.setdefault(details, task)
+        if first is not task and details.count("\n") > 1:
             details = f"as for {first.label}\n"
-        if job.log and _result(job).outcome != COMPILED:
-            details += f"log: {printable(job.log)}\n"
-        paragraphs.append(_paragraph(job, details))
-    return "".join(paragraphs) + summary(jobs)
+        if task.log and _result(task).outcome != COMPILED:
+            details += f"log: {printable(task.log)}\n"
+        paragraphs.append(_paragraph(task, details))
+    return "".join(paragraphs) + summary(tasks)
 
 
-def described(job: Job, colour: bool = False) -> str:
-    """Return one job's outcome and details."""
-    return _paragraph(job, _details(job, colour))
+def described(task: Task, colour: bool = False) -> str:
+    """Return one task's outcome and details."""
+    return _paragraph(task, _details(task, colour))
 
 
-def _paragraph(job: Job, details: str) -> str:
-    lines = [headline(job), *(f"   {line}".rstrip() for line in details.splitlines())]
+def _paragraph(task: Task, details: str) -> str:
+    lines = [headline(task), *(f"   {line}".rstrip() for line in details.splitlines())]
     return "".join(line + "\n" for line in lines)
 
 
-def summary(jobs: Sequence[Job]) -> str:
+def summary(tasks: Sequence[Task]) -> str:
     """Count the outcomes, and say that nothing was run."""
-    counts = Counter(_result(job).outcome for job in jobs)
+    counts = Counter(_result(task).outcome for task in tasks)
     tally = ", ".join(f"{count} {outcome}" for outcome, count in counts.items()) or "No config to compile"
     return f"{tally}. {'Offline target only: nothing was run.' if counts[COMPILED] else 'Nothing was compiled.'}\n"
 
 
-def as_json(jobs: Sequence[Job]) -> str:
-    """Return the results, with the jobs that were skipped or left unfinished apart."""
+def as_json(tasks: Sequence[Task]) -> str:
+    """Return the results, with the tasks that were skipped or left unfinished apart."""
     data: dict[str, list[dict[str, object]]] = {"results": [], SKIPPED: [], UNFINISHED: []}
-    for job in jobs:
-        result = _result(job)
+    for task in tasks:
+        result = _result(task)
         if result.outcome in (SKIPPED, UNFINISHED):
             data[result.outcome].append(
-                {"config": job.name, "mode": job.mode, "message": result.message, "log": job.log}
+                {"config": task.name, "mode": task.mode, "message": result.message, "log": task.log}
             )
         else:
-            data["results"].append(as_data(job))
+            data["results"].append(as_data(task))
     return machine.as_json(data)
 
 
-def as_junit(jobs: Sequence[Job]) -> str:
-    """Return a test case for each job that was not skipped."""
+def as_junit(tasks: Sequence[Task]) -> str:
+    """Return a test case for each task that was not skipped."""
     verdicts = {**dict.fromkeys(FAILURES, "failure"), **dict.fromkeys((*UNDECIDED, UNFINISHED), "error")}
     cases = []
-    for job in jobs:
-        result = _result(job)
+    for task in tasks:
+        result = _result(task)
         if result.outcome != SKIPPED:
             verdict, message = verdicts.get(result.outcome, ""), f"{result.outcome}: {result.message}"
-            text = _details(job) + (f"log: {printable(job.log)}" if job.log else "")
-            cases.append(Case(job.name, job.mode or "read", verdict, message, text, result.seconds))
+            text = _details(task) + (f"log: {printable(task.log)}" if task.log else "")
+            cases.append(Case(task.name, task.mode or "read", verdict, message, text, result.seconds))
     return junit("ipuopts compile", cases)
 
 
-def _result(job: Job) -> Result:
-    return job.result or Result(UNFINISHED, "the command stopped before this compile ended")
+def _result(task: Task) -> Result:
+    return task.result or Result(UNFINISHED, "the command stopped before this compile ended")
 
 
-def _levers(job: Job) -> list[Lever]:
-    return levers_for(_result(job).outcome, job.config)
+def _levers(task: Task) -> list[Lever]:
+    return advice(task.config, _result(task))
 
 
-def as_data(job: Job) -> dict[str, object]:
+def _findings(task: Task) -> list[Diagnostic]:
+    """The check's own finding of a refusal's rule is the better one: it has the line, and a fix with figures."""
+    finding = _result(task).finding
+    if finding is None or any(found.rule == finding.rule for found in errors_in(task.diagnostics)):
+        return task.diagnostics
+    return [finding, *task.diagnostics]
+
+
+def as_data(task: Task) -> dict[str, object]:
     """Return one result as JSON holds it."""
-    result = _result(job)
+    result = _result(task)
     return {
-        "config": job.name,
-        "mode": job.mode,
+        "config": task.name,
+        "mode": task.mode,
         "outcome": result.outcome,
         "message": result.message,
+        "rule": result.finding.rule if result.finding else None,
         **result.facts,
-        "ipu_version": job.config.offline_target_ipu_version if job.config else None,
+        "ipu_version": task.config.offline_target_ipu_version if task.config else None,
         "seconds": result.seconds,
-        "log": job.log,
+        "log": task.log,
         "error": result.error,
-        "levers": [lever._asdict() for lever in _levers(job)],
-        "notes": job.notes + result.notes,
-        "diagnostics": [found.to_dict() for found in job.diagnostics],
+        "levers": [_lever_as_data(lever) for lever in _levers(task)],
+        "notes": task.notes + result.notes,
+        "diagnostics": [found.to_dict() for found in _findings(task)],
     }
 
 
-def _details(job: Job, colour: bool = False) -> str:
-    result, levers = _result(job), _levers(job)
-    details = render(errors_in(job.diagnostics), colour)
+def _lever_as_data(lever: Lever) -> dict[str, object]:
+    words = {"key": lever.key, "value": lever.value, "effect": lever.effect}
+    return {**words, "set": dict(lever.changes), "changes_results": lever.changes_results}
+
+
+def _details(task: Task, colour: bool = False) -> str:
+    result, levers = _result(task), _levers(task)
+    details = render(errors_in(_findings(task)), colour)
     if result.error.strip() not in result.message:
         # The bar keeps the SDK's and the model's lines from passing for ours, or for commands to a CI runner.
         details += "".join(f"| {printable(line.expandtabs())}\n" for line in result.error.splitlines())
     if levers:
-        title = "not tried yet" if job.config else "what can help"
-        details += f"{title}:\n" + table([(str(lever), lever.effect) for lever in levers], indent="  ")
+        title = "not tried yet" if task.config else "what can help"
+        details += f"{title}:\n" + table([_row(lever) for lever in levers], indent="  ")
+    if result.facts.get("profile"):
+        details += f"profile: {printable(result.facts['profile'])}\n"
     if result.outcome == STREAM_TOO_LARGE:
         details += "note: a large output is a common cause; return only what the host needs\n"
-    return details + "".join(f"note: {printable(note)}\n" for note in job.notes + result.notes)
+    return details + "".join(f"note: {printable(note)}\n" for note in task.notes + result.notes)
+
+
+def _row(lever: Lever) -> tuple[str, str]:
+    return printable(str(lever)), lever.effect + (" (changes the results)" if lever.changes_results else "")

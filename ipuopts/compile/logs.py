@@ -7,7 +7,7 @@ import re
 from typing import Sequence
 
 from ipuopts.compile import formats
-from ipuopts.compile.results import Job
+from ipuopts.compile.results import Task
 from ipuopts.files import write_atomically
 
 RESULTS_FILE = "compile-results.json"
@@ -17,8 +17,8 @@ _LONGEST_NAME = 100
 class LogFolder:
     """Keeps the results file current, so that a command that is killed leaves what it had found."""
 
-    def __init__(self, path: str, jobs: Sequence[Job]) -> None:
-        self._path, self._jobs = path, jobs
+    def __init__(self, path: str, tasks: Sequence[Task]) -> None:
+        self._path, self._tasks = path, tasks
         self._taken: set[str] = set()
 
     def create(self) -> None:
@@ -26,23 +26,23 @@ class LogFolder:
         os.makedirs(self._path, exist_ok=True)
         self.save()
 
-    def new_log(self, job: Job) -> str:
-        """Return a path inside the folder that no other job has, whatever the config is called."""
-        slug = re.sub(r"[^A-Za-z0-9_.]+", "-", job.name)[-_LONGEST_NAME:].strip("-.") or "config"
-        name, number = f"{slug}.{job.mode}.log", 1
+    def new_log(self, task: Task) -> str:
+        """Return a path inside the folder that no other task has, whatever the config is called."""
+        slug = re.sub(r"[^A-Za-z0-9_.]+", "-", task.name)[-_LONGEST_NAME:].strip("-.") or "config"
+        name, number = f"{slug}.{task.mode}.log", 1
         while name.lower() in self._taken:  # some file systems ignore case
             number += 1
-            name = f"{slug}.{job.mode}.{number}.log"
+            name = f"{slug}.{task.mode}.{number}.log"
         self._taken.add(name.lower())
         return os.path.join(self._path, name)
 
-    def record(self, job: Job) -> None:
-        """Save a job's new result, and end its log with it."""
+    def record(self, task: Task) -> None:
+        """Save a task's new result, and end its log with it."""
         self.save()
-        if job.log:
-            with open(job.log, "a", encoding="utf-8") as log:
-                log.write(f"\nipuopts: {formats.headline(job)}\n")
+        if task.log:
+            with open(task.log, "a", encoding="utf-8") as log:
+                log.write(f"\nipuopts: {formats.headline(task)}\n")
 
     def save(self) -> None:
         """Write the results so far."""
-        write_atomically(os.path.join(self._path, RESULTS_FILE), formats.as_json(self._jobs).encode())
+        write_atomically(os.path.join(self._path, RESULTS_FILE), formats.as_json(self._tasks).encode())

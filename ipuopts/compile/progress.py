@@ -9,7 +9,7 @@ from typing import Sequence, TextIO
 
 from ipuopts.compile import formats
 from ipuopts.compile.child import Child
-from ipuopts.compile.results import Job
+from ipuopts.compile.results import Task
 from ipuopts.report.text import wants_colour
 
 _SECONDS_BETWEEN_REDRAWS = 0.5
@@ -18,17 +18,17 @@ _CLEAR_LINE = "\r\033[K"
 
 
 class Progress:
-    """Tells a stream how far the jobs are."""
+    """Tells a stream how far the tasks are."""
 
-    def __init__(self, stream: TextIO, jobs: Sequence[Job]) -> None:
-        self._stream, self._jobs = stream, jobs
+    def __init__(self, stream: TextIO, tasks: Sequence[Task]) -> None:
+        self._stream, self._tasks = stream, tasks
         self._redraws = wants_colour(stream)
         self._shown_at = time.monotonic()
 
     def say(self, text: str) -> None:
-        """Write a line that stays, after the count of finished jobs."""
-        done = sum(job.result is not None for job in self._jobs)
-        self._write(f"[{done}/{len(self._jobs)}] {text}\n")
+        """Write a line that stays, after the count of finished tasks."""
+        done = sum(task.result is not None for task in self._tasks)
+        self._write(f"[{done}/{len(self._tasks)}] {text}\n")
 
     def show(self, running: Sequence[Child]) -> None:
         """Say what the running compiles are doing, unless that was said a moment ago."""
@@ -37,9 +37,9 @@ class Progress:
             return
         self._shown_at = time.monotonic()
         lines = [
-            f"{child.job.label}: {child.activity}, {formats.duration(child.seconds)}"
+            f"{child.task.label}: {child.activity}, {formats.duration(child.seconds)}"
             for child in running
-            if child.job.result is None
+            if child.task.result is None
         ]
         if self._redraws:
             self._write("; ".join(lines)[: shutil.get_terminal_size().columns - 1])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Final, Literal, Mapping
+from typing import Any, Final, Literal, Mapping, Sequence
 
 from ipuopts.config import Config
 from ipuopts.diagnostics import Diagnostic, Mode
@@ -41,7 +41,8 @@ MEANINGS: dict[str, str] = {
     "out of memory, but no tile is full. A large output is a common cause: return only what the host needs.",
     UNSUPPORTED_OP: "The model uses an operation, or a form of one, that PopTorch cannot compile. No option mends "
     "that. `ipuopts check --model` and `ipuopts trace` find many of them at their line, with no SDK.",
-    INVALID_OPTIONS: "The static check found an error in the config, or PopTorch refused the options for this model.",
+    INVALID_OPTIONS: "The static check found an error in the config, or PopTorch refused the options for this model, "
+    "its blocks, its loss or its inputs.",
     CRASHED: "An exception that ipuopts does not know, which is shown whole, or the process died. SIGKILL often means "
     "that the host ran out of memory.",
 }
@@ -53,6 +54,33 @@ UNFINISHED: Final = "unfinished"
 UNRECOGNISED: Final = "unrecognised"  # by `diagnose`
 
 
+@dataclass(frozen=True)
+class ModelFacts:
+    """What a look at the model adds to its config, for choosing among the levers."""
+
+    has_convolutions: bool | None = None
+    has_batch_norm: bool = False
+    blocks: Sequence[str] = ()
+    """The dotted names of the numbered modules, such as `layer2.1`, in the order of their declaration."""
+    ipu_bytes: Sequence[int] = ()
+    """The memory bound of each IPU."""
+    best_split: Mapping[str, Any] | None = None
+    """The overrides that `fit` proposes, where the bound rules the config out."""
+
+    def block_beside(self, split: str, step: int) -> str | None:
+        """Return the block before (-1) or after (1) the one that a name of `pipeline_splits` means, in its style."""
+        dotted = split.replace("/", ".")
+        whole = next((name for name in self.blocks if f".{name}".endswith(f".{dotted}")), None)
+        if whole is None:
+            return None
+        wrapper = whole[: -len(dotted)]
+        row = [name for name in self.blocks if name.count(".") == whole.count(".") and name.startswith(wrapper)]
+        position = row.index(whole) + step
+        if not 0 <= position < len(row):
+            return None
+        return row[position][len(wrapper) :].replace(".", "/" if "/" in split else ".")
+
+
 @dataclass
 class Result:
     """What came of one compile."""
@@ -62,16 +90,32 @@ class Result:
     """One line."""
     error: str = ""
     """The SDK's whole text, or a traceback."""
-    facts: Mapping[str, object] = field(default_factory=dict)
+    facts: Mapping[str, Any] = field(default_factory=dict)
     """The figures and names that were read from that text."""
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0
     read_error_log_at: float | None = None
     """When the text was read from poptorch_error.log, which all compiles in a folder share."""
+    finding: Diagnostic | None = None
+    """The rule that knows this refusal, with its fix."""
+    model: ModelFacts | None = None
+    is_ruled_out: bool = False
+    """Whether the memory bound gave this result, so that nothing was compiled."""
+
+    @property
+    def ipu(self) -> int | None:
+        """The IPU that is out of memory."""
+        return self.facts.get("ipu")
+
+    @property
+    def overshoot(self) -> float | None:
+        """What the fullest tile lacks, as a share of its memory."""
+        over, available = self.facts.get("bytes_over"), self.facts.get("bytes_available")
+        return over / available if over is not None and available else None
 
 
 @dataclass
-class Job:
+class Task:
     """One mode of one config."""
 
     name: str

@@ -58,7 +58,7 @@ class Worker:
         except BaseException as error:  # a model that calls sys.exit(0) has not compiled
             result = self._failure(error)
             traceback.print_exc()
-        self._send(result=dataclasses.asdict(dataclasses.replace(result, notes=self._notes)))
+        self._send(result=dataclasses.replace(result, notes=self._notes))
 
     def _enter(self, stage: str) -> None:
         self._stage = stage
@@ -122,7 +122,7 @@ class Worker:
         elif self._stage == _OPTIONS:
             result = Result(INVALID_OPTIONS, failures.headline(text or said), text)
         else:
-            result = failures.classify(text, is_sdk_error)
+            result = failures.classify(text, is_sdk_error, self._config.offline_target_ipu_version)
         if result.outcome == CRASHED and not is_sdk_error:
             whole = _traceback(error).replace(str(error), text)
             result = Result(CRASHED, f"{failures.headline(said)} (while {self._stage})", whole)

@@ -11,9 +11,8 @@ import pytest
 
 import ipuopts
 from ipuopts.compile import failures, formats, progress, target
-from ipuopts.compile.jobs import plan_jobs
-from ipuopts.compile.levers import levers_for
-from ipuopts.compile.results import Job, Result
+from ipuopts.compile.results import Result, Task
+from ipuopts.compile.tasks import plan_tasks
 from ipuopts.config.loading import Loader
 from ipuopts.model import function as model_function
 from ipuopts.rules.checking import Checker
@@ -104,16 +103,16 @@ def test_built_options_are_verified(change):
 
 def test_an_incomplete_base_is_skipped_unless_it_is_asked_for(write):
     name = write(FAMILY)
-    base, real = plan_jobs(Checker(Loader()), [name], None)
+    base, real = plan_tasks(Checker(Loader()), [name], None)
     assert (base.result.outcome, real.result) == ("skipped", None)
-    (base,) = plan_jobs(Checker(Loader()), [f"{name}:base"], None)
+    (base,) = plan_tasks(Checker(Loader()), [f"{name}:base"], None)
     assert base.result.outcome == "invalid-options"
 
 
 def test_an_entry_that_two_sources_cover_is_compiled_once(write):
     name = write("a: {replicas: 1}\nb: {mode: train, replicas: 2}")
-    jobs = plan_jobs(Checker(Loader()), [name, f"{name}:b"], None)
-    assert [job.label for job in jobs] == [f"{name}:a (train)", f"{name}:a (inference)", f"{name}:b (train)"]
+    tasks = plan_tasks(Checker(Loader()), [name, f"{name}:b"], None)
+    assert [task.label for task in tasks] == [f"{name}:a (train)", f"{name}:a (inference)", f"{name}:b (train)"]
 
 
 def test_static_errors_are_shown_in_place_and_start_no_process(cli, write, monkeypatch):
@@ -140,30 +139,8 @@ def test_wrong_usage(cli, write, words):
     assert cli("compile", write("replicas: 1"), *words, "--model", "m:f")[:2] == (2, "")
 
 
-def levers(values, mode="train"):
-    return levers_for("out-of-memory", offline(values, mode))
-
-
-def test_each_lever_is_a_valid_change_and_is_then_not_offered_again():
-    start = {"replicas": 2, "micro_batch_size": 2, "num_io_tiles": 32, "precision": "16.32", "tuning": "none"}
-    offered = [lever for lever in levers(start) if lever.value]
-    assert len(offered) == 11
-    for lever in offered:
-        assert lever not in levers({**start, lever.key: lever.value})
-
-
-def test_levers_that_cannot_help_are_not_offered():
-    def keys(*arguments):
-        return {lever.key for lever in levers(*arguments)}
-
-    assert keys({"replicas": 2}, "inference").isdisjoint({"offload_optimizer", "recompute_mode"})
-    assert keys({"system": "c600"}).isdisjoint({"offload_optimizer", "enable_optimizer_rts", "micro_batch_size"})
-    assert "recompute_mode" not in keys({"layers_per_ipu": [1, 1], "gradient_accumulation": 4})
-    assert "half_partial" not in keys({"popart": {"partialsTypeMatMuls": "half"}})
-
-
 @pytest.fixture
-def jobs():
+def tasks():
     config = offline({"replicas": 1})
     results = {
         "fine": Result("compiled", seconds=75),
@@ -173,27 +150,29 @@ def jobs():
         "base": Result("skipped", "incomplete"),
         "late": None,
     }
-    return [Job(name, "train", config, log="a.log", result=result) for name, result in results.items()]
+    return [Task(name, "train", config, log="a.log", result=result) for name, result in results.items()]
 
 
-def test_text(jobs):
-    text = formats.as_text(jobs)
+def test_text(tasks):
+    text = formats.as_text(tasks)
     assert "fine (train): compiled for ipu2 in 1 min 15 s\nbig (train): out-of-memory: tile 1 is 10 bytes over" in text
     assert "   not tried yet:\n     available_memory_proportion: 0.2" in text
     assert "odd\\x1b (train): crashed: first\n   | first\n   | ::error::\\x1b[2J<second>\n   log: a.log\n" in text
     assert "1 timeout, 1 skipped, 1 unfinished. Offline target only: nothing was run.\n" in text
 
 
-def test_junit_passes_only_what_compiled(jobs):
-    cases = list(ElementTree.fromstring(formats.as_junit(jobs)).iter("testcase"))
+def test_junit_passes_only_what_compiled(tasks):
+    cases = list(ElementTree.fromstring(formats.as_junit(tasks)).iter("testcase"))
     assert [case[0].tag for case in cases] == ["system-out", "failure", "failure", "error", "error"]
     assert "<second>" in cases[2][0].text
 
 
-def test_a_long_compile_shows_signs_of_life(jobs, monkeypatch):
+def test_a_long_compile_shows_signs_of_life(tasks, monkeypatch):
     monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
     stream = io.StringIO()
-    progress.Progress(stream, jobs).show([SimpleNamespace(job=jobs[-1], activity="compiling, at 84/100", seconds=61)])
+    progress.Progress(stream, tasks).show(
+        [SimpleNamespace(task=tasks[-1], activity="compiling, at 84/100", seconds=61)]
+    )
     assert stream.getvalue() == "[5/6] late (train): compiling, at 84/100, 1 min 1 s\n"
 
 

@@ -2,6 +2,9 @@ import json
 
 import pytest
 
+from ipuopts.compile import refusals
+from ipuopts.rules import RULES
+
 TILE = "Out of memory on tile {}: {} bytes used but tiles only have 638976 bytes of memory"
 NOISE = "UserWarning: pin_memory is not supported here\nGraph compilation:  10%|#   | 10/100 [00:01<00:09]\r"
 
@@ -120,3 +123,68 @@ def test_a_logs_text_stays_text(cli, write):
 def test_wrong_usage(argv, cli, write):
     write("", "run.log")
     assert cli("diagnose", *argv.split())[:2] == (2, "")
+
+
+@pytest.mark.parametrize(("tile", "size", "ipu"), [(1471, 638976, 0), (4500, 638976, 3), (1216, 262144, 1)])
+def test_the_ipu_is_named(tile, size, ipu, diagnosed):
+    result = diagnosed(raised(f"Out of memory on tile {tile}: 700000 bytes used but tiles only have {size} bytes"))
+    assert result["ipu"] == ipu and f"IPU {ipu}" in result["message"]
+
+
+def test_the_profile_is_found_in_the_line_that_poptorch_logs_first(diagnosed, cli):
+    said = "[10:00:00.000] [poptorch:cpp] [error] Out of memory, the graph profile is available here: a b/profile.pop\n"
+    result = diagnosed(said + raised(TILE.format(7, 876476)))
+    assert (result["tile"], result["profile"]) == (7, "a b/profile.pop")
+    assert "profile: a b/profile.pop" in cli("diagnose", "run.log").out
+
+
+def traceback(exception):
+    frames = '  File "net.py", line 4, in forward\n  File "/env/site-packages/torch/nn/module.py", line 1, in call\n'
+    return f"Traceback (most recent call last):\n{frames}{exception}\n"
+
+
+@pytest.mark.parametrize(
+    ("exception", "rule", "outcome"),
+    [
+        (
+            "NotImplementedError: Could not run 'aten::_local_scalar_dense' with arguments from the 'Meta' backend.",
+            "value-read-on-host",
+            "unsupported-op",
+        ),
+        ("AssertionError: Invalid batch dimension: In the input [3]", "batch-not-divisible", "invalid-options"),
+        (
+            "poptorch.poptorch_core.Error: 'poptorch_cpp_error': Couldn't find a loss in graph!",
+            "no-loss",
+            "invalid-options",
+        ),
+        (
+            "poptorch.poptorch_core.Error: 'poptorch_cpp_error': however PopTorch must reserve a minimum of 4",
+            "ipus-not-power-of-two",
+            "invalid-options",
+        ),
+    ],
+)
+def test_a_known_refusal_gets_its_rule_its_fix_and_the_users_line(exception, rule, outcome, diagnosed):
+    result = diagnosed(traceback(exception))
+    (finding,) = result["diagnostics"]
+    assert (result["outcome"], result["rule"], finding["rule"]) == (outcome, rule, rule)
+    assert (finding["file"], finding["line"], len(finding["fixes"])) == ("net.py", 4, 1)
+    assert diagnosed(f"epoch 1\n{exception}\n")["rule"] == rule
+
+
+def test_a_rule_is_also_found_by_the_line_of_the_sdk_that_it_cites(diagnosed):
+    _, file, line = RULES["one-hot-needs-classes"].source.split(":")
+    error = "poptorch.poptorch_core.Error: In {}:{}: 'poptorch_cpp_error': in other words"
+    assert diagnosed(error.format(file, line))["rule"] == "one-hot-needs-classes"
+    assert diagnosed(error.format(file, 99999))["rule"] is None
+
+
+def test_with_the_config_the_fix_has_figures(diagnosed, write):
+    config = write("layers_per_ipu: [1, 1]\ngradient_accumulation: 2\n")
+    result = diagnosed(raised("Training.gradientAccumulation must be greater than or equal to"), config)
+    (finding,) = [found for found in result["diagnostics"] if found["rule"] == "pipeline-accumulation-too-small"]
+    assert finding["line"] == 2 and "gradient_accumulation: 3" in finding["fixes"][0]
+
+
+def test_each_row_of_the_refusals_names_a_rule():
+    assert {rule for rule, _, _ in (*refusals._OF_THE_JOB, *refusals._OF_AN_OP)} - RULES.keys() == set()

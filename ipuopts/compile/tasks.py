@@ -1,0 +1,57 @@
+"""From sources to tasks. The static check settles some of them before any process starts."""
+
+from __future__ import annotations
+
+from typing import Iterable
+
+from ipuopts.compile import target
+from ipuopts.compile.results import INVALID_OPTIONS, SKIPPED, Result, Task
+from ipuopts.config import Config
+from ipuopts.config.internal import is_base_entry
+from ipuopts.diagnostics import NOTE, Diagnostic, Mode, errors_in
+from ipuopts.rules.checking import Checker
+from ipuopts.rules.job import Context
+from ipuopts.rules.run import examine
+from ipuopts.sources.unread import failing_unread
+
+
+def plan_tasks(checker: Checker, sources: Iterable[str], ipu_version: int | None) -> list[Task]:
+    """Return a task for each mode of each config. One that the check refuses already has its result."""
+    tasks: dict[tuple[str | None, str | None], Task] = {}
+    for source in sources:
+        for configs in checker.configs_in(source):
+            for config in configs:
+                is_named = len(configs) == 1 and str(config.name).rpartition(":")[2] == source.rpartition(":")[2]
+                may_be_incomplete = is_base_entry(config) and not is_named
+                for mode in checker.modes_of(config):
+                    if is_named or (config.name, mode) not in tasks:
+                        tasks[config.name, mode] = _task(config, mode, ipu_version, may_be_incomplete)
+        for (name, _), diagnostics in checker.results.items():  # files that could not be read
+            tasks.setdefault((name, None), Task(str(name), None, None, diagnostics, result=_refusal(diagnostics)))
+    return list(tasks.values())
+
+
+def _task(config: Config, mode: Mode, ipu_version: int | None, may_be_incomplete: bool) -> Task:
+    task = Task(str(config.name), mode, may_be_incomplete=may_be_incomplete)
+    examination = examine(config, mode)
+    if not errors_in(failing_unread(examination.diagnostics)):
+        task.config = target.offline_config(examination.config, ipu_version)
+        task.notes = target.changes(examination.config, task.config)
+        examination = examine(task.config, mode, Context())
+    task.diagnostics = [found for found in failing_unread(examination.diagnostics) if found.severity != NOTE]
+    left_unset = errors_in(examination.excused)
+    if may_be_incomplete and left_unset and not errors_in(task.diagnostics):
+        task.result = Result(SKIPPED, f"an incomplete base entry: {left_unset[0].message}")
+        return task
+    task.diagnostics += left_unset
+    if errors_in(task.diagnostics):
+        task.result = _refusal(task.diagnostics)
+    return task
+
+
+def _refusal(diagnostics: list[Diagnostic]) -> Result:
+    errors = errors_in(diagnostics)
+    message = errors[0].message
+    if len(errors) > 1:
+        message += f" (and {len(errors) - 1} more)"
+    return Result(INVALID_OPTIONS, message)
