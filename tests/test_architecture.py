@@ -8,7 +8,7 @@ import ipuopts
 PACKAGE = Path(ipuopts.__file__).parent
 # Lowest first. A module imports from its own part, or from parts in earlier rows.
 LAYERS = [
-    "files values wording",
+    "files redaction values wording",
     "fixes",
     "diagnostics",
     "sdk",

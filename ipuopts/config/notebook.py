@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import html
-from typing import TYPE_CHECKING, Iterable
+from typing import TYPE_CHECKING, Iterable, Mapping
 
+from ipuopts.redaction import without_secrets
 from ipuopts.wording import counted, printable, shown
 
 if TYPE_CHECKING:
@@ -15,10 +16,10 @@ _LEFT = 'style="text-align: left"'
 
 def as_html(config: Config) -> str:
     """Return a table of the options that were given, and of the application's own keys."""
-    rows = [_row("td", (key, shown(value), str(config.origin(key)))) for key, value in config.given.items()]
+    rows = _rows(config, config.given)
     if config.extra:
         rows.append(f'<tr><th colspan="3" {_LEFT}>Passed through to the application</th></tr>')
-        rows += [_row("td", (key, shown(value), str(config.origin(key)))) for key, value in config.extra.items()]
+        rows += _rows(config, config.extra)
     summary = (
         f"global batch {config.global_batch_size}, {counted(config.samples_per_step, 'sample')} a step, "
         f"{counted(config.total_ipus, 'IPU')} = {counted(config.replicas, 'replica')} x "
@@ -29,6 +30,10 @@ def as_html(config: Config) -> str:
         f"<p>{_text(config.name or 'Config')}: {summary}</p>\n"
         f"<table>\n<thead>{head}</thead>\n<tbody>\n{''.join(rows)}</tbody>\n</table>"
     )
+
+
+def _rows(config: Config, values: Mapping[str, object]) -> list[str]:
+    return [_row("td", (key, shown(without_secrets(values[key], key)), str(config.origin(key)))) for key in values]
 
 
 def _row(tag: str, cells: Iterable[str]) -> str:

@@ -55,7 +55,7 @@ class Optimizer(optim.Optimizer):
 
     def set_state_dict(self, state_dict: dict[str, Any]) -> None:
         if any(key not in state_dict for key in _DEVICE_KEYS):
-            raise RuntimeError("Only IPU optimizer states can be loaded onto the IPU. This one was saved on the host")
+            raise RuntimeError("Only IPU optimizer states can be loaded onto the IPU. PopTorch loads only its own")
         self._state_dict = {key: state_dict[key] for key in _DEVICE_KEYS}
         self.ipu_state_is_dirty = True
 
