@@ -19,12 +19,12 @@ from ipuopts.config import Config, launch
 from ipuopts.config.internal import application_entries, application_value
 from ipuopts.config.launch import Launch
 from ipuopts.config.planning import plan_config
-from ipuopts.diagnostics import NOTE, TRAIN, WARNING, Diagnostic, Mode, log, report, warn
+from ipuopts.diagnostics import TRAIN, WARNING, Diagnostic, Mode, log, report, warn
 from ipuopts.options import OPTIONS
 from ipuopts.options.schema.plan import Plan
 from ipuopts.rules.environment import VARIABLES
 from ipuopts.rules.job import Context
-from ipuopts.rules.run import Examination, examine, is_ignored, unknown_keys
+from ipuopts.rules.run import Examination, examine, reported, unknown_keys
 from ipuopts.sdk.calls import Call
 from ipuopts.sdk.setters import calls_for
 from ipuopts.sdk.settings import Settings
@@ -59,10 +59,7 @@ class Build(NamedTuple):
     @property
     def diagnostics(self) -> list[Diagnostic]:
         """What the rules found, and what only the machine that builds can tell."""
-        # A base entry is not faulted for what it leaves unset, but whoever builds from it should know.
-        excused = [found.replace(severity=WARNING) for found in self.examination.excused]
-        found = [_for_options_alone(one, self.config) for one in self.examination.diagnostics]
-        return found + excused + unwritable_cache(self.config, self.plan)
+        return self.examination.diagnostics + unwritable_cache(self.config, self.plan)
 
     def calls(self) -> list[Call]:
         """Return the setter calls that `apply` makes."""
@@ -121,16 +118,6 @@ def preview_build(config: Config, mode: Mode) -> Build:
     return Build(options, offline, mode, launched, examination, examination.plan)
 
 
-def _for_options_alone(found: Diagnostic, config: Config) -> Diagnostic:
-    """Soften what holds only for `build_optimizer`, since a script that builds options may make its own optimizer."""
-    if found.rule == "optimizer-ignores-key" and config.origin(str(found.key)).label == "arguments":
-        return found.replace(severity=NOTE)  # a parser has defaults for every optimizer that the script offers
-    is_about_nesterov = found.rule == "optimizer-value-invalid" and found.key in ("nesterov", "momentum")
-    if is_about_nesterov and (config.optimizer is None or config.momentum is None):
-        return found.replace(severity=WARNING)
-    return found
-
-
 def _backend_of(options: object, asked: str) -> str:
     if not hasattr(options, "_Popart"):
         raise TypeError(f"opts must be a poptorch.Options or an ipuopts.offline.Options, not {type(options).__name__}")
@@ -149,7 +136,7 @@ def _options_and_context(
         options = backends.new_options(module, shared_by, config.ipus_per_replica)
     environment = {name: os.environ[name] for name in VARIABLES if name in os.environ}
     release = backends.installed_release(module, options)
-    return options, Context(Settings.of(options), environment, shared_by, release)
+    return options, Context(Settings.of(options), environment, shared_by, release, options_only=True)
 
 
 def unused_overrides(config: Config, overrides: Iterable[str]) -> list[Diagnostic]:
@@ -167,14 +154,14 @@ _RULE = "cache-not-writable"
 def unwritable_cache(config: Config, plan: Plan) -> list[Diagnostic]:
     """Return a warning if the config names a cache folder that this process can neither write to nor make."""
     key, folder = plan.popart_written.get("cachePath"), plan.settings.popart.get("cachePath")
-    if not key or not folder or not plan.settings.popart.get("enableEngineCaching") or is_ignored(_RULE, config):
+    if not key or not folder or not plan.settings.popart.get("enableEngineCaching"):
         return []
     obstacle = _obstacle(folder)
     if obstacle is None:
         return []
     message = f"{key}: {shown(folder)} cannot be written, since {obstacle}; a new executable cannot be cached"
     found = Diagnostic.at(config.origin(key), _RULE, WARNING, message, key, "name a folder that can be written")
-    return [found.replace(config=config.name)]
+    return reported([found.replace(config=config.name)], config.ignore)
 
 
 def _obstacle(folder: str) -> str | None:

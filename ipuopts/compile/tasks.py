@@ -8,7 +8,7 @@ from ipuopts.compile import target
 from ipuopts.compile.results import INVALID_OPTIONS, SKIPPED, Result, Task
 from ipuopts.config import Config
 from ipuopts.config.internal import is_base_entry
-from ipuopts.diagnostics import NOTE, Diagnostic, Mode, errors_in
+from ipuopts.diagnostics import DEFAULT, NOTE, Diagnostic, Mode, errors_in
 from ipuopts.rules.checking import Checker
 from ipuopts.rules.job import Context
 from ipuopts.rules.run import examine
@@ -39,11 +39,11 @@ def _task(config: Config, mode: Mode, ipu_version: int | None, may_be_incomplete
         task.notes = target.changes(examination.config, task.config)
         examination = examine(task.config, mode, Context())
     task.diagnostics = [found for found in failing_unread(examination.diagnostics) if found.severity != NOTE]
-    left_unset = errors_in(examination.excused)
-    if may_be_incomplete and left_unset and not errors_in(task.diagnostics):
+    left_unset = errors_in(task.diagnostics) if task.config else []  # the first check excused these
+    if may_be_incomplete and left_unset and all(config.origin(str(found.key)) == DEFAULT for found in left_unset):
+        task.diagnostics = [found for found in task.diagnostics if found not in left_unset]
         task.result = Result(SKIPPED, f"an incomplete base entry: {left_unset[0].message}")
         return task
-    task.diagnostics += left_unset
     if errors_in(task.diagnostics):
         task.result = _refusal(task.diagnostics)
     return task

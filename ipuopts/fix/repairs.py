@@ -11,8 +11,8 @@ from ipuopts.fix.effects import changes_between
 from ipuopts.fix.steps import write_step, write_step_at
 from ipuopts.fix.workspace import Checked, Workspace
 from ipuopts.fixes import Fix, RenameKey, SetKey, Step, UnsetKeys
-from ipuopts.rules.mending import fault_of
 from ipuopts.rules.run import examine
+from ipuopts.rules.verify import fault_of
 from ipuopts.values import thaw
 from ipuopts.wording import shown
 

@@ -11,9 +11,9 @@ from ipuopts.config.internal import is_base_entry, is_in_own_dialect, start_of
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import ERROR, NOTE, ConfigError, Diagnostic, Mode
 from ipuopts.rules.checking import Checker
-from ipuopts.rules.job import Job
-from ipuopts.rules.mending import Fault, fault_of
+from ipuopts.rules.job import Job, job_of
 from ipuopts.rules.run import run_rules
+from ipuopts.rules.verify import Fault, fault_of
 from ipuopts.sources.presets import FOLDER as PRESET_FOLDER
 
 
@@ -125,6 +125,6 @@ def _checked(config: Config, earlier: Checked | None) -> Checked:
     problems = [one.message for one in config.diagnostics]
     if earlier and config == earlier.config and problems == [one.message for one in earlier.config.diagnostics]:
         return earlier._replace(config=config)
-    examinations = {mode: run_rules(config, mode) for mode in config.modes}
-    faults = [one for each in examinations.values() for one in each.diagnostics if one.severity != NOTE]
-    return Checked(config, {mode: each.job for mode, each in examinations.items()}, list(dict.fromkeys(faults)))
+    jobs = {mode: job_of(config, mode) for mode in config.modes}
+    faults = [one for job in jobs.values() for one in run_rules(job) if one.severity != NOTE]
+    return Checked(config, jobs, list(dict.fromkeys(faults)))

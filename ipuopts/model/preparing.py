@@ -13,7 +13,7 @@ from ipuopts.diagnostics import ERROR, Diagnostic, errors_in, log, mode_named, r
 from ipuopts.model.names import unmatched_names
 from ipuopts.model.placement import place
 from ipuopts.options.pipeline import MODULE_KEYS
-from ipuopts.rules.run import examine, is_ignored
+from ipuopts.rules.run import examine, reported
 
 if TYPE_CHECKING:
     from torch import nn
@@ -46,8 +46,8 @@ def prepare_model(model: Model, source: Any, **overrides: Any) -> Model:
     outline = outline_of(model)
     report(unmatched_names(outline, config))
     placement = place(outline, config, settings.layout)
-    findings = objections(model, outline, placement, settings)
-    report([found for found in findings if found.severity == ERROR or not is_ignored(found.rule, config)])
+    findings = list(objections(model, outline, placement, settings))
+    report(errors_in(findings) or reported(findings, config.ignore))
     report(unused_overrides(loaded, overrides))
     poptorch = backends.choose("auto")
 

@@ -7,9 +7,9 @@ from typing import Any, Iterator
 
 from ipuopts.config import Config
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import ERROR, INFERENCE, MODES, TRAIN, ConfigError, Diagnostic, Mode
-from ipuopts.rules.job import Context
-from ipuopts.rules.run import examine, reading_problems, unknown_keys
+from ipuopts.diagnostics import ERROR, INFERENCE, TRAIN, ConfigError, Diagnostic, Mode
+from ipuopts.rules.job import Context, blank_config, job_of
+from ipuopts.rules.run import examine, identity, once_each, reading_problems, unknown_keys
 from ipuopts.sdk.settings import Settings, is_options
 from ipuopts.sources.documents import Document
 from ipuopts.sources.presets import preset_path
@@ -29,15 +29,15 @@ class Checker:
 
     def __init__(self, loader: Loader, mode: Mode | None = None, skips_unrelated: bool = False) -> None:
         self._loader, self.mode, self._skips_unrelated = loader, mode, skips_unrelated
-        self._found: dict[tuple[Any, ...], Diagnostic] = {}
+        self._found: list[Diagnostic] = []
         self.results: dict[tuple[str | None, Mode | None], list[Diagnostic]] = {}  # by config and mode
         self.missing_facts: dict[str, set[str | None]] = {}  # absent fact: the configs whose checks wanted it
         self.skipped: list[str] = []
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
-        files = {file: rank for rank, file in enumerate(dict.fromkeys(found.file for found in self._found.values()))}
-        return sorted(self._found.values(), key=lambda d: (files[d.file], d.line is None, d.line or 0, d.column or 0))
+        files = {file: rank for rank, file in enumerate(dict.fromkeys(found.file for found in self._found))}
+        return sorted(once_each(self._found), key=lambda d: (files[d.file], d.line is None, d.line or 0, d.column or 0))
 
     def check(self, source: object) -> None:
         """Check a folder, a file, an entry, a preset, an object, or options that were built by hand."""
@@ -102,24 +102,22 @@ class Checker:
     def _check_options(self, settings: Settings) -> None:
         """With no mode, accumulation means training; otherwise only what holds in both modes is reported."""
         accumulates = settings.poptorch["gradient_accumulation"] != 1
-        context, runs = Context(settings, by_hand=True), []
+        runs = []
         possible: tuple[Mode, ...] = (TRAIN,) if accumulates else (TRAIN, INFERENCE)
         for mode in (self.mode,) if self.mode else possible:
-            config = self._loader.load({"tuning": "none", "mode": mode})
-            runs.append((mode, examine(config, mode, context).diagnostics))
-        in_all = set.intersection(*({_identity(found) for found in run} for _, run in runs))
+            config = self._loader.load(blank_config(mode))
+            overridden = job_of(config, mode, Context(settings)).plan.settings
+            runs.append((mode, examine(config, mode, Context(overridden, by_hand=True)).diagnostics))
+        in_all = set.intersection(*({identity(found) for found in run} for _, run in runs))
         for mode, diagnostics in runs:
-            self._record(None, mode, [found for found in diagnostics if _identity(found) in in_all])
+            self._record(None, mode, [found for found in diagnostics if identity(found) in in_all])
 
     def _record(self, name: str | None, mode: Mode | None, diagnostics: list[Diagnostic]) -> None:
         self.results[name, mode] = diagnostics
         self._merge(diagnostics)
 
     def _merge(self, diagnostics: list[Diagnostic]) -> None:
-        for diagnostic in diagnostics:
-            first = self._found.setdefault(_identity(diagnostic), diagnostic)
-            if first.mode in MODES and first.mode != diagnostic.mode:
-                self._found[_identity(first)] = first.replace(mode=None)
+        self._found += diagnostics
 
 
 def _is_unrelated(path: str, error: ConfigError) -> bool:
@@ -127,17 +125,6 @@ def _is_unrelated(path: str, error: ConfigError) -> bool:
     if any(map(is_unread, error.diagnostics)):
         return False
     return isinstance(error, Unrelated) or not looks_like_a_config(path)
-
-
-def _identity(found: Diagnostic) -> tuple[Any, ...]:
-    return (
-        found.rule,
-        found.severity,
-        found.file and os.path.abspath(found.file),
-        found.line,
-        found.column,
-        found.message,
-    )
 
 
 def _files_in(folder: str) -> Iterator[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipuopts.diagnostics import ERROR, WARNING, Severity
 from ipuopts.fixes import set_key
-from ipuopts.options.pipeline import divided_stages, pinned_ipus
+from ipuopts.options.pipeline import divided_stages, layout_of, pinned_ipus
 from ipuopts.rules.job import Job
 from ipuopts.rules.rule import Finding, Findings, rule
 from ipuopts.sdk.popart_keys import ENUMS
@@ -22,7 +22,8 @@ _NO_VIRTUAL_GRAPHS = ENUMS["VirtualGraphMode"].index("Off")
 def _layout_conflict(job: Job) -> Findings:
     """The layout keys describe one placement, so they must agree. More IPUs stated than named is only a warning,
     since the model may place other parts itself."""
-    given, layout = job.given, job.layout
+    given = job.config.given
+    layout = layout_of(given, job.context.base.poptorch)
     stated, needed = given.get("ipus_per_replica"), max(layout.path) + 1
     if stated is not None and stated != needed:
         message = f"{layout.key} uses {counted(needed, 'IPU')}, but ipus_per_replica is {stated}"
@@ -60,7 +61,7 @@ def _layout_conflict(job: Job) -> Findings:
 def _revisit(job: Job) -> Findings:
     """With auto_stage: same_as_ipu, a block's stage number is its IPU's number. A model that returns to an earlier
     IPU would then go back a stage, which a pipeline cannot do. auto_increment gives each block the next number."""
-    if job.layout.key != "stage_ipus" or not job.pipelined or job.context.by_hand:
+    if job.layout.key != "stage_ipus" or not job.pipelined or job.context.by_hand or job.traced:
         return
     path = job.layout.path
     is_numbered_by_ipu = not job.poptorch["auto_stage"] and not job.poptorch["stages"]

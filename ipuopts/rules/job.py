@@ -1,17 +1,22 @@
-"""What the SDK will see: the planned settings, with all that PopTorch decides before PopART gets them."""
+"""All that a rule reads: the settings that the SDK will see, the facts beside them, and where each came from."""
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Mapping, NamedTuple
 
 from ipuopts.config import Config
-from ipuopts.config.internal import is_shadowing, start_of
-from ipuopts.config.launch import ALONE, Launch
-from ipuopts.diagnostics import DEFAULT, TRAIN, TUNING
+from ipuopts.config.internal import copy_layer, is_shadowing, start_of, with_layer
+from ipuopts.config.launch import ALONE, Launch, under_launch
+from ipuopts.config.planning import plan_config
+from ipuopts.diagnostics import DEFAULT, HELD, RAISED, TRAIN, TUNING, Mode, Origin
 from ipuopts.fixes import Fix, remove_keys, unset_keys
 from ipuopts.options import OPTIONS
+from ipuopts.options.optimizer import KEYS as OPTIMIZER_KEYS
 from ipuopts.options.optimizer import clips_gradients
+from ipuopts.options.pipeline import layout_of
 from ipuopts.options.schema.plan import Plan
+from ipuopts.options.settings_of import settings_of
 from ipuopts.sdk.graph import Trace
 from ipuopts.sdk.hardware import MOST_IPUS_PER_PROCESS, fewest_processes
 from ipuopts.sdk.layout import Layout
@@ -29,6 +34,7 @@ from ipuopts.sdk.settings import (
     Settings,
 )
 from ipuopts.sdk.value_types import well_typed
+from ipuopts.sources.layer import Layer
 from ipuopts.values import FrozenMap
 
 SCHEDULE = "accumulateOuterFragmentSettings.schedule"
@@ -42,6 +48,13 @@ RECOMPUTE_PIPELINE = ENUMS["RecomputationType"].index("Pipeline")
 _PHASE_STRIDES = {2: 2, 3: 4}
 
 
+class Fact(NamedTuple):
+    """A config value that the model or the optimizer shows."""
+
+    value: Any
+    origin: Origin
+
+
 class Context(NamedTuple):
     """Where a check happens. The defaults describe a lone process with new options and a clean environment."""
 
@@ -53,11 +66,27 @@ class Context(NamedTuple):
     installed_sdk: str | None = None
     """The release of the PopTorch that the options are built on, such as "3.4"."""
     by_hand: bool = False
-    """Whether `base` is what is being checked, and the config only adds facts about it."""
+    """Whether `base` is what is being checked. The config then says at most where its settings came from."""
     assumes_poprun: bool = False
     """Whether a job that is too large for one process is taken to be launched by PopRun."""
     wants_notes: bool = True
     """False for a build whose notes would go to a logger that is off."""
+    options_only: bool = False
+    """Whether only options are being built, so that the script may make an optimizer of its own."""
+    excuses_base_entries: bool = False
+    """Whether an entry that others build on may leave values to them."""
+    place: Origin | None = None
+    """The user's line that compiles."""
+    lines: Mapping[str, Origin] = FrozenMap()
+    """The line of the script that made each setting, by its name in `toDict()`."""
+    facts: Mapping[str, Fact] = FrozenMap()
+    """What the model and the optimizer show, by config key. It counts for more than what the config states."""
+    trace: Trace | None = None
+    is_whole: bool = True
+    """False if forward did not finish, so that the trace has only the inputs and the weights."""
+
+    def without_model(self) -> Context:
+        return self._replace(facts=FrozenMap(), trace=None)
 
     def holds_untyped_values(self) -> bool:
         """A config's values are typed as they are read. Those that the options already hold are not."""
@@ -65,7 +94,7 @@ class Context(NamedTuple):
 
 
 # A check of the config alone, which may run on any machine and under any launcher.
-STATIC = Context(assumes_poprun=True)
+STATIC = Context(assumes_poprun=True, excuses_base_entries=True)
 
 
 class Job(NamedTuple):
@@ -76,7 +105,7 @@ class Job(NamedTuple):
     config: Config
     """What one mode makes of it."""
     given: Mapping[str, Any]
-    """That config's values, by flat key."""
+    """The values that hold, by flat key: the config's, and the facts."""
     plan: Plan
     context: Context
     poptorch: dict[str, Any]
@@ -86,7 +115,7 @@ class Job(NamedTuple):
     has_untyped_values: bool
     """Whether some values did not come through a config, so that the plan may hold anything."""
     layout: Layout
-    training: bool
+    mode: Mode
     iterations: int
     accumulation: int
     replicas: int
@@ -96,7 +125,14 @@ class Job(NamedTuple):
     """Whether `processes` is only assumed, since one process could not drive so many IPUs."""
     missing_facts: set[str]
     """The facts that a rule has asked for in vain. The summary of a check names them."""
-    traced: Trace | None = None
+
+    @property
+    def training(self) -> bool:
+        return self.mode == TRAIN
+
+    @property
+    def traced(self) -> Trace | None:
+        return self.context.trace
 
     @property
     def trace(self) -> Trace:
@@ -248,8 +284,23 @@ class Job(NamedTuple):
         named = (option.name for option in OPTIONS.values() if option.sets == setting)
         return next(named, f"popart.{setting}.{entry}" if entry else f"popart.{setting}")
 
+    def is_observed(self, key: str) -> bool:
+        """Say whether a value is known only from the model or the optimizer."""
+        fact = self.context.facts.get(key)
+        return fact is not None and fact.value != self.config.given.get(key)
+
+    def origin(self, key: str) -> Origin:
+        """Return where a key's value came from: the model, a setter in the script, or the config."""
+        if self.is_observed(key):
+            return self.context.facts[key].origin
+        lines = self.context.lines
+        for setting in settings_of(key) if lines else ():
+            if setting in lines:
+                return lines[setting]
+        return HELD if key in self.config.given and key not in self.given else self.config.origin(key)
+
     def is_tuned(self, key: str) -> bool:
-        return self.config.origin(key) == TUNING
+        return self.origin(key) == TUNING
 
     def drop(self, *keys: str) -> Fix:
         """Return the fix that takes keys away."""
@@ -264,9 +315,24 @@ def drop_fix(config: Config, *keys: str) -> Fix:
     return remove_keys(*(key for key in keys if key not in inherited)) + unset_keys(*inherited, *uncovered)
 
 
-def job_of(source: Config, config: Config, plan: Plan, context: Context) -> Job:
-    """Return what the SDK will see when one mode's `config` is built as `plan` says."""
-    given, has_untyped_values = config.given, context.holds_untyped_values()
+@functools.lru_cache(maxsize=None)
+def blank_config(mode: Mode) -> Config:
+    """Return the config of options that were built by hand."""
+    layer = Layer()
+    layer.put("mode", mode, HELD)
+    layer.put("tuning", "none", HELD)
+    return Config(layer)
+
+
+def job_of(source: Config, mode: Mode, context: Context = STATIC) -> Job:
+    """Return what the SDK will see when one mode of a config is built."""
+    config = under_launch(_with_held_counts(source, mode, context), context.launch)
+    plan, given = plan_config(config, context.base), config.given
+    if context.by_hand:
+        given = _still_holding(given, plan, context.base)
+    if context.facts:
+        given = _with_facts(given, plan, context.facts)
+    has_untyped_values = context.holds_untyped_values()
     settings = well_typed(plan.settings) if has_untyped_values else plan.settings
     replicas = max(1, settings.poptorch["replication_factor"])
     processes = max(1, settings.poptorch["num_distributed_processes"])
@@ -286,7 +352,7 @@ def job_of(source: Config, config: Config, plan: Plan, context: Context) -> Job:
         popart=_with_explicit_ir(settings.popart),
         has_untyped_values=has_untyped_values,
         layout=plan.layout,
-        training=given["mode"] == TRAIN,
+        mode=mode,
         iterations=max(1, settings.poptorch["device_iterations"]),
         accumulation=max(1, settings.poptorch["gradient_accumulation"]),
         replicas=replicas,
@@ -294,6 +360,48 @@ def job_of(source: Config, config: Config, plan: Plan, context: Context) -> Job:
         needs_poprun=needs_poprun,
         missing_facts=set(),
     )
+
+
+def _with_held_counts(source: Config, mode: Mode, context: Context) -> Config:
+    """Return the mode's config, with the counts that the options already hold wherever it gives none."""
+    config = source.for_mode(mode)
+    if not context.holds_untyped_values():
+        return config
+    layer, held = copy_layer(config), context.base.poptorch
+    processes = context.launch.processes if context.launch.launcher else held["num_distributed_processes"]
+    counts = {"replicas": held["replication_factor"], "device_iterations": held["device_iterations"]}
+    if "global_batch_size" not in layer.values:
+        counts["gradient_accumulation"] = held["gradient_accumulation"]
+    for key, count in counts.items():
+        if all(type(number) is int and 0 < number < 2**31 for number in (count, processes)) and count > 1:
+            is_only_raised = layer.origins.get(key) == RAISED and key not in source.given and count >= layer.values[key]
+            if key not in layer.values or is_only_raised:
+                layer.put(key, count * processes if key == "replicas" else count, HELD)
+    return with_layer(config, layer)
+
+
+def _still_holding(given: Mapping[str, Any], plan: Plan, held: Settings) -> Mapping[str, Any]:
+    """Make the plan that of the options as they are, and return the config's values that a script has not replaced."""
+    replaced = set()
+    for written, planned, real in (
+        (plan.poptorch_written, plan.settings.poptorch, held.poptorch),
+        (plan.popart_written, plan.settings.popart, held.popart),
+    ):
+        for setting in [setting for setting in written if planned[setting] != real.get(setting)]:
+            replaced.add(written.pop(setting))
+    plan.settings = held
+    return {key: value for key, value in given.items() if key not in replaced}
+
+
+def _with_facts(given: Mapping[str, Any], plan: Plan, facts: Mapping[str, Fact]) -> Mapping[str, Any]:
+    """Give the plan the model's layout, unless it states the same, and return the values with the facts."""
+    observed = {key: fact.value for key, fact in facts.items()}
+    if "stage_ipus" in observed:
+        layout = layout_of(observed, plan.settings.poptorch)
+        if plan.layout.key is None or (layout.path, layout.ipus) != (plan.layout.path, plan.layout.ipus):
+            plan.layout = layout
+    superseded = OPTIMIZER_KEYS if "optimizer" in observed else ()
+    return {**{key: value for key, value in given.items() if key not in superseded}, **observed}
 
 
 def _with_explicit_ir(popart: dict[str, Any]) -> dict[str, Any]:

@@ -136,7 +136,11 @@ def _values(job: Job) -> Findings:
     if taken.get("nesterov") and not taken.get("momentum"):
         keys = ("nesterov", "momentum") if "momentum" in taken else ("momentum", "nesterov")
         fixes = [set_key("nesterov", False), set_key("momentum", 0.9)]
-        yield Finding("nesterov needs momentum above 0", *keys, fix=fixes)
+        # A script that builds only options may give its own optimizer the momentum.
+        may_be_elsewhere = job.context.options_only and not {"optimizer", "momentum"} <= job.given.keys()
+        yield Finding(
+            "nesterov needs momentum above 0", *keys, fix=fixes, severity=WARNING if may_be_elsewhere else None
+        )
 
 
 @rule(
@@ -159,7 +163,9 @@ def _ignored_keys(job: Job) -> Findings:
         # A base such as app:bert fixes the precision of whichever optimizer is chosen later.
         is_left_open = named is None and "lr" not in given and key.endswith(("_accum_type", "_eps"))
         fix = job.drop(key) if named else advice(f"name the optimizer, or remove {key}")
-        is_minor = is_left_open or job.config.origin(key).label == "preset"
+        # A parser has defaults for every optimizer that its script offers.
+        is_a_default = job.context.options_only and job.origin(key).label == "arguments"
+        is_minor = is_left_open or is_a_default or job.origin(key).label == "preset"
         yield Finding(message, key, named and "optimizer", fix=fix, severity=NOTE if is_minor else None)
 
 

@@ -1,32 +1,25 @@
-"""Run the rules on one mode of one config, and turn their findings into diagnostics."""
+"""The one runner: every rule on one job, less what `ignore` names, with each finding once."""
 
 from __future__ import annotations
 
-from typing import Collection, Iterator, NamedTuple
+import os
+from typing import Collection, Iterable, Iterator, NamedTuple
 
 from ipuopts.config import Config
-from ipuopts.config.internal import (
-    application_entries,
-    copy_layer,
-    extends_of,
-    is_base_entry,
-    is_mapped,
-    is_stated_elsewhere,
-    start_of,
-    with_layer,
-)
-from ipuopts.config.launch import under_launch
-from ipuopts.config.planning import plan_config
-from ipuopts.diagnostics import DEFAULT, ERROR, HELD, NOTE, RAISED, TUNING, WARNING, Diagnostic, Mode, Origin, Severity
-from ipuopts.fixes import Fix, SetKey, Step
-from ipuopts.options import OPTIONS, SPELLINGS
+from ipuopts.config.internal import application_entries, is_base_entry, is_stated_elsewhere, start_of
+from ipuopts.diagnostics import DEFAULT, ERROR, NOTE, WARNING, Diagnostic, Mode
+from ipuopts.options import OPTIONS
 from ipuopts.options.pipeline import LAYOUT_KEYS
 from ipuopts.options.schema.plan import Plan
 from ipuopts.rules.job import STATIC, Context, Job, job_of
-from ipuopts.rules.rule import OPTIONS_ONLY, RULES, Finding, Rule
+from ipuopts.rules.placing import diagnostic_of
+from ipuopts.rules.rule import INPUTS, OPTIONS_ONLY, RULES, Finding, Rule
 from ipuopts.rules.unchecked import NEEDS
-from ipuopts.sdk.settings import DEFAULTS
+from ipuopts.rules.verify import with_verified_fixes
 from ipuopts.wording import listed, shown, suggestion
+
+_MOST_UNKNOWN_RULES = 20
+_MOST_KEYS_LISTED = 200
 
 
 class Examination(NamedTuple):
@@ -34,8 +27,6 @@ class Examination(NamedTuple):
 
     job: Job
     diagnostics: list[Diagnostic]
-    excused: list[Diagnostic]
-    """What a base entry leaves unset. It is not faulted for that, since the entries that build on it may set it."""
 
     @property
     def config(self) -> Config:
@@ -48,191 +39,128 @@ class Examination(NamedTuple):
 
 
 def examine(source: Config, mode: Mode, context: Context = STATIC) -> Examination:
-    """Plan one mode of a config, run every rule on the result, and try the fixes that the rules offer."""
-    examination = run_rules(source, mode, context)
-    if context.holds_untyped_values() or mode not in source.modes:
-        return examination  # a change of the config cannot take back what the options already hold
-
-    def findings(config: Config, in_mode: Mode) -> list[Diagnostic]:
-        return _of_rules(run_rules(config, in_mode, context).diagnostics)
-
-    found = _of_rules(examination.diagnostics)
-    if all(one.severity == NOTE for one in found):
-        return examination
-    from ipuopts.rules.mending import with_mending_fixes
-
-    problems = [one for one in examination.diagnostics if one.mode is None]
-    return examination._replace(diagnostics=problems + with_mending_fixes(source, mode, found, findings))
+    """Plan one mode of a config, and check the result."""
+    job = job_of(source, mode, context)
+    return Examination(job, check_job(job))
 
 
-def _of_rules(diagnostics: list[Diagnostic]) -> list[Diagnostic]:
-    """Leave out what the readers found, which belongs to no mode."""
-    return [one for one in diagnostics if one.mode is not None]
+def check_job(job: Job) -> list[Diagnostic]:
+    """Return all that is wrong with a job, each finding with the fixes that hold when they are tried."""
+    found = run_rules(job)
+    if job.has_untyped_values or job.mode not in job.source.modes:
+        return found  # a change of the config cannot take back what the options already hold
+
+    def findings(config: Config, mode: Mode) -> list[Diagnostic]:
+        return run_rules(job_of(config, mode, job.context if mode == job.mode else job.context.without_model()))
+
+    return with_verified_fixes(job.source, job.mode, found, findings)
 
 
-def run_rules(source: Config, mode: Mode, context: Context = STATIC) -> Examination:
-    """Do as `examine` does, but leave the fixes untried."""
-    config = under_launch(_with_held_counts(source, mode, context), context.launch)
-    job = job_of(source, config, plan_config(config, context.base), context)
-    examination = Examination(job, list(reading_problems(config)), [])
-    if source.mode not in (None, mode):
-        examination.diagnostics.append(_mode_not_served(source, mode))
-        return examination
-    unreadable = {problem.key for problem in examination.diagnostics if problem.severity == ERROR}
-    for rule in RULES.values():
-        if rule.check and rule.needs == OPTIONS_ONLY and rule.mode in (None, mode) and rule.on in (None, *job.popart):
-            for finding in rule.check(job):
-                if not context.wants_notes and (finding.severity or rule.severity) == NOTE:
-                    continue
-                if (rule.firm or not is_ignored(rule.id, config)) and not _echoes(finding, unreadable, job):
-                    _record(examination, rule, _diagnostic(rule, finding, job, mode), unreadable)
-    return examination
+def run_rules(job: Job) -> list[Diagnostic]:
+    """Do as `check_job` does, but leave the fixes untried."""
+    problems = list(reading_problems(job.config))
+    if job.mode not in job.source.modes and not job.context.by_hand:
+        return [*problems, _mode_not_served(job)]
+    unreadable = {problem.key for problem in problems if problem.severity == ERROR}
+    found = [
+        diagnostic_of(rule, finding, job)
+        for rule in RULES.values()
+        if rule.check is not None and _applies(rule, job)
+        for finding in rule.check(job)
+        if _is_wanted(rule, finding, job, unreadable)
+    ]
+    return problems + reported(found, job.config.ignore)
 
 
-def _echoes(finding: Finding, unreadable: set[str | None], job: Job) -> bool:
-    """Say whether a finding would only repeat the error about a value that could not be read."""
-    is_layout_unreadable = job.layout.key in finding.keys and not unreadable.isdisjoint(LAYOUT_KEYS)
-    return is_layout_unreadable or not unreadable.isdisjoint(finding.keys)
+def _applies(rule: Rule, job: Job) -> bool:
+    if rule.mode not in (None, job.mode) or (rule.on is not None and rule.on not in job.popart):
+        return False
+    return rule.needs == OPTIONS_ONLY or (job.traced is not None and (job.context.is_whole or rule.needs == INPUTS))
 
 
-def _record(examination: Examination, rule: Rule, diagnostic: Diagnostic, unreadable: Collection[str | None]) -> None:
-    """Report a finding, unless it faults the absence of a key that something else may give."""
-    job, config, key = examination.job, examination.config, diagnostic.key
-    if key is not None and diagnostic.severity != NOTE and not rule.firm and config.origin(key) == DEFAULT:
-        if is_stated_elsewhere(config, key):
-            job.missing_facts.add(key)
-            return
-        if "extends" in unreadable:
-            return
-        if is_base_entry(config) and key in OPTIONS and not _is_held(key, job.context):
-            examination.excused.append(diagnostic)
-            return
-    examination.diagnostics.append(diagnostic)
+def _is_wanted(rule: Rule, finding: Finding, job: Job, unreadable: set[str | None]) -> bool:
+    """Leave out what only repeats the error about an unreadable value, or faults a key that something else may give."""
+    if not unreadable.isdisjoint(finding.keys):
+        return False
+    if job.layout.key in finding.keys and not unreadable.isdisjoint(LAYOUT_KEYS):
+        return False
+    if (finding.severity or rule.severity) == NOTE:
+        return job.context.wants_notes
+    key = next(iter(finding.keys), None)
+    if key is None or rule.firm or job.context.by_hand or job.origin(key) != DEFAULT:
+        return True
+    if is_stated_elsewhere(job.config, key):
+        job.missing_facts.add(key)
+        return False
+    is_left_to_others = job.context.excuses_base_entries and is_base_entry(job.config) and key in OPTIONS
+    return "extends" not in unreadable and (not is_left_to_others or any(map(job.is_observed, finding.keys)))
 
 
-def _is_held(key: str, context: Context) -> bool:
-    """Say whether the options had a value for this option before the config was applied."""
-    base, setting = context.base, OPTIONS[key].sets
-    return setting is not None and base.poptorch.get(setting, base.popart.get(setting)) != DEFAULTS.get(setting)
+def _mode_not_served(job: Job) -> Diagnostic:
+    config = job.source
+    message = f"mode: {config.mode} restricts this config, so it does not serve {job.mode}"
+    fix = "remove mode, or override it with unset: [mode]"
+    problem = Diagnostic.at(config.origin("mode"), "mode-not-served", ERROR, message, "mode", fix)
+    return problem.replace(config=config.name, mode=job.mode)
 
 
-def _diagnostic(rule: Rule, finding: Finding, job: Job, mode: Mode) -> Diagnostic:
-    config, severity = job.config, finding.severity or rule.severity
-    origins = {key: config.origin(key) for key in finding.keys}
-    placed_key = _key_to_point_at(origins)
-    place = origins[placed_key] if placed_key else _place_without_key(config, origins.values(), severity)
-    if place.label == "preset" and start_of(config).label == "file":  # the preset is outside the user's repository
-        place, placed_key = extends_of(config) or start_of(config), None
-    return Diagnostic(
-        rule.id,
-        severity,
-        finding.message,
-        key=finding.keys[0] if finding.keys else None,
-        file=place.file,
-        line=place.line,
-        column=place.column,
-        config=config.name,
-        mode=mode,
-        details=_details(origins, placed_key, severity, job),
-        fixes=[Fix(tuple([_as_spelled(step, config) for step in fix.steps])) for fix in finding.fixes],
+def reported(diagnostics: Iterable[Diagnostic], ignore: Collection[str]) -> list[Diagnostic]:
+    """Return the findings that `ignore` leaves. It names rules, or `all`, and cannot silence a firm rule's errors."""
+    if not ignore:
+        return list(diagnostics)
+
+    def is_silenced(found: Diagnostic) -> bool:
+        rule = RULES.get(found.rule)  # a pickled config may hold a finding of a rule that is gone
+        is_named = any(name in ignore for name in ("all", found.rule, *(rule.formerly if rule else ())))
+        return is_named and not (found.severity == ERROR and (rule is None or rule.firm))
+
+    return [found for found in diagnostics if not is_silenced(found)]
+
+
+def identity(found: Diagnostic) -> tuple[object, ...]:
+    """Two findings are the same if they say the same of the same place, in whichever config or mode."""
+    return (
+        found.rule,
+        found.severity,
+        found.file and os.path.abspath(found.file),
+        found.line,
+        found.column,
+        found.message,
     )
 
 
-def _key_to_point_at(origins: dict[str, Origin]) -> str | None:
-    """Prefer the user's own file where it is involved, since a preset is not theirs to change."""
-    in_files = [key for key, origin in origins.items() if origin.file]
-    return min(in_files, key=lambda key: origins[key].label == "preset", default=None)
-
-
-def _place_without_key(config: Config, origins: Collection[Origin], severity: Severity) -> Origin:
-    """A value that the file lacks is faulted at the config's start. A note or an override belongs to no line."""
-    is_overridden = any(origin not in (DEFAULT, TUNING) for origin in origins)
-    if severity == NOTE or is_overridden:
-        return start_of(config).replace(line=None, column=None)
-    return start_of(config)
-
-
-def _details(origins: dict[str, Origin], placed_key: str | None, severity: Severity, job: Job) -> tuple[str, ...]:
-    """Say where each value came from, unless the finding's own place or message makes that evident."""
-    lines = []
-    for position, (key, origin) in enumerate(origins.items()):
-        is_evident = key == placed_key or (origin == DEFAULT and (position > 0 or job.context.by_hand))
-        if is_evident or (severity == NOTE and not origin.file):
-            continue
-        subject = origin.spelling or key
-        if job.given.get(key) is not None:
-            subject += f": {shown(job.given[key])}"
-        lines.append(f"{subject} is not set" if origin == DEFAULT else f"{subject} comes from {origin}")
-    return tuple(lines)
-
-
-def _as_spelled(step: Step, config: Config) -> Step:
-    """Name an option as the user did, since a second spelling beside it would be a conflict."""
-    if not isinstance(step, SetKey) or step.key not in OPTIONS:
-        return step
-    spelling = config.origin(step.key).spelling
-    if spelling and spelling not in SPELLINGS and is_mapped(config, step.key):
-        return step._replace(spelling=spelling)
-    _, alias = SPELLINGS.get(spelling or "", (None, None))
-    return step._replace(spelling=alias.name) if alias and not alias.convert else step
-
-
-def _with_held_counts(source: Config, mode: Mode, context: Context) -> Config:
-    """Return the mode's config, with the counts that the options already hold wherever it gives none."""
-    config = source.for_mode(mode)
-    if not context.holds_untyped_values():
-        return config
-    layer, held = copy_layer(config), context.base.poptorch
-    processes = context.launch.processes if context.launch.launcher else held["num_distributed_processes"]
-    counts = {"replicas": held["replication_factor"], "device_iterations": held["device_iterations"]}
-    if "global_batch_size" not in layer.values:
-        counts["gradient_accumulation"] = held["gradient_accumulation"]
-    for key, count in counts.items():
-        if all(type(number) is int and 0 < number < 2**31 for number in (count, processes)) and count > 1:
-            is_only_raised = layer.origins.get(key) == RAISED and key not in source.given and count >= layer.values[key]
-            if key not in layer.values or is_only_raised:
-                layer.put(key, count * processes if key == "replicas" else count, HELD)
-    return with_layer(config, layer)
-
-
-def _mode_not_served(config: Config, mode: Mode) -> Diagnostic:
-    message = f"mode: {config.mode} restricts this config, so it does not serve {mode}"
-    fix = "remove mode, or override it with unset: [mode]"
-    problem = Diagnostic.at(config.origin("mode"), "mode-not-served", ERROR, message, "mode", fix)
-    return problem.replace(config=config.name, mode=mode)
-
-
-_MOST_UNKNOWN_RULES = 20
-_MOST_KEYS_LISTED = 200
-
-
-def is_ignored(rule: str, config: Config) -> bool:
-    return rule in config.ignore or "all" in config.ignore
+def once_each(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+    """Return each finding once, in order. One that holds in both modes has no mode."""
+    firsts: dict[tuple[object, ...], Diagnostic] = {}
+    for found in diagnostics:
+        first = firsts.setdefault(identity(found), found)
+        if first.mode is not None and first.mode != found.mode:
+            firsts[identity(found)] = first.replace(mode=None)
+    return list(firsts.values())
 
 
 def reading_problems(config: Config) -> Iterator[Diagnostic]:
     """Yield what the readers found, less what `ignore` may silence, and what is wrong with `ignore` itself."""
-    for problem in config.diagnostics:
-        is_unreadable = problem.severity == ERROR and problem.rule != "unknown-key-typo"
-        if is_unreadable or not is_ignored(problem.rule, config):
-            yield problem.replace(config=config.name)
-    for name in [name for name in config.ignore if name != "all" and name not in RULES][:_MOST_UNKNOWN_RULES]:
-        known = [*RULES, *NEEDS]
-        if name not in known:
-            message = f"ignore names {shown(name)}, which is no rule{suggestion(name, known)}"
-            problem = Diagnostic.at(config.origin("ignore"), "unknown-rule", WARNING, message, "ignore")
-            yield problem.replace(config=config.name)
+    for problem in (*reported(config.diagnostics, config.ignore), *_unknown_rules(config)):
+        yield problem.replace(config=config.name)
+
+
+def _unknown_rules(config: Config) -> Iterator[Diagnostic]:
+    unknown = [name for name in config.ignore if name != "all" and name not in RULES and name not in NEEDS]
+    for name in unknown[:_MOST_UNKNOWN_RULES]:
+        if not any(name in rule.formerly for rule in RULES.values()):
+            message = f"ignore names {shown(name)}, which is no rule{suggestion(name, [*RULES, *NEEDS])}"
+            yield Diagnostic.at(config.origin("ignore"), "unknown-rule", WARNING, message, "ignore")
 
 
 def unknown_keys(*configs: Config) -> list[Diagnostic]:
     """Return one note that lists the application's own keys, if there are any."""
-    reported = [config for config in configs if not is_ignored("unknown-keys", config)]
-    keys = list(dict.fromkeys(key for config in reported for key in application_entries(config)))
+    note = Diagnostic("unknown-keys", NOTE, "")
+    keys = {key: None for config in configs if reported([note], config.ignore) for key in application_entries(config)}
     if not keys:
         return []
-    names = [shown(key) for key in keys[:_MOST_KEYS_LISTED]]
+    names = [shown(key) for key in list(keys)[:_MOST_KEYS_LISTED]]
     if len(keys) > _MOST_KEYS_LISTED:
         names.append(f"{len(keys) - _MOST_KEYS_LISTED} more")
-    place = start_of(configs[0]).replace(line=None, column=None)
-    note = Diagnostic.at(place, "unknown-keys", NOTE, f"passed through to the application: {listed(names)}")
-    return [note.replace(config=configs[0].name if len(configs) == 1 else None)]
+    message, name = f"passed through to the application: {listed(names)}", configs[0].name
+    return [note.replace(message=message, file=start_of(configs[0]).file, config=name if len(configs) == 1 else None)]

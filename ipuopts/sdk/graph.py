@@ -77,13 +77,17 @@ class Site(NamedTuple):
     module: str = ""  # the path of the innermost module that is running; empty for the model itself
     library: str = ""  # the line of an installed package that the user's line has led to, if it has
 
+    @property
+    def details(self) -> tuple[str, ...]:
+        """The user's line may call a whole library, so a finding says the rest as well."""
+        within = [text for text in (self.module and f"the module {self.module}", self.library) if text]
+        return (f"in {', at '.join(within)}",) if within else ()
+
     def finding(
         self, rule: str, severity: Severity, message: str, fix: Fix | str = "", key: str | None = None
     ) -> Diagnostic:
-        """Return a finding at the user's line. That line may call a whole library, so it says the rest as well."""
-        found = Diagnostic.at(self.place, rule, severity, message, key, fix)
-        within = [text for text in (self.module and f"the module {self.module}", self.library) if text]
-        return found.replace(details=(f"in {', at '.join(within)}",)) if within else found
+        """Return a finding at the user's line."""
+        return Diagnostic.at(self.place, rule, severity, message, key, fix).replace(details=self.details)
 
 
 class Op(NamedTuple):

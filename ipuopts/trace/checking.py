@@ -12,8 +12,9 @@ from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import TRAIN, ConfigError, Diagnostic, Mode, Origin, errors_in, mode_named
 from ipuopts.model.callers import definition_of, user_place
 from ipuopts.model.function import ModelFunction, make_model
+from ipuopts.rules.job import STATIC
 from ipuopts.rules.run import examine, unknown_keys
-from ipuopts.sdk.settings import Settings, is_options
+from ipuopts.sdk.settings import is_options
 
 if TYPE_CHECKING:
     from torch import nn
@@ -30,8 +31,7 @@ def check_model(
     was, and is traced as it is: call `eval()` first for inference. A bad config or a bad model never raises.
     """
     from ipuopts.model.inputs import full_step
-    from ipuopts.trace.judging import CompileJob
-    from ipuopts.trace.verdict import check_micro_batch
+    from ipuopts.trace.verdict import check_micro_batch, context_of
 
     if not callable(model):
         raise TypeError(f"check_model takes the model first, not {type(model).__name__}")
@@ -41,8 +41,8 @@ def check_model(
         model = cast(Any, model).model  # calling the executor would compile it
     checked_mode, place, arguments = mode_named(mode), user_place(), full_step(inputs, 1)
     if is_options(source_or_options):
-        job = CompileJob(Settings.of(source_or_options), checked_mode, place, {})
-        return check_micro_batch(model, *arguments, job, optimizer).diagnostics
+        context = context_of(source_or_options, {})
+        return check_micro_batch(model, *arguments, None, checked_mode, context, optimizer).diagnostics
     try:
         config = Loader.with_overrides({}, checked_mode).load(source_or_options)
     except ConfigError as error:
@@ -71,11 +71,8 @@ def check_model_function(function: ModelFunction, config: Config, mode: Mode) ->
 def _with_config(
     model: nn.Module, arguments: Arguments, config: Config, mode: Mode, place: Origin, optimizer: Any = None
 ) -> list[Diagnostic]:
-    from ipuopts.trace.judging import CompileJob
     from ipuopts.trace.verdict import check_micro_batch
 
-    examination = examine(config, mode)
-    if config.mode not in (None, mode):
-        return examination.diagnostics
-    job = CompileJob(examination.plan.settings, mode, place, {}, config, is_static=True)
-    return check_micro_batch(model, *arguments, job, optimizer).diagnostics
+    if mode not in config.modes:
+        return examine(config, mode).diagnostics
+    return check_micro_batch(model, *arguments, config, mode, STATIC._replace(place=place), optimizer).diagnostics

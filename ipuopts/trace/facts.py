@@ -11,18 +11,13 @@ import torch
 
 from ipuopts.diagnostics import Origin
 from ipuopts.options.optimizer import TAKES
+from ipuopts.rules.job import Fact
 from ipuopts.sdk.graph import OVERLAP_INPUT, OVERLAP_OUTPUT, Trace, Value
 
+_THE_MODEL = Origin("the model")
 _PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "convolution")
 _NUMBERS = "lr weight_decay momentum dampening eps alpha loss_scaling max_weight_norm".split()
 _ATTRIBUTE_OF = {"optimizer_eps": "eps", "rmsprop_decay": "alpha"}
-
-
-class Fact(NamedTuple):
-    """A config value, and the line of the user's code that makes it so, if one line does."""
-
-    value: Any
-    place: Origin | None = None
 
 
 class Types(NamedTuple):
@@ -60,15 +55,15 @@ def facts_of_trace(trace: Trace) -> dict[str, Fact]:
     """Return the layout, the precision and the overlap."""
     stages, marks = trace.stages, trace.named(OVERLAP_INPUT, OVERLAP_OUTPUT)
     facts = {
-        "stage_ipus": Fact([stage.ipu for stage in stages], stages[-1].blocks[0].place),
-        "overlap_io": Fact(False),
+        "stage_ipus": Fact(tuple(stage.ipu for stage in stages), stages[-1].blocks[0].place.replace(label="the model")),
+        "overlap_io": Fact(False, _THE_MODEL),
     }
     for op in reversed(marks):
         if op.arguments["mode"] != "no_overlap":
-            facts["overlap_io"] = Fact(True, op.place)
+            facts["overlap_io"] = Fact(True, op.place.replace(label="the model"))
     precision = types_of(trace).precision
     if precision is not None:
-        facts["precision"] = Fact(precision)
+        facts["precision"] = Fact(precision, _THE_MODEL)
     return facts
 
 
@@ -77,17 +72,18 @@ def facts_of_optimizer(optimizer: Any, place: Origin | None) -> dict[str, Fact]:
     name = optimizer_name(optimizer)
     if name is None:
         return {}
-    facts = {"optimizer": Fact(name, place)}
+    origin = place.replace(label="the optimizer") if place else Origin("the optimizer")
+    facts = {"optimizer": Fact(name, origin)}
     group = optimizer.param_groups[0] if optimizer.param_groups else optimizer.defaults
     for key in TAKES[name]:
         attribute = _ATTRIBUTE_OF.get(key, key)
         value = group.get(attribute, getattr(optimizer, attribute, None))
         if isinstance(value, torch.dtype):
-            facts[key] = Fact(str(value)[len("torch.") :], place)
+            facts[key] = Fact(str(value)[len("torch.") :], origin)
         elif isinstance(value, (tuple, list)):
-            facts[key] = Fact([float(item) for item in value], place)
+            facts[key] = Fact(tuple(map(float, value)), origin)
         elif isinstance(value, (bool, int, float)) and math.isfinite(value):
-            facts[key] = Fact(value, place)
+            facts[key] = Fact(value, origin)
     return facts
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 
 import torch
@@ -14,16 +15,18 @@ from ipuopts.model.function import ModelError
 from ipuopts.model.ops.errors import Error
 from ipuopts.model.ops.recording import type_on_ipu
 from ipuopts.model.ops.structure import map_tensors, tensors_in
+from ipuopts.rules.environment import VARIABLES
+from ipuopts.rules.job import Context, Fact, Job, blank_config, job_of
 from ipuopts.rules.rule import NOT_TRACED, RULES
-from ipuopts.rules.run import is_ignored
+from ipuopts.rules.run import check_job, once_each, reported
 from ipuopts.rules.traced.agreement import LAYOUT_DIFFERS
 from ipuopts.sdk.graph import Site, Trace
 from ipuopts.sdk.settings import Settings
 from ipuopts.sdk.value_types import well_typed
 from ipuopts.trace.differences import differences
-from ipuopts.trace.facts import Fact, facts_of_optimizer, facts_of_trace, mistyped_value, optimizer_name
-from ipuopts.trace.judging import CompileJob, judge
+from ipuopts.trace.facts import facts_of_optimizer, facts_of_trace, mistyped_value, optimizer_name
 from ipuopts.trace.tracing import Model, NotTraced, run_forward
+from ipuopts.values import thaw
 from ipuopts.wording import counted
 
 
@@ -33,9 +36,22 @@ class Verdict(NamedTuple):
     diagnostics: list[Diagnostic]
     trace: Trace | None  # None if forward did not finish
     output: Any  # what forward returns for one micro batch, as meta tensors of the types that an IPU gives
-    config: Config | None  # the options with the traced facts; None if they hold values that no config can
+    job: Job
     micro_batch_size: int | None  # the first dimension of the first input that has one
     failure: BaseException | None  # what stopped forward, where that is no refusal of the SDK's
+
+    @property
+    def config(self) -> Config | None:
+        """The options with the traced facts, or None if they hold values that no config can."""
+        facts = {key: thaw(fact.value) for key, fact in self.job.context.facts.items()}
+        if not facts.get("overlap_io"):
+            facts.pop("overlap_io", None)
+        if self.micro_batch_size:
+            facts["micro_batch_size"] = self.micro_batch_size
+        try:
+            return from_settings(self.job.plan.settings, self.job.mode, facts)
+        except ConfigError:
+            return None
 
     @property
     def refusals(self) -> list[Diagnostic]:
@@ -66,44 +82,59 @@ def check_compile(
     `origins` says where each setting was made, and under "optimizer" where the optimizer was. `config` is the one
     that the options were built from, if any.
     """
-    job = CompileJob(Settings.of(options), mode, user_place(), origins or {}, config)
-    micro_batch, uneven = _first_micro_batch((tuple(args), dict(kwargs)), job)
+    context = context_of(options, origins or {})
+    micro_batch, uneven = _first_micro_batch((tuple(args), dict(kwargs)), context.base, user_place())
     if uneven is not None:
-        found = _finished(judge(job, None, {}), job)
-        return Verdict([uneven.replace(mode=mode), *found], None, None, _traced_config(job, {}), None, None)
-    return check_micro_batch(model, micro_batch[0], micro_batch[1], job, optimizer)
+        job = job_of(config or blank_config(mode), mode, context)
+        return Verdict([uneven.replace(mode=mode), *check_job(job)], None, None, job, None, None)
+    return check_micro_batch(model, *micro_batch, config, mode, context, optimizer)
+
+
+def context_of(options: Any, lines: Mapping[str, Origin]) -> Context:
+    """Return the context of a compile with these options, in this process and at the user's line that is running."""
+    environment = {name: os.environ[name] for name in VARIABLES if name in os.environ}
+    return Context(Settings.of(options), environment, by_hand=True, place=user_place(), lines=lines)
 
 
 def check_micro_batch(
-    model: Model, args: Sequence[Any], kwargs: Mapping[str, Any], job: CompileJob, optimizer: Any = None
+    model: Model,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    config: Config | None,
+    mode: Mode,
+    context: Context,
+    optimizer: Any = None,
 ) -> Verdict:
-    """Judge the compile of a model for one micro batch of inputs."""
+    """Judge the compile of a model for one micro batch, with the context's options or else those of the config."""
+    source, place = config or blank_config(mode), context.place or user_place()
+    settings = context.base if context.by_hand else job_of(source, mode, context).plan.settings
     size = next((len(tensor) for tensor in tensors_in((args, kwargs)) if tensor.dim()), None)
     facts: dict[str, Fact] = {}
     found: list[Diagnostic] = []
-    if optimizer is not None and job.mode == TRAIN:
-        made_at = job.origins.get("optimizer")
+    if optimizer is not None and mode == TRAIN:
+        made_at = context.lines.get("optimizer")
         facts.update(facts_of_optimizer(optimizer, made_at))
-        found += _optimizer_faults(optimizer, model, made_at or job.place)
+        found += _optimizer_faults(optimizer, model, made_at or place)
     trace = output = failure = None
     try:
-        trace, result = run_forward(model, args, kwargs, job.settings, job.place)
+        trace, result = run_forward(model, args, kwargs, settings, place)
     except NotTraced as stop:
-        found = judge(job, stop.start, facts, is_whole=False) + found + stop.diagnostics
+        context = context._replace(trace=stop.start, is_whole=False)
+        found += stop.diagnostics
         # A config may ignore the refusal, but the rest of forward is unseen all the same.
-        if not stop.is_refusal or not _finished(stop.diagnostics[-1:], job):
+        if not stop.is_refusal or not reported(stop.diagnostics[-1:], source.ignore):
             failure = stop.__cause__
-            found.append(not_traced(failure or stop, "forward", job.place))
+            found.append(not_traced(failure or stop, "forward", place))
     else:
+        context = context._replace(trace=trace)
         output = map_tensors(result, _as_from_an_ipu)
         facts.update(facts_of_trace(trace))
         found += trace.faults
-        if job.config is not None:
-            found += differences(job.config.for_mode(job.mode), model, trace, job.place)
-        found = judge(job, trace, facts) + found
-    if size:
-        facts["micro_batch_size"] = Fact(size)
-    return Verdict(_finished(found, job), trace, output, _traced_config(job, facts), size, failure)
+        if config is not None:
+            found += differences(config.for_mode(mode), model, trace, place)
+    job = job_of(source, mode, context._replace(facts=facts))
+    found = [one.replace(config=source.name, mode=mode) for one in reported(found, source.ignore)]
+    return Verdict(once_each(check_job(job) + found), trace, output, job, size, failure)
 
 
 def finding_here(rule: str, message: str, fix: str = "") -> Diagnostic:
@@ -141,8 +172,8 @@ def _optimizer_faults(optimizer: Any, model: Model, place: Origin) -> Iterator[D
             yield Diagnostic.at(place, "optimizer-for-another-model", ERROR, message, fix=fix)
 
 
-def _first_micro_batch(step: Any, job: CompileJob) -> tuple[Any, Diagnostic | None]:
-    held = well_typed(job.settings).poptorch
+def _first_micro_batch(step: Any, settings: Settings, place: Origin) -> tuple[Any, Diagnostic | None]:
+    held = well_typed(settings).poptorch
     factors = {
         "device iterations": held["device_iterations"],
         "gradient accumulation": held["gradient_accumulation"],
@@ -159,34 +190,9 @@ def _first_micro_batch(step: Any, job: CompileJob) -> tuple[Any, Diagnostic | No
                 f"an input has the shape {list(tensor.shape)}, and its first dimension is no multiple of {product}"
             )
             fix = f"pass {count} micro batches in each call, as poptorch.DataLoader does with these options"
-            return None, Diagnostic.at(job.place, "batch-not-divisible", ERROR, message, fix=fix)
+            return None, Diagnostic.at(place, "batch-not-divisible", ERROR, message, fix=fix)
     return map_tensors(step, lambda tensor: tensor[: len(tensor) // count] if tensor.dim() else tensor), None
 
 
 def _as_from_an_ipu(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty(tensor.shape, dtype=type_on_ipu(tensor.dtype), device="meta")
-
-
-def _finished(found: list[Diagnostic], job: CompileJob) -> list[Diagnostic]:
-    """Apply the config's `ignore`, which cannot make a model checked, and name the config and the mode."""
-    config = job.config
-    if config is not None:
-        own = set(config.diagnostics)
-        found = [
-            one.replace(config=config.name)
-            for one in found
-            if one.rule == NOT_TRACED
-            or one.config
-            or one in own
-            or RULES[one.rule].firm
-            or not is_ignored(one.rule, config)
-        ]
-    return list(dict.fromkeys(one.replace(mode=one.mode or job.mode) for one in found))
-
-
-def _traced_config(job: CompileJob, facts: Mapping[str, Fact]) -> Config | None:
-    values = {key: fact.value for key, fact in facts.items() if (key, fact.value) != ("overlap_io", False)}
-    try:
-        return from_settings(job.settings, job.mode, values)
-    except ConfigError:
-        return None

@@ -23,7 +23,7 @@ from ipuopts.diagnostics import (
     report,
 )
 from ipuopts.fixes import set_key
-from ipuopts.rules.run import is_ignored
+from ipuopts.rules.run import reported
 from ipuopts.wording import counted, listed
 
 if TYPE_CHECKING:
@@ -152,13 +152,13 @@ def _shortfalls(samples: int, step: _Step, processes: int, config: Config, drops
         fix = "use more data, or lower one of those factors"
         yield Diagnostic.at(step.place_in(config), "dataset-shorter-than-step", ERROR, message, fix=fix)
     elif drops_last and config.mode == INFERENCE and samples % needed:
-        if not is_ignored("evaluation-drops-samples", config):
-            message = (
-                f"evaluation leaves out {samples % needed} of {samples} samples, and sees "
-                f"{samples - samples % needed}, because one step takes {needed} ({factors})"
-            )
-            fix = f"choose a step that divides {samples}, or pass drop_last=False and pad the last batch"
-            yield Diagnostic.at(step.place_in(config), "evaluation-drops-samples", WARNING, message, fix=fix)
+        message = (
+            f"evaluation leaves out {samples % needed} of {samples} samples, and sees "
+            f"{samples - samples % needed}, because one step takes {needed} ({factors})"
+        )
+        fix = f"choose a step that divides {samples}, or pass drop_last=False and pad the last batch"
+        found = Diagnostic.at(step.place_in(config), "evaluation-drops-samples", WARNING, message, fix=fix)
+        yield from reported([found], config.ignore)
 
 
 class _Share:

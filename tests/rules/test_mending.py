@@ -8,7 +8,7 @@ from random_configs import random_config
 import ipuopts
 from ipuopts.diagnostics import fixes_of
 from ipuopts.fixes import RemoveKey, RenameKey, SetKey
-from ipuopts.rules import run as examine
+from ipuopts.rules import run
 
 
 def written_in(config, fix):
@@ -74,7 +74,7 @@ def test_a_finding_of_both_modes_gets_one_fix_for_both():
 
 
 def test_the_rules_run_once_for_a_config_with_hundreds_of_faults(monkeypatch):
-    runs, run_rules = [], examine.run_rules
-    monkeypatch.setattr(examine, "run_rules", lambda *arguments: runs.append(1) or run_rules(*arguments))
+    runs, run_rules = [], run.run_rules
+    monkeypatch.setattr(run, "run_rules", lambda *arguments: runs.append(1) or run_rules(*arguments))
     found = ipuopts.check({"mode": "train", "matmul_options": {f"key{number}": "x" for number in range(200)}})
     assert (sum(one.severity == "error" for one in found), len(runs)) == (200, 1)

@@ -8,10 +8,10 @@ from ipuopts.rules.rule import SCRIPT
 
 LOSS = "model.forward = lambda x: F.mse_loss(model.second(model.first(x)), x)\n"
 PIPELINE = LOSS + "poptorch.BeginBlock(model.second, ipu_id=1)\n"
-RULES = {name: rule for name, rule in RULES.items() if rule.form == SCRIPT}
+OF_SCRIPTS = {name: rule for name, rule in RULES.items() if rule.form == SCRIPT}
 
 
-@pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
+@pytest.mark.parametrize("rule", OF_SCRIPTS.values(), ids=OF_SCRIPTS)
 def test_a_rules_examples(rule, traced):
     failing, passing = (traced("\n".join(example_lines(rule, passes)), may_fail=True) for passes in (False, True))
     assert (passing.findings, passing.ending.kind) == ([], "finished")

@@ -18,6 +18,7 @@ declare(
     "torch cannot run on its meta device. It says nothing about whether the model compiles, and the rules that need "
     "the model have not run. A command then exits with status 3.",
     form=MODEL,
+    firm=True,
     bad=forward("return self.first(x.t())"),
     good=forward("return self.first(x)"),
 )

@@ -32,13 +32,13 @@ def fault_of(diagnostic: Diagnostic) -> Fault:
     return diagnostic.rule, diagnostic.key
 
 
-def with_mending_fixes(source: Config, mode: Mode, found: Sequence[Diagnostic], run: RunRules) -> list[Diagnostic]:
-    """Return the rules' findings on one mode, each error and warning with those fixes that hold when tried."""
-    if len(found) > _MOST_FINDINGS_TRIED:
-        return list(found)
-    before = {each: found if each == mode else run(source, each) for each in source.modes}
-    trial = _Trial(source, before, run)
-    return [one if one.severity == NOTE else one.replace(fixes=trial.fixes_for(one, mode)) for one in found]
+def with_verified_fixes(source: Config, mode: Mode, found: list[Diagnostic], run: RunRules) -> list[Diagnostic]:
+    """Return one mode's findings, each error and warning of a rule with those fixes that hold when tried."""
+    to_try = [one for one in found if one.mode is not None and one.severity != NOTE and changes_of(one)]
+    if not to_try or len(found) > _MOST_FINDINGS_TRIED:
+        return found
+    trial = _Trial(source, {each: found if each == mode else run(source, each) for each in source.modes}, run)
+    return [one.replace(fixes=trial.fixes_for(one, mode)) if one in to_try else one for one in found]
 
 
 def applied(config: Config, fix: Fix) -> Config:
