@@ -11,7 +11,7 @@ from ipuopts.compile.results import OUT_OF_MEMORY, STREAM_TOO_LARGE, ModelFacts,
 from ipuopts.config import Config
 from ipuopts.options.memory import EXCHANGE_TARGET
 from ipuopts.options.pipeline import CHECKPOINTS, LAYERS, PLACEMENT_KEYS, SPLITS, THE_LAYERS, divided_stages
-from ipuopts.rules.run import run_rules
+from ipuopts.rules.job import job_of
 from ipuopts.sdk.hardware import SYSTEMS
 from ipuopts.sdk.settings import ALL, DEFAULT_PROPORTION, EVERY_N
 
@@ -53,7 +53,7 @@ class Shortage:
     """One mode of a config that ran out of room, and what is known of where."""
 
     def __init__(self, config: Config, result: Result) -> None:
-        self.job = run_rules(config, config.modes[0]).job
+        self.job = job_of(config, config.modes[0])
         self.config, self.result = self.job.config, result
         self.model = result.model or ModelFacts()
         self.layout = self.job.layout
