@@ -17,14 +17,13 @@ if TYPE_CHECKING:
         describe,
         dump,
         from_options,
-        inference_settings,
         load,
         scale,
-        train_settings,
     )
     from ipuopts.config import Config
     from ipuopts.diagnostics import ConfigError, ConfigWarning, Diagnostic, Origin
     from ipuopts.diff.comparing import Change
+    from ipuopts.drop_ins import inference_settings, train_settings
     from ipuopts.fit.measuring import MemoryBound, memory_bound
     from ipuopts.model.preparing import prepare_model
     from ipuopts.standin.importing import use_stand_in
@@ -82,11 +81,13 @@ _MODULES = {  # the others are in `api`
     "build_dataloader": "training.loaders",
     "build_optimizer": "training.optimizers",
     "check_model": "trace.checking",
+    "inference_settings": "drop_ins",
     "memory_bound": "fit.measuring",
     "parse_args": "training.arguments",
     "prepare_model": "model.preparing",
     "set_seed": "training.seeding",
     "setup": "training.run",
+    "train_settings": "drop_ins",
     "use_stand_in": "standin.importing",
 }
 

@@ -15,11 +15,11 @@ from ipuopts.diagnostics import (
     ERROR,
     INFERENCE,
     TRAIN,
-    WARNING,
     ConfigError,
     Diagnostic,
     Mode,
     Origin,
+    as_warnings,
     errors_in,
     log,
     mode_named,
@@ -30,7 +30,6 @@ from ipuopts.diff import comparing, ranks
 from ipuopts.diff.comparing import Change
 from ipuopts.diff.records import config_of
 from ipuopts.files import reading_once
-from ipuopts.options import tuning
 from ipuopts.report.export import complete, dump_yaml
 from ipuopts.report.overview import overview
 from ipuopts.rules.checking import Checker
@@ -41,16 +40,23 @@ from ipuopts.sources.text import MOST_BYTES, ReadBytes
 # A path, a preset's name, a Config, a Mapping, a Namespace, or any other object whose attributes are options.
 Source = Union[str, "os.PathLike[str]", Config, Mapping[str, Any], object]
 
-# The keys that the two functions of Graphcore's CNN application set.
-_REFERENCE_INFERENCE = (
-    *"""model_cache_path data synthetic_data half_partial enable_fast_groupnorm profile profile_dir
-    exchange_memory_target num_io_tiles compile_only offline_target_ipu_version""".split(),
-)
-_REFERENCE_TRAINING = (
-    *_REFERENCE_INFERENCE,
-    *"""enable_stochastic_rounding disable_stable_batchnorm enable_fp_exceptions recompute_mode offload_optimizer
-    enable_optimizer_rts available_memory_proportion auto_loss_scaling""".split(),
-)
+
+def build_train_options(source: Source, opts: Any = None, *, backend: str = "auto", **overrides: Any) -> Any:
+    """Check the config, then return `poptorch.Options` for training. Given `opts`, it adds to them."""
+    return _build(source, TRAIN, opts, backend, overrides)
+
+
+def build_inference_options(source: Source, opts: Any = None, *, backend: str = "auto", **overrides: Any) -> Any:
+    """The same for inference or validation. It leaves torch's global RNG as it was."""
+    return _build(source, INFERENCE, opts, backend, overrides)
+
+
+def _build(source: Source, mode: Mode, opts: Any, backend: str, overrides: dict[str, Any]) -> Any:
+    """Load the source, take one mode of it, plan its settings, check them, and only then apply them."""
+    config = Loader.with_overrides(overrides, mode).load(source)
+    build = prepare_build(config, mode, opts, backend, wants_notes=log.isEnabledFor(logging.INFO))  # mode and plan
+    found = _not_yet_reported(source, build.diagnostics) + unused_overrides(config, overrides)
+    return build.finish(found)
 
 
 def load(source: Source, **overrides: Any) -> Config:
@@ -84,32 +90,12 @@ def from_options(options: Any, mode: str, **facts: Any) -> Config:
     return config
 
 
-def build_train_options(source: Source, opts: Any = None, *, backend: str = "auto", **overrides: Any) -> Any:
-    """Check the config, then return `poptorch.Options` for training. Given `opts`, it adds to them."""
-    return _build(source, TRAIN, opts, backend, overrides)
-
-
-def build_inference_options(source: Source, opts: Any = None, *, backend: str = "auto", **overrides: Any) -> Any:
-    """The same for inference or validation. It leaves torch's global RNG as it was."""
-    return _build(source, INFERENCE, opts, backend, overrides)
-
-
-def train_settings(args: Source, opts: Any) -> Any:
-    """A drop-in for the function of that name in Graphcore's CNN application: it sets what that sets, and no more."""
-    return _reference_settings(args, TRAIN, opts, _REFERENCE_TRAINING)
-
-
-def inference_settings(args: Source, opts: Any) -> Any:
-    """A drop-in for the function of that name in Graphcore's CNN application: it sets what that sets, and no more."""
-    return _reference_settings(args, INFERENCE, opts, _REFERENCE_INFERENCE)
-
-
 def describe(source: Source, mode: str | None = None, **overrides: Any) -> str:
     """Return what `ipuopts show` prints. What the compiler would refuse is a warning here, so that it can be seen."""
     config, chosen = _load_in_mode(source, mode, overrides)
     build = preview_build(config, chosen)
     text = overview(config, build.examination, build.calls())
-    report(found.replace(severity=WARNING) if found.severity == ERROR else found for found in build.diagnostics)
+    report(as_warnings(build.diagnostics))
     return text
 
 
@@ -174,33 +160,3 @@ def _not_yet_reported(source: Source, diagnostics: Iterable[Diagnostic]) -> list
     """Whoever loaded a Config has had its warnings."""
     known = list(reading_problems(source)) if isinstance(source, Config) else []
     return [found for found in diagnostics if found.severity == ERROR or found not in known]
-
-
-def _build(source: Source, mode: Mode, opts: Any, backend: str, overrides: dict[str, Any]) -> Any:
-    config = Loader.with_overrides(overrides, mode).load(source)
-    build = prepare_build(config, mode, opts, backend, wants_notes=log.isEnabledFor(logging.INFO))
-    found = _not_yet_reported(source, build.diagnostics)
-    if overrides:
-        found += unused_overrides(config, overrides)
-    return build.finish(found)
-
-
-def _reference_settings(args: Source, mode: Mode, opts: Any, settable: tuple[str, ...]) -> Any:
-    config = Loader.with_overrides({"unset": "mode"}).load(args)
-    keys = {*settable, *tuning.TUNED_KEYS}
-    if mode == INFERENCE:
-        keys.difference_update(tuning.TRAINING)
-    # The reference acts on these only when they are on.
-    for group in (["auto_loss_scaling"], ["synthetic_data"], ["offload_optimizer", "enable_optimizer_rts"]):
-        if not any(getattr(config, key) for key in group):
-            keys.difference_update(group)
-    build = prepare_build(config, mode, opts, only=keys)
-    if errors_in(reading_problems(config)):
-        report(reading_problems(config))
-    # The caller sets the rest, before or after. Its arguments say what it means to set, so those faults only warn.
-    theirs = [
-        found.replace(severity=WARNING) if found.severity == ERROR else found
-        for found in build.diagnostics
-        if found.key not in keys and (found.key is None or found.key in config.given or found.mode is None)
-    ]
-    return build.finish([found for found in build.diagnostics if found.key in keys] + theirs)

@@ -11,10 +11,13 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+from dataclasses import dataclass
+from functools import cached_property
 from types import ModuleType
-from typing import Any, Callable, Collection, Iterable, NamedTuple
+from typing import Any, Callable, Collection, Iterable
 
 from ipuopts import backends, offline
+from ipuopts.caching import with_own_cache
 from ipuopts.config import Config, launch
 from ipuopts.config.internal import application_entries, application_value
 from ipuopts.config.launch import Launch
@@ -24,11 +27,11 @@ from ipuopts.options import OPTIONS
 from ipuopts.options.schema.plan import Plan
 from ipuopts.rules.environment import VARIABLES
 from ipuopts.rules.job import Context
-from ipuopts.rules.run import Examination, examine, reported, unknown_keys
+from ipuopts.rules.run import Examination, examine, unknown_keys
 from ipuopts.sdk.calls import Call
 from ipuopts.sdk.setters import calls_for
 from ipuopts.sdk.settings import Settings
-from ipuopts.wording import shown, suggestion
+from ipuopts.wording import suggestion
 
 _OWNED_BY_POPDIST = ("replication_factor", "ipu_id", "num_distributed_processes", "distributed_process_id")
 
@@ -36,20 +39,24 @@ listeners: list[Callable[[Any, Config, list[str]], None]] = []
 """Each is told of every build: the options, their config, and the settings that it wrote."""
 
 
-class Build(NamedTuple):
-    """Options that are examined but not yet changed."""
+@dataclass(frozen=True)
+class Build:
+    """Options, and the checked plan that is not yet applied to them."""
 
     options: Any
     """PopTorch's, PopDist's or offline ones."""
     module: ModuleType
     """`poptorch`, or `ipuopts.offline` in its place."""
-    mode: Mode
     launch: Launch
     examination: Examination
-    plan: Plan
-    """What `apply` sets. It may be less than what was examined."""
+    only: Collection[str] | None = None
+    """The config keys that a drop-in sets. All are examined."""
     falls_back: bool = False
     """Whether the options are offline ones only because PopTorch is missing."""
+
+    @property
+    def mode(self) -> Mode:
+        return self.examination.job.mode
 
     @property
     def config(self) -> Config:
@@ -58,8 +65,13 @@ class Build(NamedTuple):
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
-        """What the rules found, and what only the machine that builds can tell."""
-        return self.examination.diagnostics + unwritable_cache(self.config, self.plan)
+        return self.examination.diagnostics
+
+    @cached_property
+    def plan(self) -> Plan:
+        """What `apply` sets."""
+        job = self.examination.job
+        return with_own_cache(job) if self.only is None else plan_config(job.config, job.context.base, self.only)
 
     def calls(self) -> list[Call]:
         """Return the setter calls that `apply` makes."""
@@ -105,9 +117,8 @@ def prepare_build(
     module = backends.choose(backend)
     launched = launch.detect(config.distributed_env_vars)
     options, context = _options_and_context(config, mode, module, launched, options)
-    examination = examine(config, mode, context._replace(wants_notes=wants_notes))
-    plan = examination.plan if only is None else plan_config(examination.config, context.base, only)
-    return Build(options, module, mode, launched, examination, plan, falls_back=backend == "auto" and module is offline)
+    examination = examine(config, mode, context._replace(wants_notes=wants_notes, is_drop_in=only is not None))
+    return Build(options, module, launched, examination, only, falls_back=backend == "auto" and module is offline)
 
 
 def preview_build(config: Config, mode: Mode) -> Build:
@@ -115,7 +126,7 @@ def preview_build(config: Config, mode: Mode) -> Build:
     launched = launch.detect(config.distributed_env_vars, imports_popdist=False)
     options, context = _options_and_context(config, mode, offline, launched, None)
     examination = examine(config, mode, context._replace(assumes_poprun=True))
-    return Build(options, offline, mode, launched, examination, examination.plan)
+    return Build(options, offline, launched, examination)
 
 
 def _backend_of(options: object, asked: str) -> str:
@@ -146,30 +157,3 @@ def unused_overrides(config: Config, overrides: Iterable[str]) -> list[Diagnosti
     unused = [key for key in overrides if key in unread and application_value(config, key) is not None]
     messages = {key: f"{key} is no option, so it does nothing{suggestion(key, [*OPTIONS, 'opts'])}" for key in unused}
     return [Diagnostic("unknown-keys", WARNING, message, key) for key, message in messages.items()]
-
-
-_RULE = "cache-not-writable"
-
-
-def unwritable_cache(config: Config, plan: Plan) -> list[Diagnostic]:
-    """Return a warning if the config names a cache folder that this process can neither write to nor make."""
-    key, folder = plan.popart_written.get("cachePath"), plan.settings.popart.get("cachePath")
-    if not key or not folder or not plan.settings.popart.get("enableEngineCaching"):
-        return []
-    obstacle = _obstacle(folder)
-    if obstacle is None:
-        return []
-    message = f"{key}: {shown(folder)} cannot be written, since {obstacle}; a new executable cannot be cached"
-    found = Diagnostic.at(config.origin(key), _RULE, WARNING, message, key, "name a folder that can be written")
-    return reported([found.replace(config=config.name)], config.ignore)
-
-
-def _obstacle(folder: str) -> str | None:
-    nearest = os.path.normpath(folder)
-    while not os.path.lexists(nearest) and nearest != os.curdir:
-        nearest = os.path.dirname(nearest) or os.curdir
-    if not os.path.isdir(nearest):
-        return f"{shown(nearest)} is not a folder"
-    if not os.access(nearest, os.W_OK | os.X_OK):
-        return f"the folder {shown(nearest)} is read-only for this user"
-    return None

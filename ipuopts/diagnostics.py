@@ -40,6 +40,7 @@ OriginLabel = Literal[
     "optimum's default",
     "the application's code",
     "tuning",
+    "format version 1",
     "raised to the stage count",
     "the options",
     "the model",
@@ -200,6 +201,11 @@ class ConfigWarning(UserWarning):
 
 def errors_in(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
     return [diagnostic for diagnostic in diagnostics if diagnostic.severity == ERROR]
+
+
+def as_warnings(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+    """For a function that goes on past an error, since it does not act on the value at fault."""
+    return [found.replace(severity=WARNING) if found.severity == ERROR else found for found in diagnostics]
 
 
 log = logging.getLogger("ipuopts")

@@ -1,16 +1,19 @@
 # What each application fixes in code, whatever its arguments. Extend one to keep those choices under your own
 # layout and batch: `extends: app:bert`. The figures are Graphcore's, and were not re-run.
 # Its key_map reads the application's own file: `ipuopts check configs.yml --set extends=app:dino`.
+# The applications hold a run to no global batch that they are given, so a base rounds one down. A preset does not.
 # Source: github.com/graphcore/examples (commit 3cc8f81f), in the folder named above each entry.
 
-# vision/cnns/pytorch. Its fixed choices are what ipuopts calls tuning.
+# vision/cnns/pytorch. Its fixed choices are `tuning: reference`.
 cnns:
   tuning: reference
+  ignore: [global-batch-mismatch]
   key_map: {derive: cnns}
 
 # nlp/bert/pytorch. Its SQuAD script changes output_mode to all.
 bert:
   tuning: none
+  ignore: [global-batch-mismatch]
   output_mode: sum
   auto_stage: auto_increment
   auto_round_ipus: true
@@ -32,6 +35,7 @@ bert:
 # nlp/gpt2/pytorch. Its inference script changes execution to sharded.
 gpt2:
   tuning: none
+  ignore: [global-batch-mismatch]
   output_mode: sum
   auto_stage: auto_increment
   auto_round_ipus: true
@@ -55,6 +59,7 @@ gpt2:
 # vision/vit/pytorch
 vit:
   tuning: none
+  ignore: [global-batch-mismatch]
   output_mode: all
   auto_round_ipus: true
   popart:
@@ -69,6 +74,7 @@ vit:
 # vision/dino/pytorch
 dino:
   tuning: none
+  ignore: [global-batch-mismatch]
   auto_round_ipus: true
   enable_fp_exceptions: true
   available_memory_proportion: 0.15
@@ -78,6 +84,7 @@ dino:
 # vision/swin/pytorch
 swin:
   tuning: none
+  ignore: [global-batch-mismatch]
   auto_round_ipus: true
   enable_stochastic_rounding: true
   buffering_depth: 3
@@ -103,6 +110,7 @@ swin:
 # vision/mae/pytorch, pre-training
 mae:
   tuning: none
+  ignore: [global-batch-mismatch]
   mean_reduction_strategy: running
   auto_stage: auto_increment
   auto_round_ipus: true
@@ -119,6 +127,7 @@ mae:
 # vision/mae/pytorch, fine-tuning. It also shards the optimizer, which is left to configs that have replicas.
 mae-finetune:
   tuning: none
+  ignore: [global-batch-mismatch]
   auto_round_ipus: true
   available_memory_proportion: 0.12
   seed: 42
@@ -129,6 +138,7 @@ mae-finetune:
 # multimodal/CLIP/pytorch
 clip:
   tuning: none
+  ignore: [global-batch-mismatch]
   output_mode: final
   broadcast_buffers: false
   auto_round_ipus: true
@@ -150,6 +160,7 @@ clip:
 # speech/conformer/pytorch, training. One key that has no effect is left to conformer:pod4.
 conformer:
   tuning: none
+  ignore: [global-batch-mismatch]
   output_mode: final
   auto_stage: auto_increment
   auto_round_ipus: true
@@ -172,6 +183,7 @@ conformer:
 # vision/yolo_v4/pytorch. Its inference sets neither output_mode nor auto_stage.
 yolo-v4:
   tuning: none
+  ignore: [global-batch-mismatch]
   output_mode: sum
   auto_stage: auto_increment
   auto_round_ipus: true
@@ -189,6 +201,7 @@ yolo-v4:
 # multimodal/mini_dalle/pytorch
 mini-dalle:
   tuning: none
+  ignore: [global-batch-mismatch]
   output_mode: final
   auto_stage: auto_increment
   auto_round_ipus: true
@@ -200,6 +213,7 @@ mini-dalle:
 # multimodal/frozen_in_time/pytorch
 frozen-in-time:
   tuning: none
+  ignore: [global-batch-mismatch]
   output_mode: final
   offload_optimizer: true
   popart:
@@ -223,6 +237,7 @@ frozen-in-time:
 # gnn/nbfnet/pytorch_geometric. Its data set makes the batches.
 nbfnet:
   tuning: none
+  ignore: [global-batch-mismatch]
   auto_round_ipus: true
   optimizer: adamw
   key_map:
@@ -237,6 +252,7 @@ nbfnet:
 # hydronet/bench.py of github.com/graphcore-research/hydronet-gnn (commit a89c2e4), training
 hydronet:
   tuning: none
+  ignore: [global-batch-mismatch]
   key_map:
     derive: hydronet
     micro_batch_size: combined_batch.model_batch_size

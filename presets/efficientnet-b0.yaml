@@ -3,6 +3,8 @@
 
 pod16:
   extends: app:cnns
+  unset: [ignore]
+  tuning: standard
   micro_batch_size: 20
   replicas: 8
   gradient_accumulation: 5

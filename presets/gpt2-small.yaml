@@ -4,6 +4,7 @@
 
 pod16:
   extends: app:gpt2
+  unset: [ignore]
   micro_batch_size: 1
   device_iterations: 8
   replicas: 4
@@ -30,6 +31,7 @@ pod64:
 
 infer:
   extends: app:gpt2
+  unset: [ignore]
   mode: inference
   micro_batch_size: 1
   replicas: 8

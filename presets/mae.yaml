@@ -3,6 +3,7 @@
 
 pod16:
   extends: app:mae
+  unset: [ignore]
   micro_batch_size: 6
   replicas: 4
   gradient_accumulation: 172
@@ -26,6 +27,7 @@ pod64:
 
 finetune:
   extends: app:mae-finetune
+  unset: [ignore]
   micro_batch_size: 8
   replicas: 4
   gradient_accumulation: 256

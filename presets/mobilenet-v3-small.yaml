@@ -3,6 +3,8 @@
 
 pod4:
   extends: app:cnns
+  unset: [ignore]
+  tuning: standard
   micro_batch_size: 32
   replicas: 4
   gradient_accumulation: 8

@@ -3,6 +3,8 @@
 
 pod16:
   extends: app:cnns
+  unset: [ignore]
+  tuning: standard
   micro_batch_size: 18
   replicas: 16
   gradient_accumulation: 57
@@ -33,6 +35,8 @@ pod64:
 
 infer:
   extends: app:cnns
+  unset: [ignore]
+  tuning: standard
   mode: inference
   micro_batch_size: 90
   device_iterations: 128

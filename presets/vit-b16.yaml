@@ -3,6 +3,7 @@
 
 imagenet:
   extends: app:vit
+  unset: [ignore]
   micro_batch_size: 17
   device_iterations: 8
   replicas: 4

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import ipuopts
+from ipuopts.options.session import cache_root
 from ipuopts.report.export import options_data
 from ipuopts.sdk.popart_keys import KEYS
 
@@ -37,6 +38,8 @@ def canonical(options):
     """Return options as JSON data, without what restates a default of the SDK."""
     data = json.loads(json.dumps(options)) if isinstance(options, dict) else options_data(options)
     data.pop("saveInitializersToFile", None)
+    if "cachePath" in data:
+        data["cachePath"] = cache_root(data["cachePath"])
     if "defaultPrefetchBufferingDepth" in data:
         data["defaultBufferingDepth"] = data.pop("defaultPrefetchBufferingDepth")
     if data.get("partialsTypeMatMuls") == "float":

@@ -52,4 +52,4 @@ def test_values_can_be_taken_away_and_dotted_keys_overridden():
 
 
 def test_a_preset_brings_its_tuning_as_a_choice():
-    assert [compose(f"+ipu={name}").ipu.tuning for name in ("resnet50", "bert-large")] == ["reference", "none"]
+    assert [compose(f"+ipu={name}").ipu.tuning for name in ("resnet50", "bert-large")] == ["standard", "none"]

@@ -109,7 +109,7 @@ def test_the_training_builder_equals_the_drop_in_and_the_scripts_own_calls(flags
     before = copy.deepcopy(args)
     by_hand = ipuopts.train_settings(args, offline.Options().replicationFactor(2))
     by_hand.randomSeed(args.seed).Training.gradientAccumulation(8)
-    assert differences(by_hand, build(args)) == []
+    assert differences(by_hand, build(args, tuning="reference")) == []
     assert args == before
 
 

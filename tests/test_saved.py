@@ -93,7 +93,7 @@ def test_pickled_arguments_build_the_same_options(checkpoint):
 def test_a_pickled_config_and_its_parts_are_whole(checkpoint):
     saved, held = checkpoint
     config = saved["config"]
-    assert config.to_dict() == held["config"]
+    assert config.to_dict() == {**held["config"], "tuning": "reference"}
     assert config.extra == saved["extra"] == {"epochs": 90, "schedule": {"steps": [30, 60]}, "amp": 0.2}
     assert (config.popart, config.execution_stages) == (saved["popart map"], saved["stages"])
     assert (
@@ -134,3 +134,27 @@ def test_what_release_1_1_saved_keeps_its_options_and_its_placement(part, cli):
     assert (config.tuning, config.stages, config.total_ipus) == ("standard", 5, 8)
     assert (config.extra["epochs"], config.extra["schedule"]) == (3, {"accum": 16, "steps": [30, 60]})
     assert cli("diff", folder).out == "Compared 1 rank: no differences.\n"
+
+
+def test_a_key_that_release_1_0_left_to_the_script_stays_the_scripts():
+    saved, held = unpickled(RELEASES[0] / "others.pickle"), json.loads((RELEASES[0] / "others.json").read_text())
+    again = pickle.loads(pickle.dumps(saved["args"]))
+    for source in (saved["args"], saved["config"], again):
+        assert ipuopts.load(source).extra == held["extra"] == {"grad_accum": 4, "epochs": 3, "layer_modules": "x"}
+        assert differences(held["options of args"]["train"], build(source)) == []
+
+
+@pytest.mark.parametrize("folder, name, options", CASES)
+def test_a_migrated_config_saves_again_to_the_same_options(folder, name, options, write):
+    config = unpickled(folder / "configs.pickle")[name]["config"]
+    for source in (pickle.loads(pickle.dumps(config)), write(ipuopts.dump(config))):
+        assert [differences(options[mode], build(source, mode)) for mode in options] == [[], []]
+
+
+def test_a_run_folder_that_kept_the_spelling_default_keeps_its_meaning(write):
+    assert ipuopts.load(write("version: 1\ntuning: default\n")).tuning == "reference"
+    assert ipuopts.load(write("tuning: default\n")).tuning == "standard"
+
+
+def test_an_applications_own_version_migrates_nothing(write):
+    assert ipuopts.load(write("version: 1\nreplicas: 2\n")).tuning == "standard"

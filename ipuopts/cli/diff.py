@@ -1,4 +1,4 @@
-"""Compare two configs, and say which changes miss the executable cache, and which do not although they should.
+"""Compare two configs, and say which changes miss the executable cache.
 
 Given a run folder that `setup` wrote, it compares the ranks of the latest launch.
 It exits 1 if anything differs.
@@ -57,8 +57,6 @@ def run(args: argparse.Namespace) -> int:
 
 def _row(change: Change) -> list[str]:
     effect = {True: "recompiles", False: "keeps the cached executable", None: "may recompile"}[change.recompiles]
-    if change.stale_cache:
-        effect = "reuses a stale executable [cache-misses-option-change]"
     if change.mode == INFERENCE:
         effect += " (in inference)"
     return [change.key, f"{shown(change.old)} -> {shown(change.new)}", effect]
@@ -69,8 +67,6 @@ def _verdict(changes: list[Change]) -> str:
         return "No differences."
     if any(change.recompiles for change in changes):
         return f"{counted(len(changes), 'difference')}; the second config misses the first one's executable cache."
-    if any(change.stale_cache for change in changes):
-        return f"{counted(len(changes), 'difference')}; the cache key wrongly stays the same, so clear the cache."
     return f"{counted(len(changes), 'difference')}; the options keep their cache key."
 
 

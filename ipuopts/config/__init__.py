@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from types import MappingProxyType
+import argparse
+import copy
+import dataclasses
+import pickle
+from types import MappingProxyType, SimpleNamespace
 from typing import Any, Mapping
 
 from ipuopts.config.fields import ConfigFields
@@ -18,11 +22,13 @@ from ipuopts.diagnostics import (
 )
 from ipuopts.options import OPTIONS, tuning
 from ipuopts.options.batch import accumulation
+from ipuopts.options.meta import FORMAT_VERSION
 from ipuopts.options.pipeline import layout_of
 from ipuopts.options.schema.maps import Map
 from ipuopts.options.schema.nodes import to_python
 from ipuopts.options.session import is_profiled, is_synthetic
 from ipuopts.sources.layer import Layer, covers
+from ipuopts.sources.migrations import migrate
 from ipuopts.values import FrozenMap, freeze, thaw
 
 RANK_KEYS = ("distributed_processes", "distributed_process_id")
@@ -184,6 +190,7 @@ class Config(ConfigFields):
         """Configs end up in checkpoints, so a pickle holds only plain data and the name of this class."""
         layer = self._layer
         return {
+            "version": FORMAT_VERSION,
             "values": [(key, thaw(value), layer.origins[key].to_dict()) for key, value in layer.values.items()],
             "extra": [
                 (key, _picklable(to_python(raw)), origin.to_dict()) for key, (raw, origin) in layer.extra.items()
@@ -206,6 +213,8 @@ class Config(ConfigFields):
             setattr(layer, name, set(state.get(name, ())))
         layer.dialects = state.get("dialects", ())
         layer.extended_at = Origin(**state["extended_at"]) if state.get("extended_at") else None
+        if "version" not in state:
+            migrate(layer)
         name, place, is_base = state["source"]
         Config.__init__(self, layer, name, Origin(**place), is_base)
 
@@ -249,20 +258,26 @@ def _is_same(left: Any, right: Any) -> bool:
 
 def _copied(value: Any, memo: dict[int, Any]) -> Any:
     """Return a deep copy of an application's value, or the value itself if it has none, like an open file."""
-    import copy
-
     try:
         return copy.deepcopy(value, memo)
     except TypeError:
         return value
 
 
-def _picklable(value: Any) -> Any:
-    """An open file or a lambda in a Namespace must not keep its config out of a checkpoint."""
-    import pickle
-
+def _picklable(value: Any, within: tuple[int, ...] = ()) -> Any:
+    """An open file or a lambda must not keep a config out of a checkpoint, so that part alone becomes its text."""
     try:
         pickle.dumps(value)
     except (pickle.PicklingError, TypeError, AttributeError):
+        if id(value) in within:
+            raise
+        within = (*within, id(value))
+        if isinstance(value, Mapping):
+            return {_picklable(key, within): _picklable(item, within) for key, item in value.items()}
+        if isinstance(value, (list, tuple, set)):
+            kind = next(kind for kind in (list, tuple, set) if isinstance(value, kind))
+            return kind(_picklable(item, within) for item in value)
+        if isinstance(value, (argparse.Namespace, SimpleNamespace)) or dataclasses.is_dataclass(value):
+            return SimpleNamespace(**_picklable(vars(value), within))
         return repr(value)
     return value

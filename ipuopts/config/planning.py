@@ -1,21 +1,45 @@
-"""From one mode's config to the settings that PopTorch will hold."""
+"""From a config to what one mode and one process make of it, and on to the settings that PopTorch will hold."""
 
 from __future__ import annotations
 
 from typing import Collection
 
 from ipuopts.config import Config
-from ipuopts.config.internal import application_value
-from ipuopts.diagnostics import TRAIN
-from ipuopts.options import OPTIONS, PLANNERS
+from ipuopts.config.internal import application_value, copy_layer, with_layer
+from ipuopts.config.launch import Launch, under_launch
+from ipuopts.diagnostics import HELD, RAISED, TRAIN, TUNING, Mode
+from ipuopts.options import OPTIONS, PLANNERS, tuning
 from ipuopts.options.pipeline import layout_of
 from ipuopts.options.schema.plan import Plan
 from ipuopts.options.session import is_profiled
-from ipuopts.sdk.settings import ALL, DEFAULT_OUTPUT, EVERY_N, FINAL, Settings
+from ipuopts.sdk.settings import ALL, DEFAULT_OUTPUT, DEFAULTS, EVERY_N, FINAL, POPART_DEFAULTS, Settings
+
+
+def config_for(source: Config, mode: Mode, held: Settings, launch: Launch, keeps_tuning: bool = False) -> Config:
+    """Return the config as one mode uses it in this process, over options that already hold `held`.
+
+    Their counts fill in those that the config lacks, and tuning gives way to them unless `keeps_tuning`.
+    """
+    config = source.for_mode(mode)
+    if held.poptorch == DEFAULTS and held.popart == POPART_DEFAULTS:
+        return under_launch(config, launch)
+    layer = copy_layer(config)
+    tuned = [key for key, origin in layer.origins.items() if origin == TUNING and not keeps_tuning]
+    layer.remove([key for key in tuned if tuning.gives_way(key, held)])
+    processes = launch.processes if launch.launcher else held.poptorch["num_distributed_processes"]
+    counts = {"replicas": held.poptorch["replication_factor"], "device_iterations": held.poptorch["device_iterations"]}
+    if "global_batch_size" not in layer.values:
+        counts["gradient_accumulation"] = held.poptorch["gradient_accumulation"]
+    for key, count in counts.items():
+        if all(type(number) is int and 0 < number < 2**31 for number in (count, processes)) and count > 1:
+            is_only_raised = layer.origins.get(key) == RAISED and key not in source.given and count >= layer.values[key]
+            if key not in layer.values or is_only_raised:
+                layer.put(key, count * processes if key == "replicas" else count, HELD)
+    return under_launch(with_layer(config, layer), launch)
 
 
 def plan_config(config: Config, base: Settings, only: Collection[str] | None = None) -> Plan:
-    """Plan a config that `for_mode` returned, on top of `base`. With `only`, no other key is set."""
+    """Plan a config that `config_for` returned, on top of `base`. With `only`, no other key is set."""
     given = config.given
     values = {key: value for key, value in given.items() if only is None or key in only}
     if is_profiled(values) and _rank(config, base):

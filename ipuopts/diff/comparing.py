@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Dict, Iterator, NamedTuple, Optional, Tuple
 
+from ipuopts.caching import compiled_optimizer
 from ipuopts.config import Config
 from ipuopts.diagnostics import TRAIN, Mode
-from ipuopts.diff.optimizers import optimizer_effects
-from ipuopts.options import OPTIONS, option_of
+from ipuopts.options import OPTIONS, optimizer, option_of
 from ipuopts.options.pipeline import PLACEMENT_KEYS
 from ipuopts.options.schema.option import META
+from ipuopts.rules.job import Job
 from ipuopts.rules.run import Examination, examine
 from ipuopts.sdk import cache_key
 from ipuopts.sdk.hardware import SYSTEMS
@@ -47,7 +48,7 @@ class Change(NamedTuple):
     recompiles: bool | None
     """Whether the executable cache misses because of it. None for an application's key, which may shape the model."""
     stale_cache: bool
-    """Whether it should recompile and does not, so that a warm cache hands back the old executable."""
+    """Always false, since the builders keep apart the executables that PopART's key would confuse."""
     mode: Mode
     """The first mode in which the change shows."""
 
@@ -107,20 +108,37 @@ def _changes(old: Examination, new: Examination) -> Iterator[Change]:
     touched = _changed_settings(before, after)
     mode = new.config.modes[0]
     writers = {key for _, key in (*before.values(), *after.values())}.difference(_SHAPE_GRAPH)
-    of_optimizer = optimizer_effects(old.job, new.job) if mode == TRAIN else {}
+    of_optimizer = _optimizer_recompiles(old.job, new.job) if mode == TRAIN else set()
     for key in {**old.config.given, **new.config.given, **touched}:
         was, now = _value(old.config, key), _value(new.config, key)
         if key in touched:
-            recompiles = any(cache_key.is_hashed(setting, mode == TRAIN) for setting in touched[key])
-            stale = not recompiles and any(setting in cache_key.MISSED for setting in touched[key])
-            yield Change(key, was, now, recompiles, stale, mode)
+            recompiles = any(cache_key.shapes_executable(setting, mode == TRAIN) for setting in touched[key])
+            yield Change(key, was, now, recompiles, stale_cache=False, mode=mode)
         elif was != now and key not in writers and option_of(key).role != META:
-            recompiles, stale = of_optimizer.get(key, (_fact_recompiles(key, was, now), False))
-            yield Change(key, was, now, recompiles, stale, mode)
+            recompiles = key in of_optimizer or _fact_recompiles(key, was, now)
+            yield Change(key, was, now, recompiles, stale_cache=False, mode=mode)
     old_extra, new_extra = old.config.extra, new.config.extra
     for key in {**old_extra, **new_extra}:
         if old_extra.get(key) != new_extra.get(key) and key not in OPTIONS:
             yield Change(key, old_extra.get(key), new_extra.get(key), recompiles=None, stale_cache=False, mode=mode)
+
+
+def _optimizer_recompiles(old: Job, new: Job) -> set[str]:
+    """Return the optimizer keys whose change recompiles. Changes that undo each other do not."""
+    values = {key: old.given[key] for key in optimizer.KEYS if key in old.given}
+    before = compiled_optimizer(values, new)
+    if before == compiled_optimizer(new.given, new):
+        return set()
+    keys = set()
+    for key in [key for key in optimizer.KEYS if old.given.get(key) != new.given.get(key)]:
+        values.pop(key, None)
+        if key in new.given:
+            values[key] = new.given[key]
+        after = compiled_optimizer(values, new)
+        if after != before:
+            keys.add(key)
+        before = after
+    return keys
 
 
 def _fact_recompiles(key: str, was: object, now: object) -> bool:

@@ -52,14 +52,14 @@ replicas = Option(
 global_batch_size = Option(
     Int(min=1, max=2**63 - 1, rule="count-not-positive"),
     "Samples for each weight update: micro batch x accumulation x replicas. Accumulation follows from it, "
-    "rounded down. Between this and gradient_accumulation, the later layer wins.",
+    "so it must divide. Between this and gradient_accumulation, the later layer wins.",
     scope=TRAINING_ONLY,
     replaces=("gradient_accumulation",),
 )
 output_mode = Option(
     OUTPUT_MODE,
-    "Which iterations' outputs return to the host. Tuning chooses sum for training; otherwise it is final for "
-    "training and all for inference.",
+    "Which iterations' outputs return to the host. The default is final for training, or sum with tuning: "
+    "reference, and all for inference.",
     sets="output_mode",
     scope=TRAINING_FIRST,
     aliases=(Alias("anchor_mode", also_extra=True),),

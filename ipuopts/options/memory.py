@@ -67,8 +67,8 @@ exchange_memory_target = Option(
 )
 num_io_tiles = Option(
     Int(rule="io-tiles-range", expected="0, or an even number from 32 to 192"),
-    "Tiles that are set aside to move data while the others compute. With any, tuning chooses sharded execution and "
-    "buffering depth 3.",
+    "Tiles that are set aside to move data while the others compute. With any, tuning chooses buffering depth 3, "
+    "and sharded execution where that ends no pipeline.",
     default=0,
     replaces=("popart.numIOTiles",),
 )
@@ -88,8 +88,7 @@ merge_collectives = Option(
 )
 save_optimizer_state = Option(
     BOOL,
-    "Keep the streams that copy optimizer state to the host. Tuning drops them to save memory, and checkpoints "
-    "then lack momentum.",
+    "Keep the streams that copy optimizer state to the host. false saves memory, and checkpoints then lack momentum.",
     scope=TRAINING_ONLY,
     replaces=("popart.disableOptimizerStateTensorStreams",),
 )

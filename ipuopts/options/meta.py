@@ -13,7 +13,7 @@ from ipuopts.options.schema.option import META, Option
 from ipuopts.options.schema.paths import Folder
 from ipuopts.wording import nearest, shown, suggestion
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class _Key(Text):
@@ -59,10 +59,10 @@ class _FormatVersion(Int):
     def parse(self, raw: object) -> int:
         number = super().parse(raw)
         if number > FORMAT_VERSION:
-            problem = f"the config has format version {number}, and this ipuopts reads version {FORMAT_VERSION}"
+            problem = f"the config has format version {number}, and this ipuopts reads up to {FORMAT_VERSION}"
             fix = "upgrade ipuopts, or move the application's own version under application_keys"
             raise _LaterFormat(problem, raw, fix=fix)
-        if number < FORMAT_VERSION:
+        if number < 1:
             raise self.refuse(raw)
         return number
 
@@ -136,14 +136,14 @@ inference = Option(
 )
 tuning = _Tuning(
     Choice(
-        "reference",
         "standard",
+        "reference",
         "none",
-        also={"default": "reference", "off": "none", "false": "none", "true": "reference"},
+        also={"default": "standard", "off": "none", "false": "none", "true": "standard"},
     ),
-    "The reference builder's fixed choices. standard has the same, but checkpoints keep optimizer state and outputs "
-    "are not summed. With none, only what the config says is set.",
-    default="reference",
+    "Choices that fill what the config leaves unset. reference is exactly Graphcore's CNN trainer, which sums the "
+    "outputs and leaves optimizer state out of checkpoints. With none, only what the config says is set.",
+    default="standard",
     role=META,
     shared="in arguments",
 )

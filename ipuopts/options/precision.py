@@ -47,7 +47,7 @@ auto_loss_scaling = Option(
 )
 disable_stable_batchnorm = Option(
     BOOL,
-    "Use the faster, less stable variance in norm layers. Tuning chooses the stable one for training.",
+    "Use the faster, less stable variance in norm layers. Tuning chooses the stable one.",
     default=False,
     replaces=("popart.enableStableNorm",),
 )

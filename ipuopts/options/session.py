@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from typing import Any, Mapping
 
 from ipuopts.options.schema.kinds import BOOL, PATH, Int, List, Or, Text
@@ -11,6 +13,7 @@ from ipuopts.options.schema.plan import Plan
 from ipuopts.sdk.popart_keys import ENUMS
 from ipuopts.sdk.settings import UNLIMITED_LOGS, Settings
 
+CACHE_SUBFOLDER = "ipuopts-"  # and a hash
 DEFAULT_PROFILE_DIR = "profile"
 PROFILING = {
     "debug.allowOutOfMemory": "true",
@@ -41,7 +44,8 @@ def _unless_false(raw: object) -> object:
 
 model_cache_path = Option(
     _CACHE,
-    "The folder for compiled executables. false turns off a cache that the environment asks for.",
+    "The folder for compiled executables, which go in sub-folders. false turns off a cache that the environment "
+    "asks for.",
     aliases=(
         Alias("executable_cache_dir", lambda raw: None if _CACHE.parse(raw) == "" else raw),
         "exec_cache_path",
@@ -111,6 +115,12 @@ def is_profiled(values: Mapping[str, Any]) -> bool:
     return bool(values.get("profile", values.get("profile_dir")))
 
 
+def cache_root(folder: str) -> str:
+    """Return a cache folder without the sub-folder that a build has added to it."""
+    root, name = os.path.split(folder)
+    return root if root and re.fullmatch(CACHE_SUBFOLDER + "[0-9a-f]{12}", name) else folder
+
+
 def add_to_plan(plan: Plan) -> None:
     values = plan.values
     if "model_cache_path" in values:
@@ -134,7 +144,7 @@ def add_to_plan(plan: Plan) -> None:
 def recover(left: Settings, values: dict[str, Any]) -> None:
     if left.popart.get("enableEngineCaching") is True and "cachePath" in left.popart:
         del left.popart["enableEngineCaching"]
-        values["model_cache_path"] = left.popart.pop("cachePath")
+        values["model_cache_path"] = cache_root(left.popart.pop("cachePath"))
     if left.popart.get("syntheticDataMode") == _RANDOM_NORMAL:
         del left.popart["syntheticDataMode"]
         values["synthetic_data"] = True

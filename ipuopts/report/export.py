@@ -11,6 +11,7 @@ from typing import Any, Iterable
 
 import yaml
 
+from ipuopts.caching import with_own_cache
 from ipuopts.config import Config
 from ipuopts.config.internal import is_too_repetitive, start_of
 from ipuopts.config.loading import Loader
@@ -18,7 +19,7 @@ from ipuopts.diagnostics import ConfigError, Mode, Origin
 from ipuopts.options.meta import FORMAT_VERSION
 from ipuopts.options.schema.kinds import unboxed
 from ipuopts.options.schema.nodes import plain_value
-from ipuopts.rules.run import examine
+from ipuopts.rules.job import job_of
 from ipuopts.sdk.hardware import MOST_IPUS_PER_PROCESS, fewest_processes, rounded_up
 from ipuopts.sdk.setters import calls_for
 from ipuopts.sdk.settings import TEMPORARY_FILE, Settings
@@ -126,7 +127,7 @@ def options_data(options: Any) -> dict[str, Any]:
 
 
 def python_function(config: Config, mode: Mode) -> str:
-    plan = examine(config, mode).plan
+    plan = with_own_cache(job_of(config, mode))
     calls = [f"    opts.{call}" for call in calls_for(plan.settings, plan.poptorch_written, plan.popart_written)]
     needs_tempfile = plan.settings.popart.get("saveInitializersToFile") == TEMPORARY_FILE
     source = ascii(config.name)[1:-1] if config.name else "a config"

@@ -7,7 +7,7 @@ from ipuopts.fixes import Fix, advice, set_key
 from ipuopts.rules.job import STATIC, Job
 from ipuopts.rules.rule import Finding, Findings, rule
 from ipuopts.sdk.layout import least_accumulation
-from ipuopts.wording import counted
+from ipuopts.wording import counted, listed
 
 
 def _fewest_stages(job: Job) -> int:
@@ -115,14 +115,15 @@ def _counts(job: Job) -> Findings:
 
 @rule(
     "global-batch-mismatch",
-    WARNING,
+    ERROR,
     mode=TRAIN,
     bad="micro_batch_size: 4, replicas: 4, global_batch_size: 1000",
     good="global_batch_size: 992",
 )
 def _global_batch(job: Job) -> Findings:
-    """The global batch is micro batch x accumulation x replicas. Where the figure asked for does not divide,
-    accumulation is rounded down. Where both keys stand side by side, gradient_accumulation wins."""
+    """The global batch is micro batch x accumulation x replicas. A figure that does not divide, or that disagrees
+    with gradient_accumulation, would train with another batch than you asked for. Ignore this rule, as the `app:`
+    bases do, to have accumulation rounded down, or gradient_accumulation win."""
     asked = job.given.get("global_batch_size")
     if asked is None:
         return
@@ -132,12 +133,18 @@ def _global_batch(job: Job) -> Findings:
     keys = ("global_batch_size", "micro_batch_size", "replicas")
     if "gradient_accumulation" in job.given:
         if real != asked:
-            message = f"global_batch_size: {asked} disagrees with gradient_accumulation, which wins: {product} = {real}"
+            message = f"global_batch_size: {asked} disagrees with gradient_accumulation: {product} = {real}"
             yield Finding(message, *keys, "gradient_accumulation", fix=job.drop("global_batch_size"))
     elif real != asked:
-        message = f"global_batch_size: {asked} does not divide, so the global batch is {real}: {product}"
-        sizes = [real, real + micro * job.total_replicas] if real < asked else [real]
-        yield Finding(message, *keys, fix=[set_key("global_batch_size", size) for size in sizes])
+        step = micro * job.total_replicas
+        sizes = sorted([real, real + step], key=lambda size: abs(size - asked)) if real < asked else [real]
+        nearest = f"the nearest are {listed(sizes)}" if len(sizes) > 1 else f"the nearest is {real}"
+        message = (
+            f"global_batch_size: {asked} is no multiple of {step}, which is micro batch {micro} x "
+            f"{counted(job.total_replicas, 'replica')}; {nearest}"
+        )
+        fixes = [set_key("global_batch_size", size) for size in sizes]
+        yield Finding(message, *keys, fix=[*fixes, advice("to round down, add ignore: [global-batch-mismatch]")])
     elif "micro_batch_size" not in job.given:
         message = f"global_batch_size: {asked} is divided as if the micro batch were 1, since none is given"
-        yield Finding(message, *keys, fix=advice("state micro_batch_size"))
+        yield Finding(message, *keys, fix=advice("state micro_batch_size"), severity=WARNING)

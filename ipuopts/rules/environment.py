@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
+import os
 from typing import Any
 
 from ipuopts.config.launch import VARIABLES as LAUNCHERS
 from ipuopts.diagnostics import NOTE, WARNING
 from ipuopts.fixes import advice
 from ipuopts.rules.job import Job
-from ipuopts.rules.rule import Finding, Findings, declare, rule
+from ipuopts.rules.rule import Finding, Findings, rule
 from ipuopts.wording import listed, shown
 
 _LOG_LEVELS = ("TRACE", "TRACE_ALL", "DEBUG", "DEBUG_IR", "INFO", "WARN", "ERR", "OFF")
@@ -17,21 +19,39 @@ _NUMBERS = ("POPTORCH_IPU_MODEL", "POPTORCH_SMALL_IPU_MODEL", "POPTORCH_WAIT_FOR
 _OTHERS = ("POPTORCH_DEFAULT_OPTIONS", "POPLAR_ENGINE_OPTIONS", "POPTORCH_IPU_MODEL_VERSION", "POPTORCH_LOG_LEVEL")
 VARIABLES = (*_CACHES, *_NUMBERS, *_OTHERS)
 
-declare(
+
+@rule(
     "cache-not-writable",
     WARNING,
-    "PopART writes to the executable cache only once it has compiled, so a folder that cannot be written costs "
-    "a whole compile. The builders and `show` look at the folder. `check` does not, as it may run elsewhere.",
     source="popart:willow/src/popx/devicex.cpp:1771",
+    on="cachePath",
     environment={},
     bad="model_cache_path: /dev/null/exe_cache",
     good="model_cache_path: exe_cache",
 )
+def _cache_not_writable(job: Job) -> Findings:
+    """PopART writes to the executable cache only once it has compiled, so a folder that cannot be written costs
+    a whole compile. The builders and `show` look at the folder. `check` does not, as it may run elsewhere."""
+    key, folder = job.plan.popart_written.get("cachePath"), job.popart["cachePath"]
+    if job.context.options_only and key and folder and job.popart.get("enableEngineCaching"):
+        obstacle = _obstacle(folder)
+        if obstacle:
+            message = f"{key}: {shown(folder)} cannot be written, since {obstacle}; a new executable cannot be cached"
+            yield Finding(message, key, fix="name a folder that can be written")
+
+
+def _obstacle(folder: str) -> str | None:
+    nearest = os.path.normpath(folder)
+    while not os.path.lexists(nearest) and nearest != os.curdir:
+        nearest = os.path.dirname(nearest) or os.curdir
+    if not os.path.isdir(nearest):
+        return f"{shown(nearest)} is not a folder"
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        return f"the folder {shown(nearest)} is read-only for this user"
+    return None
 
 
 def _engine_options(job: Job) -> dict[str, Any] | None:
-    import json
-
     try:
         options = json.loads(job.context.environment["POPLAR_ENGINE_OPTIONS"])
     except (ValueError, RecursionError):

@@ -94,12 +94,12 @@ def _unused(job: Job) -> Findings:
     "io-tiles-force-sharded",
     WARNING,
     source="examples:vision/cnns/pytorch/utils/ipu_settings.py:32",
-    bad="num_io_tiles: 64, ipus_per_replica: 2, gradient_accumulation: 3",
+    bad="tuning: reference, num_io_tiles: 64, ipus_per_replica: 2, gradient_accumulation: 3",
     good="execution: pipelined",
 )
 def _io_tiles_sharded(job: Job) -> Findings:
-    """With IO tiles, tuning chooses sharded execution, as overlapped IO requires. On several IPUs the stages then
-    run one after another, and the pipeline's recomputation is lost."""
+    """With IO tiles, tuning: reference chooses sharded execution, as overlapped IO requires. On several IPUs the
+    stages then run one after another, and the pipeline's recomputation is lost."""
     if job.sharded and job.layout.is_spread and job.is_tuned("execution"):
         message = (
             f"num_io_tiles: {job.io_tiles} makes tuning choose sharded execution, "

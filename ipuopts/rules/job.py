@@ -6,10 +6,10 @@ import functools
 from typing import Any, Mapping, NamedTuple
 
 from ipuopts.config import Config
-from ipuopts.config.internal import copy_layer, is_shadowing, start_of, with_layer
-from ipuopts.config.launch import ALONE, Launch, under_launch
-from ipuopts.config.planning import plan_config
-from ipuopts.diagnostics import DEFAULT, HELD, RAISED, TRAIN, TUNING, Mode, Origin
+from ipuopts.config.internal import is_shadowing, start_of
+from ipuopts.config.launch import ALONE, Launch
+from ipuopts.config.planning import config_for, plan_config
+from ipuopts.diagnostics import DEFAULT, HELD, TRAIN, TUNING, Mode, Origin
 from ipuopts.fixes import Fix, remove_keys, unset_keys
 from ipuopts.options import OPTIONS
 from ipuopts.options.optimizer import KEYS as OPTIMIZER_KEYS
@@ -73,6 +73,8 @@ class Context(NamedTuple):
     """False for a build whose notes would go to a logger that is off."""
     options_only: bool = False
     """Whether only options are being built, so that the script may make an optimizer of its own."""
+    is_drop_in: bool = False
+    """Whether tuning replaces what `base` holds, as in the functions that the drop-ins stand for."""
     excuses_base_entries: bool = False
     """Whether an entry that others build on may leave values to them."""
     place: Origin | None = None
@@ -326,7 +328,7 @@ def blank_config(mode: Mode) -> Config:
 
 def job_of(source: Config, mode: Mode, context: Context = STATIC) -> Job:
     """Return what the SDK will see when one mode of a config is built."""
-    config = under_launch(_with_held_counts(source, mode, context), context.launch)
+    config = config_for(source, mode, context.base, context.launch, keeps_tuning=context.by_hand or context.is_drop_in)
     plan, given = plan_config(config, context.base), config.given
     if context.by_hand:
         given = _still_holding(given, plan, context.base)
@@ -360,24 +362,6 @@ def job_of(source: Config, mode: Mode, context: Context = STATIC) -> Job:
         needs_poprun=needs_poprun,
         missing_facts=set(),
     )
-
-
-def _with_held_counts(source: Config, mode: Mode, context: Context) -> Config:
-    """Return the mode's config, with the counts that the options already hold wherever it gives none."""
-    config = source.for_mode(mode)
-    if not context.holds_untyped_values():
-        return config
-    layer, held = copy_layer(config), context.base.poptorch
-    processes = context.launch.processes if context.launch.launcher else held["num_distributed_processes"]
-    counts = {"replicas": held["replication_factor"], "device_iterations": held["device_iterations"]}
-    if "global_batch_size" not in layer.values:
-        counts["gradient_accumulation"] = held["gradient_accumulation"]
-    for key, count in counts.items():
-        if all(type(number) is int and 0 < number < 2**31 for number in (count, processes)) and count > 1:
-            is_only_raised = layer.origins.get(key) == RAISED and key not in source.given and count >= layer.values[key]
-            if key not in layer.values or is_only_raised:
-                layer.put(key, count * processes if key == "replicas" else count, HELD)
-    return with_layer(config, layer)
 
 
 def _still_holding(given: Mapping[str, Any], plan: Plan, held: Settings) -> Mapping[str, Any]:

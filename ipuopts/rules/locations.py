@@ -152,13 +152,13 @@ def _off_chip(job: Job) -> Findings:
     source="popart:willow/src/ir.cpp:2754",
     mode=TRAIN,
     on="disableOptimizerStateTensorStreams",
-    bad="replicas: 1, checkpoint_output_dir: out",
+    bad="tuning: reference, checkpoint_output_dir: out",
     good="save_optimizer_state: true",
 )
 def _state_not_saved(job: Job) -> Findings:
-    """To save memory, the default tuning drops the streams that copy the optimizer's state to the host. state_dict()
+    """To save memory, tuning: reference drops the streams that copy the optimizer's state to the host. state_dict()
     then leaves that state out in silence, and a resumed run starts without momentum. This is a warning if the config
-    has checkpoint_output_dir, and is not reported once it states save_optimizer_state or tuning: standard."""
+    has checkpoint_output_dir, and is not reported once it states save_optimizer_state."""
     key = job.key("disableOptimizerStateTensorStreams")
     is_chosen = key == "save_optimizer_state" and key in job.given and not job.is_tuned(key)
     if not job.popart["disableOptimizerStateTensorStreams"] or is_chosen:

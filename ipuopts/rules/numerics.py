@@ -232,23 +232,21 @@ def _training_only(job: Job) -> Findings:
             yield Finding(f"inference makes no use of {listed(keys)}", keys[0], fix=job.drop(*keys))
 
 
-def _tuning_drops_optimizer_state(job: Job) -> bool:
-    return job.source.for_mode(TRAIN).origin("save_optimizer_state") == TUNING
-
-
 @rule(
     "stable-norm-differs",
     NOTE,
     mode=INFERENCE,
     source="examples:vision/cnns/pytorch/utils/ipu_settings.py:47",
-    bad="replicas: 1, tuning: standard",
+    bad="tuning: reference, save_optimizer_state: true",
     good="disable_stable_batchnorm: false",
 )
 def _stable_norm(job: Job) -> Findings:
-    """Tuning turns the stable norm on for training only, as Graphcore's CNN application does. Stating
+    """tuning: reference turns the stable norm on for training only, as Graphcore's CNN application does. Stating
     disable_stable_batchnorm sets both modes alike. A config gets one note about tuning at most, so this one is left
     out where optimizer-state-not-saved is reported."""
-    differs = job.serves_both_modes and job.given.get("tuning") != "none"
-    if differs and "enableStableNorm" not in job.popart and not _tuning_drops_optimizer_state(job):
+    if job.serves_both_modes and job.config.tuning == "reference" and "enableStableNorm" not in job.popart:
+        training = job.source.for_mode(TRAIN)
+        if training.origin("disable_stable_batchnorm") != TUNING or training.origin("save_optimizer_state") == TUNING:
+            return
         message = "tuning makes norm layers use the stable variance in training only, so inference differs slightly"
         yield Finding(message, "disable_stable_batchnorm", fix=set_key("disable_stable_batchnorm", False))

@@ -57,13 +57,13 @@ def _clipping_serial(job: Job) -> Findings:
     mode=TRAIN,
     on=SCHEDULE,
     source="poptorch:popart_compiler/source/Compiler.cpp:583",
-    bad="max_grad_norm: 1, replicas: 1",
+    bad="max_grad_norm: 1, popart.accumulateOuterFragmentSettings.schedule: OverlapMemoryOptimized",
     good="popart.accumulateOuterFragmentSettings.schedule: Scheduler",
 )
 def _clipping_forced(job: Job) -> Findings:
     """With gradient clipping in a pipeline, PopTorch would order the weight update by the schedule named Scheduler.
-    The overlapped schedules, one of which tuning sets, work too, but PopTorch logs a warning."""
-    if job.clips and job.pipelined and job.popart[SCHEDULE] > SERIAL:
+    The overlapped schedules work too, but PopTorch logs a warning."""
+    if job.clips and job.pipelined and job.popart[SCHEDULE] > SERIAL and not job.is_tuned(job.key(SCHEDULE)):
         message = "gradient clipping with an overlapped weight update makes PopTorch log a harmless warning"
         yield Finding(message, "max_grad_norm", job.key(SCHEDULE), fix=set_key(f"popart.{SCHEDULE}", "Scheduler"))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ipuopts.diagnostics import ERROR, NOTE, TRAIN, WARNING
+from ipuopts.diagnostics import ERROR, TRAIN, WARNING
 from ipuopts.fixes import advice, set_key
 from ipuopts.options.memory import MERGE_FLAGS
 from ipuopts.rules.job import PHASES, SCHEDULE, SCHEDULER, SERIAL, Job
@@ -51,7 +51,7 @@ def _merge_serial(job: Job) -> Findings:
 )
 def _early(job: Job) -> Findings:
     """scheduleNonWeightUpdateGradientConsumersEarly works only while PopART delays weight updates, and several other
-    settings stop that. If it was tuning that set the flag, this is only a note."""
+    settings stop that. The flag does no harm, so nothing is said where tuning set it."""
     causes = {
         "explicitRecomputation": job.popart.get("explicitRecomputation"),
         "enableExplicitMainLoops": job.explicit_loops,
@@ -60,8 +60,8 @@ def _early(job: Job) -> Findings:
         _SERIALIZATION + "factor": job.popart_or_default(_SERIALIZATION + "factor") > 1,
     }
     cause = next((setting for setting, holds in causes.items() if holds), None)
-    if job.popart[_EARLY] and cause:
-        key = job.key(_EARLY)
+    key = job.key(_EARLY)
+    if job.popart[_EARLY] and cause and not job.is_tuned(key):
         implied_by = "execution" if cause == PHASES else "overlap_io"
         other = job.key(cause) if cause in job.popart else implied_by
         yield Finding(
@@ -69,7 +69,6 @@ def _early(job: Job) -> Findings:
             key,
             other,
             fix=job.drop(key),
-            severity=NOTE if job.is_tuned(key) else None,
         )
 
 
@@ -80,7 +79,7 @@ def _early(job: Job) -> Findings:
     mode=TRAIN,
     on=_EXCLUDED,
     bad="tuning: none, popart.accumulateOuterFragmentSettings.excludedVirtualGraphs: [0]",
-    good="tuning: reference",
+    good="tuning: standard",
 )
 def _excluded(job: Job) -> Findings:
     """excludedVirtualGraphs keeps some IPUs out of an overlapped weight update. Other schedules ignore it."""

@@ -140,9 +140,9 @@ def _no_engine(job: Job) -> Findings:
     good="disable_stable_batchnorm: true",
 )
 def _replaced(job: Job) -> Findings:
-    """Tuning is applied over the options that you pass in, as the reference builder does. State the key in the
-    config, or unset it, to keep yours."""
-    if not job.has_untyped_values:
+    """The drop-ins train_settings and inference_settings replace what your options hold, as the functions that they
+    stand for do. The builders never do. State the key in the arguments, or unset it, to keep yours."""
+    if not job.context.is_drop_in:
         return
     base, plan = job.context.base, job.plan
     changes = [

@@ -6,5 +6,5 @@ from __future__ import annotations
 NEEDS = {
     "ipu-id-size": "the machine, to know how many IPUs that device has.",
     "scheduler-dump-directory": "the file system of the machine that compiles. `compile` finds it.",
-    "cache-misses-option-change": "a warm cache, and so two configs. `diff` reports it.",
+    "cache-misses-option-change": "a warm cache. The builders prevent it with a sub-folder.",
 }

@@ -10,6 +10,7 @@ from ipuopts.diagnostics import ConfigError, Origin
 from ipuopts.sources.documents import Document, locate, open_document, shipped
 from ipuopts.sources.key_maps import KeyMap
 from ipuopts.sources.layer import Layer
+from ipuopts.sources.migrations import migrate_file
 from ipuopts.sources.reading import read_source
 from ipuopts.sources.relevance import Relevance
 from ipuopts.sources.sections import Search
@@ -101,6 +102,7 @@ class Resolver:
     ) -> Layer:
         """Return `own` over the parents that it names."""
         parents, asked_at = own.values.get("extends", ()), own.origins.get("extends")
+        migrate_file(own)
         own.remove(("extends", "dialect", "version"))
         if not parents or asked_at is None:
             return own

@@ -14,6 +14,7 @@ from ipuopts.diagnostics import Origin
 from ipuopts.options import OPTIONS, SPELLINGS
 from ipuopts.options.schema.maps import Map
 from ipuopts.options.schema.nodes import to_python
+from ipuopts.sources.migrations import keep_as_the_scripts
 from ipuopts.sources.native import ARGUMENTS, canonical_key, read_native
 
 
@@ -52,7 +53,13 @@ class ParsedArguments(argparse.Namespace):
         vars(self).update(values)
         if "_memory" in slots:
             config, *rest = slots["_memory"]
-            self._memory = ParseState(config if isinstance(config, Config) else _restore(config), *rest)
+            if isinstance(config, Config):  # as release 1.0.0 pickled it
+                layer = copy_layer(config)
+                keep_as_the_scripts(layer, values)
+                config = with_layer(config, layer)
+            else:
+                config = _restore(config)
+            self._memory = ParseState(config, *rest)
 
     def __copy__(self) -> ParsedArguments:
         twin = type(self)(**vars(self))

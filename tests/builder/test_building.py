@@ -36,8 +36,9 @@ def test_tuning_none_sets_only_what_is_said():
     ],
 )
 def test_each_part_of_tuning_can_be_overridden(overrides, key, value):
-    assert build({"num_io_tiles": 32}).toDict()[key] != value
-    assert build({"num_io_tiles": 32}, **overrides).toDict().get(key) == value
+    config = {"num_io_tiles": 32, "tuning": "reference"}
+    assert build(config).toDict()[key] != value
+    assert build(config, **overrides).toDict().get(key) == value
 
 
 def test_maps_merge_with_the_callers_options():
@@ -111,7 +112,6 @@ def test_values_reach_poptorch_in_the_type_that_cpp_wants():
     built = build(args).toDict()
     expected = {
         "replication_factor": 2,
-        "cachePath": "cache",
         "enableStochasticRounding": True,
         "enableFloatingPointChecks": True,
         "available_memory_proportion": {0: 0.15},
@@ -119,6 +119,7 @@ def test_values_reach_poptorch_in_the_type_that_cpp_wants():
         "autoRecomputation": 0,
         "convolutionOptions": {"enableConvDithering": False, "availableMemoryProportion": "0.3"},
     }
+    assert built["cachePath"].startswith("cache/")
     assert repr({key: built[key] for key in expected}) == repr(expected)
     assert (built["engineOptions"]["opt.enableInlining"], built["engineOptions"]["streamCallbacks.maxLookahead"]) == (
         "false",
@@ -173,7 +174,7 @@ def test_inference_drops_raises_and_keeps():
     expected = offline.Options().deviceIterations(4).randomSeed(3).outputMode(offline.OutputMode.All)
     expected.setAvailableMemoryProportion({f"IPU{ipu}": 0.2 for ipu in range(4)})
     expected._Popart.set("outlineThreshold", 2.0).setEngineOptions({"target.deterministicWorkers": "portable"})
-    assert differences(expected, build(source, "inference")) == []
+    assert differences(expected.enableStableNorm(True), build(source, "inference")) == []
     assert build(source, "inference", output_mode="final").output_mode == 0
     assert build(source, "inference", inference={"enable_stochastic_rounding": True}).toDict()[
         "enableStochasticRounding"

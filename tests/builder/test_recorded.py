@@ -38,7 +38,7 @@ def test_there_are_180_records():
 @pytest.mark.parametrize("record", [record for record in CNNS if record["mode"] == "train"], ids=label)
 def test_training_records(record, backend, poptorch):
     args = Namespace(**record["args"])
-    assert differences(expected(record), build(args, backend=backend)) == []
+    assert differences(expected(record), build(args, backend=backend, tuning="reference")) == []
 
     opts = ipuopts.train_settings(args, poptorch.Options().replicationFactor(args.replicas))
     assert (opts.device_iterations, opts.Training.gradient_accumulation, opts.exists("random_seed")) == (1, 1, False)

@@ -40,8 +40,8 @@ def test_the_text_of_a_diagnostic(cli, write):
     "argv, status",
     [
         ("check resnet50 --strict", 0),
-        ("check resnet50 --set global_batch_size=1000", 0),
-        ("check resnet50 --set global_batch_size=1000 --strict", 1),
+        ("check resnet50 --set enable_optimizer_rts=true --set replicas=1", 0),
+        ("check resnet50 --set enable_optimizer_rts=true --set replicas=1 --strict", 1),
         ("check resnet50 --strict bert-large --set ignore=all --set ignore=cache-path-empty", 0),
         ("check resnet50 --set replicas=many", 1),
         ("check resnet50:infer --mode train", 1),
@@ -112,7 +112,7 @@ def test_users_text_stays_text(cli, write):
     file = write(json.dumps({HOSTILE: {"replicas": HOSTILE, HOSTILE: 1}}))
     assert cli("check", file).out.replace("\n", "").isprintable()
     annotations = cli("check", file, "--format", "github").out.splitlines()
-    assert [line.split()[0] for line in annotations] == ["::error", "::notice", "::notice"]
+    assert [line.split()[0] for line in annotations] == ["::error", "::notice"]
     assert ElementTree.fromstring(cli("check", file, "--format", "junit").out).get("failures") == "2"
 
     file = write(json.dumps({"model_cache_path": HOSTILE}), "it's $(touch ran).yaml")

@@ -1,5 +1,6 @@
 """Layers, inheritance, spellings and the Config object."""
 
+import argparse
 import copy
 import pickle
 from argparse import Namespace
@@ -49,7 +50,7 @@ def test_a_file_of_several_entries_needs_a_name(write):
 
 def test_a_base_is_not_faulted_for_what_it_leaves_unset(write):
     assert rules(write(ENTRIES)) == []
-    with pytest.warns(ipuopts.ConfigWarning, match="at least 7"):
+    with pytest.raises(ipuopts.ConfigError, match="at least 7"):
         build("config.yaml:base")
     assert rules(write("a: {ipus_per_replica: 4}\nb: {replicas: 2}")) == ["pipeline-accumulation-too-small"]
 
@@ -94,15 +95,18 @@ def test_the_later_of_global_batch_and_accumulation_wins():
     assert (config.gradient_accumulation, config.global_batch_size, config.samples_per_step) == (114, 16416, 32832)
     assert load(config, gradient_accumulation=2).global_batch_size == 18 * 8 * 2
     assert load(config, replicas=4).gradient_accumulation == 228
-    with pytest.warns(ipuopts.ConfigWarning, match="disagrees"):
-        both = build({"global_batch_size": 64, "gradient_accumulation": 2, "micro_batch_size": 1})
-    assert both.Training.gradient_accumulation == 2
+    both = {"global_batch_size": 64, "gradient_accumulation": 2, "micro_batch_size": 1}
+    with pytest.raises(ipuopts.ConfigError, match="disagrees"):
+        build(both)
+    assert build(both, ignore="global-batch-mismatch").Training.gradient_accumulation == 2
 
 
-@pytest.mark.parametrize("asked, accumulation", [(1000, 62), (3, 1)])
-def test_a_global_batch_that_does_not_divide(asked, accumulation):
-    with pytest.warns(ipuopts.ConfigWarning, match=f"global batch is {16 * accumulation}:"):
-        opts = build({"global_batch_size": asked, "micro_batch_size": 4, "replicas": 4})
+@pytest.mark.parametrize("asked, nearest, accumulation", [(1004, "are 1008 and 992", 62), (3, "is 16", 1)])
+def test_a_global_batch_that_does_not_divide(asked, nearest, accumulation):
+    config = {"global_batch_size": asked, "micro_batch_size": 4, "replicas": 4}
+    with pytest.raises(ipuopts.ConfigError, match=f"the nearest {nearest}"):
+        build(config)
+    opts = build(config, ignore="global-batch-mismatch")
     assert opts.Training.gradient_accumulation == accumulation
 
 
@@ -189,11 +193,18 @@ def test_overrides_beat_the_sections_unset_and_its_named_options():
     assert built.toDict()["enableFloatingPointChecks"] is False
 
 
+def test_only_the_part_that_cannot_be_pickled_becomes_text():
+    nested = {"p": 0.5, "steps": [1, (2, lambda: 0)], "more": argparse.Namespace(q=1, f=lambda: 0)}
+    back = pickle.loads(pickle.dumps(load({"replicas": 2, "aug": nested}))).extra["aug"]
+    assert (back["p"], back["steps"][0], back["steps"][1][0], back["more"].q) == (0.5, 1, 2, 1)
+    assert "<lambda>" in back["steps"][1][1]
+
+
 def test_a_copy_gets_the_same_findings_and_a_dump_is_equal(write):
-    config = load({"layers_per_ipu": [1, 1], "num_io_tiles": 32, "epochs": 3}).for_mode("inference")
+    config = load({"layers_per_ipu": [1, 1], "num_io_tiles": 32, "epochs": 3}, tuning="reference").for_mode("inference")
     assert rules(pickle.loads(pickle.dumps(config, 0))) == rules(config) == ["io-tiles-force-sharded"]
     assert load(write(ipuopts.dump(config))) == config
-    with pytest.raises(AttributeError, match="cannot be changed"):
+    with pytest.raises(AttributeError):
         config.origin("seed").label = "x"
 
 

@@ -65,7 +65,21 @@ def test_a_file_names_its_source(file):
 
 @pytest.mark.parametrize("name", ROWS)
 def test_a_preset_equals_its_record(name):
-    assert differences(record_of(name)["options"], build(name, ROWS[name]["mode"])) == []
+    exact = {"tuning": "reference"} if ROWS[name]["file"].startswith("cnns") else {}
+    assert differences(record_of(name)["options"], build(name, ROWS[name]["mode"], **exact)) == []
+
+
+@pytest.mark.parametrize("name", TRAINING)
+def test_a_preset_keeps_optimizer_state_and_holds_to_a_global_batch(name):
+    assert not build(name).toDict().get("disableOptimizerStateTensorStreams")
+    config = ipuopts.load(name)
+    if config.micro_batch_size * config.replicas > 1:
+        assert rules(name, "error", global_batch_size=config.global_batch_size + 1) == ["global-batch-mismatch"]
+
+
+@pytest.mark.parametrize("name", BASES)
+def test_a_base_rounds_a_global_batch_down(name):
+    assert build(name, global_batch_size=100, micro_batch_size=8, replicas=2).Training.gradient_accumulation == 6
 
 
 @pytest.mark.parametrize("name", ENTRIES)
@@ -81,7 +95,7 @@ def test_the_folder_passes_a_strict_check(cli):
     assert cli("check", FOLDER, "--strict").status == 0
 
 
-@pytest.mark.parametrize("name", ENTRIES)
+@pytest.mark.parametrize("name", ROWS)
 def test_a_rule_is_ignored_only_by_the_entry_that_trips_it(name):
     config = ipuopts.load(name)
     unsilenced = {key: value for key, value in config.to_dict().items() if key != "ignore"}

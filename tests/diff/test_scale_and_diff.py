@@ -75,11 +75,11 @@ def changes(cli, write, text):
         ("seed: 1\nlr: 1", {"seed": (False, False), "lr": (False, False)}),
         ("weight_decay: 0.5\nbetas: [0.1, 0.2]", {"weight_decay": (False, False), "betas": (False, False)}),
         ("loss_scaling: 2\nmax_grad_norm: 1", {"loss_scaling": (False, False), "max_grad_norm": (True, False)}),
-        ("system: c600\nbroadcast_buffers: false", {"system": (True, False), "broadcast_buffers": (False, False)}),
+        ("system: c600\nbroadcast_buffers: false", {"system": (True, False), "broadcast_buffers": (True, False)}),
         ("model_cache_path: c", {"model_cache_path": (False, False)}),
         ("compile_only: true", {"compile_only": (False, False)}),
-        ("buffering_depth: 4", {"buffering_depth": (False, True)}),
-        ("popart: {enableMergeExchange: false}", {"popart.enableMergeExchange": (False, True)}),
+        ("buffering_depth: 4", {"buffering_depth": (True, False)}),
+        ("popart: {enableMergeExchange: false}", {"popart.enableMergeExchange": (True, False)}),
         ("inference: {device_iterations: 9}", {"inference.device_iterations": (True, False)}),
         ("pinned_modules: {head: 0}", {"pinned_modules.head": (True, False)}),
         ("checkpoint_modules: [layer1]", {"checkpoint_modules": (True, False)}),
@@ -88,11 +88,6 @@ def changes(cli, write, text):
 )
 def test_what_recompiles(text, expected, cli, write):
     assert changes(cli, write, text) == expected
-
-
-def test_a_stale_cache_is_spelled_out(cli, write):
-    assert "clear the cache" in cli("diff", "resnet50", write("extends: resnet50\nlog_cycle_count: true")).out
-    assert "clear the cache" in cli("diff", write("optimizer: rmsprop", "a"), write("optimizer: rmsprop_tf", "b")).out
 
 
 @pytest.fixture

@@ -59,7 +59,7 @@ def test_a_fix_that_would_bring_an_error_is_completed():
 
 def test_a_fix_that_would_turn_a_warning_into_an_error_is_not_offered_alone():
     config = {"num_io_tiles": 64, "overlap_io": True, "ipus_per_replica": 2, "output_mode": "all"}
-    (found,) = [one for one in ipuopts.check(config) if one.rule == "io-tiles-force-sharded"]
+    (found,) = [one for one in ipuopts.check(config, tuning="reference") if one.rule == "io-tiles-force-sharded"]
     assert found.fixes[0] == "execution: sharded"
     assert "num_io_tiles: 0" not in found.fixes
 

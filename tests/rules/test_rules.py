@@ -31,7 +31,9 @@ def findings(rule, passing, write, monkeypatch, **overrides):
         return ipuopts.check(file, rule.mode, **overrides)
     for name, value in example_environment(rule, passing).items():
         monkeypatch.setenv(name, value)
-    return prepare_build(Loader.with_overrides(overrides).load(file), "train", backend="offline").diagnostics
+    config = Loader.with_overrides(overrides).load(file)
+    only = () if rule.id == "tuning-replaces-setting" else None  # as a drop-in builds
+    return prepare_build(config, "train", backend="offline", only=only).diagnostics
 
 
 @pytest.mark.parametrize("rule", STATIC.values(), ids=STATIC)
@@ -76,6 +78,7 @@ FIXABLE = [rule for rule in RULES.values() if rule.check and rule.form == CONFIG
 ONLY_ADVICE = {
     "anchor-mode-ignored",
     "block-in-two-stages",
+    "cache-not-writable",
     "environment-changes-options",
     "environment-invalid",
     "ipus-rounded-up",

@@ -85,7 +85,7 @@ def test_values_as_typed(key, text, value, write):
         ("--- {replicas: 2}", "more than one YAML document"),
         ("<<: 3", "merges maps"),
         ("[a]: 1", "plain text"),
-        ("version: 2", "upgrade ipuopts"),
+        ("version: 3", "upgrade ipuopts"),
     ],
 )
 def test_never_read_silently(line, words, write):

@@ -140,7 +140,7 @@ def test_setup_logs_and_saves_a_config_that_needs_no_preset(write, caplog):
     assert (config.global_batch_size, config.samples_per_step) == (16416, 32832)
     assert sorted(path.name for path in Path("run").iterdir()) == ["config.yaml", "rank-0.train.json"]
     saved = yaml.safe_load(Path("run/config.yaml").read_text())
-    assert (saved["version"], saved["application_keys"]["epoch"], "extends" in saved) == (1, 3, False)
+    assert (saved["version"], saved["application_keys"]["epoch"], "extends" in saved) == (2, 3, False)
     again = parse_args(script(), ["--config", "run/config.yaml"])
     assert {**vars(again), "config": None} == {**vars(args), "config": None}
     assert differences(build(args), build("run/config.yaml")) == []
