@@ -6,14 +6,15 @@ lets the script go on.
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import time
 import weakref
-from typing import Any, Callable, Iterable, NoReturn
+from typing import Any, Callable, Iterable, Iterator, NoReturn
 
 from ipuopts.diagnostics import NOTE, Diagnostic, Origin
-from ipuopts.rules.rule import RULES
+from ipuopts.rules.run import identity, reported
 from ipuopts.standin.records import Compile, Ending, Limits
 
 # Epochs are whole at first, since scripts count their steps. Once this share of a budget is spent, each is one step.
@@ -29,7 +30,7 @@ class Session:
         self, limits: Limits, send: Callable[..., None], stop: Callable[[Ending], NoReturn], guard: Callable[[], None]
     ) -> None:
         self._limits, self._send, self._stop, self._guard = limits, send, stop, guard
-        self.wrapped_models: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+        self.attached: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # each executor's IPUs
         self.failures: list[BaseException] = []  # what the traces raised, which findings already explain
         self._executors = self._compiles = self._calls = 0
         self._compiled_at: float | None = None
@@ -52,13 +53,28 @@ class Session:
         """Report a refusal that belongs to no compile."""
         self._send(diagnostics=_anchored(diagnostics))
 
-    def advise(self, diagnostic: Diagnostic) -> None:
+    def refuse(self, error: Exception) -> Exception:
+        """Report the findings of a refusal, which count even if the script catches it. Returns it, to be raised."""
+        self.report(*vars(error).get("diagnostics", ()))
+        return error
+
+    @contextlib.contextmanager
+    def refusing(self) -> Iterator[None]:
+        """Do the same for what is raised inside."""
+        try:
+            yield
+        except Exception as error:
+            self.refuse(error)
+            raise
+
+    def advise(self, diagnostic: Diagnostic, ignore: Iterable[str] = ()) -> None:
         """Report a finding that does not stop the script, unless the user has asked not to hear of it."""
-        if not self.ignores(diagnostic):
+        if not self.ignores(diagnostic, ignore):
             self.report(diagnostic)
 
-    def ignores(self, diagnostic: Diagnostic) -> bool:
-        return diagnostic.rule in self._limits.ignored and not RULES[diagnostic.rule].firm
+    def ignores(self, diagnostic: Diagnostic, ignore: Iterable[str] = ()) -> bool:
+        """Say whether the command line silences a finding, or a config's `ignore` does."""
+        return not reported([diagnostic], (*self._limits.ignored, *ignore))
 
     def expect_compile(self, place: Origin) -> int:
         """Note a new executor, so that one which is never reached does not pass as checked. Returns its number."""
@@ -105,12 +121,12 @@ class _ComputingSession(Session):
     def __init__(self, device: str, ignored: Iterable[str]) -> None:
         super().__init__(Limits(compiles=None, ignored=tuple(ignored)), lambda **event: None, _never, lambda: None)
         self.device = device
-        self._shown: set[Diagnostic] = set()
+        self._shown: set[object] = set()
 
     def report(self, *diagnostics: Diagnostic) -> None:
         for found in diagnostics:
-            if found.severity != NOTE and found.replace(mode=None) not in self._shown:
-                self._shown.add(found.replace(mode=None))
+            if found.severity != NOTE and identity(found) not in self._shown:
+                self._shown.add(identity(found))
                 print(found, file=sys.stderr)
 
     def end_compile(self, record: Compile, diagnostics: Iterable[Diagnostic], error: BaseException | None) -> None:

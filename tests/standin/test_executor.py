@@ -134,20 +134,36 @@ def test_another_packages_exception_is_no_finding(traced):
 @pytest.mark.parametrize(
     ("line", "name"),
     [
-        ("poptorch.load('model.poptorch')", "poptorch.load"),
-        ("from poptorch.optim import Lion", "poptorch.optim.Lion"),
-        ("import poptorch.experimental", "poptorch.experimental"),
+        ("poptorch.getIpuTensorId(inputs)", "poptorch.getIpuTensorId"),
+        ("from poptorch._impl import NameScopeHook", "poptorch._impl.NameScopeHook"),
+        ("import poptorch.testing", "poptorch.testing"),
         ("import popart; popart.Builder()", "popart.Builder"),
         ("import popdist; popdist.getDeviceId()", "popdist.getDeviceId"),
         ("import poptorch_geometric", "poptorch_geometric"),
         ("options._progress_bar", "poptorch.Options._progress_bar"),
-        ("poptorch.inferenceModel(model).loadExecutable('x')", "PoplarExecutor.loadExecutable"),
+        ("poptorch.inferenceModel(model)._debugGetPopartIR()", "PoplarExecutor._debugGetPopartIR"),
     ],
 )
 def test_a_name_that_is_lacking_says_so(line, name, traced):
     done = traced(f"assert not hasattr(poptorch, 'AnchorMode')\n{line}", may_fail=True)
     assert (done.ending.kind, done.ending.line, done.findings) == ("lacking", 3, [])
     assert done.ending.reason.endswith(f"has no {name}")
+
+
+@pytest.mark.parametrize(
+    ("line", "fixes"),
+    [
+        ("poptorch.Dataloader(options, inputs)", ("write DataLoader",)),
+        ("from poptorch import TrainingModel", ("write trainingModel",)),
+        ("poptorch.AnchorMode.All", ("write OutputMode",)),
+        ("poptorch.inferenceModel(model).detachFromDevise()", ("write detachFromDevice",)),
+        ("from poptorch.optim import Lion", ()),
+        ("import poptorch.experimental", ()),
+    ],
+)
+def test_a_name_that_the_sdk_lacks_too_is_the_scripts_mistake(line, fixes, traced):
+    done = traced(f"assert getattr(poptorch, 'Nothing', None) is None\n{line}")
+    assert (done.findings, done.diagnostics[0].fixes) == ([("name-not-in-sdk", "script.py", 3)], fixes)
 
 
 def test_the_device_state_is_poptorchs(traced):

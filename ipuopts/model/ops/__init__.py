@@ -3,7 +3,8 @@
     with Block(ipu_id=1):
         hidden = recomputationCheckpoint(layer(hidden))
 
-While a model is traced they leave their marks in the trace. At other times they compute on the CPU as PopTorch's do.
+While a model is traced they leave their marks in the trace. While the stand-in computes a model they do
+what they do on an IPU, and at other times what PopTorch's do on the host.
 """
 
 from ipuopts.model.ops.annotations import (

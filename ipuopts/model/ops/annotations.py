@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import enum
+import sys
 from typing import Any, TypeVar
 
 import torch
 
 from ipuopts.model.ops.errors import refusal, require_type
-from ipuopts.model.ops.recording import annotate, run_op
+from ipuopts.model.ops.recording import active_computation, annotate, run_op
 from ipuopts.model.ops.structure import map_tensors
 
 T = TypeVar("T")
@@ -54,6 +55,9 @@ def identity_loss(x: torch.Tensor, reduction: str) -> torch.Tensor:
         raise refusal("op-argument-invalid", message, kind=AssertionError)
     require_type("identity_loss", torch.Tensor, RuntimeError, x=x)
     reduce: Any = REDUCTIONS[reduction]
+    if computation := active_computation():
+        is_integer_mean = reduction == "mean" and not x.is_floating_point()
+        return computation.note_loss("identity_loss", x.float().mean().to(x.dtype) if is_integer_mean else reduce(x))
     if reduction == "mean" and x.is_meta:
         reduce = torch.sum  # the same shape and type, and PopTorch takes the mean of integers too
     return run_op("identity_loss", lambda: reduce(x), x=x, reduction=reduction)  # type: ignore[no-any-return]
@@ -112,4 +116,6 @@ def nop(tensor: torch.Tensor) -> torch.Tensor:
 def ipu_print_tensor(tensor: torch.Tensor, title: str = "", *formatting: object, **options: object) -> torch.Tensor:
     """An identity that prints its tensor on an IPU, and nothing elsewhere."""
     require_type("ipu_print_tensor", torch.Tensor, tensor=tensor)
+    if (computation := active_computation()) and not computation.is_rehearsal:
+        print(f"{title}: {tensor.detach().cpu().numpy()}" if title else tensor.detach().cpu().numpy(), file=sys.stderr)
     return annotate("ipu_print_tensor", tensor, title=title)

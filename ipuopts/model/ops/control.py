@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any, Callable
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from ipuopts.model.ops.errors import refusal, require_type
-from ipuopts.model.ops.recording import isRunningOnIpu, mark, recording_to, run_op
+from ipuopts.model.ops.recording import active_computation, computing_for, is_traced, mark, recording_to, run_op
 from ipuopts.model.ops.structure import map_tensors
 
 Body = Callable[..., Any]
@@ -23,6 +24,10 @@ def for_loop(count: int, body: Body, inputs: list[torch.Tensor]) -> list[torch.T
             message = f"input {position} of poptorch.for_loop is of type {type(item).__name__}, and must be a tensor"
             raise refusal("loop-inputs-not-tensors", message, "let the body take it from its closure", ValueError)
     carried = [tensor.clone() for tensor in inputs]
+    if active_computation():
+        for _ in range(count):
+            carried = _copies(_as_list(body(*carried)))
+        return carried
     mark("start_for_loop", inputs=carried)
     return end_for_loop(_as_list(body(*carried)), carried, count)
 
@@ -41,7 +46,9 @@ def cond(
 ) -> list[torch.Tensor]:
     """Return the results of one of two functions, chosen on the device. A trace holds both."""
     require_type("cond", list, ValueError, then_inps=then_inps, else_inps=else_inps)
-    if not isRunningOnIpu():
+    if active_computation():  # a branch gets its inputs by value
+        then_inps, else_inps = _copies(then_inps), _copies(else_inps)
+    if not is_traced():
         return _as_list(then_body(*then_inps) if condition else else_body(*else_inps))
     mark("start_if_block", condition=condition)
     mark("start_else_block", outputs=_as_list(then_body(*then_inps)))
@@ -62,7 +69,11 @@ class CPU:
             layer_to_call.requires_grad_(False)
 
     def __call__(self, *inputs: torch.Tensor, **ignored: object) -> Any:
-        if not isRunningOnIpu():
+        if computation := active_computation():
+            with computing_for(None), _disable_current_modes(), torch.device("cpu"):
+                results = self._layer_to_call(*(tensor.to("cpu", copy=True) for tensor in inputs))
+            return map_tensors(results, lambda tensor: tensor.to(computation.device))
+        if not is_traced():
             return self._layer_to_call(*inputs)
 
         def shapes_from_zeros() -> Any:

@@ -1,4 +1,4 @@
-"""Ops that PopTorch adds to torch's. Those that only an IPU computes give zeros of the right shape elsewhere."""
+"""Ops that PopTorch adds to torch's. On the host, those that only an IPU computes give zeros, as PopTorch's do."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from typing import Mapping, Sequence
 
 import torch
 
+from ipuopts.model.ops import searches
 from ipuopts.model.ops.errors import refusal, require_type
-from ipuopts.model.ops.recording import isRunningOnIpu, run_op, type_on_ipu
+from ipuopts.model.ops.recording import active_computation, is_traced, isRunningOnIpu, run_op, type_on_ipu
 
 
 def dynamic_slice(tensor: torch.Tensor, dim: int, start: torch.Tensor, size: int, step: int) -> torch.Tensor:
@@ -19,7 +20,7 @@ def dynamic_slice(tensor: torch.Tensor, dim: int, start: torch.Tensor, size: int
         raise refusal("op-argument-invalid", f"step of poptorch.dynamic_slice must be at least 1, not {step}")
 
     def compute() -> torch.Tensor:
-        if isRunningOnIpu():
+        if is_traced():
             shape = list(tensor.shape)
             shape[dim] = max(1, math.ceil(size / step))  # the rules report a size that is none
             return tensor.new_empty(shape)
@@ -42,7 +43,7 @@ def dynamic_update(input: torch.Tensor, src: torch.Tensor, dim: int, start: torc
         raise refusal("dynamic-update-mismatch", message, "cast src to the input's type")
 
     def compute() -> torch.Tensor:
-        if isRunningOnIpu():
+        if is_traced():
             return input.clone()
         first = int(start.flatten()[0])
         return torch.slice_scatter(input, src, dim, first, first + size)
@@ -61,7 +62,12 @@ def custom_op(
     """Stand for an op of a PopART library, which is not loaded: return zeros like `example_outputs`."""
     for key, value in (attributes or {}).items():
         _check_attribute(name, key, value)
-    device = "meta" if isRunningOnIpu() else None
+    if active_computation():
+        raise NotImplementedError(
+            f"the custom op {name} is C++ for the IPU, so ipuopts' stand-in cannot compute it. Check this model with "
+            "`ipuopts trace`, or give it a path in plain torch to run it here"
+        )
+    device = "meta" if is_traced() else None
     examples = list(example_outputs)
 
     def compute() -> list[torch.Tensor]:
@@ -90,23 +96,29 @@ def _check_attribute(op: str, key: object, value: object) -> None:
 def ctc_beam_search_decoder(
     probs: torch.Tensor, lengths: torch.Tensor, blank: int = 0, beam_width: int = 100, top_paths: int = 1
 ) -> tuple[torch.Tensor, ...]:
-    """Stand for the probabilities, the lengths and the labels of the likeliest paths."""
+    """Return the log probabilities, the lengths and the labels of the likeliest paths."""
     require_type("ctc_beam_search_decoder", torch.Tensor, probs=probs, lengths=lengths)
+    if active_computation():
+        return searches.likeliest_paths(probs, lengths, blank, beam_width, top_paths)
     steps, batch, _ = probs.shape
     shapes = [(batch, top_paths), (batch, top_paths), (batch, top_paths, steps)]
     return run_op("ctc_beam_search_decoder", lambda: tuple(map(probs.new_zeros, shapes)), probs=probs, lengths=lengths)
 
 
 def fps(src: torch.Tensor, ptr: list[int], ratio: float = 0.5, random_start: bool = False) -> torch.Tensor:
-    """Stand for the indices that farthest point sampling picks from each range of `ptr`."""
+    """Return the indices that farthest point sampling picks from each range of `ptr`."""
     require_type("fps", torch.Tensor, src=src)
     require_type("fps", list, ptr=ptr)
     require_type("fps", float, ratio=ratio)
     require_type("fps", bool, random_start=random_start)
     if len(ptr) < 2 or not 0 < ratio <= 1:
         raise refusal("op-argument-invalid", "poptorch.fps needs two or more offsets in ptr, and a ratio in (0, 1]")
-    count = sum(math.ceil((end - start) * ratio) for start, end in zip(ptr, ptr[1:]))
-    return run_op("fps", lambda: src.new_zeros(count, dtype=torch.int32), src=src)
+    counts = [math.ceil((end - start) * ratio) for start, end in zip(ptr, ptr[1:])]
+    if active_computation():
+        ranges = zip(ptr, ptr[1:], counts)
+        picked = [start + searches.farthest_points(src[start:end], count, random_start) for start, end, count in ranges]
+        return torch.cat(picked).int()
+    return run_op("fps", lambda: src.new_zeros(sum(counts), dtype=torch.int32), src=src)
 
 
 def nearest(
@@ -115,6 +127,8 @@ def nearest(
     batch_x: list[int] | torch.Tensor | None = None,
     batch_y: list[int] | torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """Stand for the index of the point of `y` that is nearest to each point of `x`."""
+    """Return the index of the point of `y` that is nearest to each point of `x`."""
     require_type("nearest", torch.Tensor, x=x, y=y)
+    if active_computation():
+        return searches.nearest_points(x, y, batch_x, batch_y).int()
     return run_op("nearest", lambda: x.new_zeros(len(x), dtype=torch.int32), x=x, y=y, batches=[batch_x, batch_y])

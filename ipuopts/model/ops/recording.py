@@ -1,4 +1,4 @@
-"""How an op finds the trace that is running, if one is."""
+"""How an op learns where it runs: in a trace, in the stand-in's computation of a micro batch, or on the host."""
 
 from __future__ import annotations
 
@@ -36,8 +36,18 @@ class Recorder(Protocol):
     ) -> T: ...
 
 
+class Computation(Protocol):
+    """What the ops need of a micro batch that the stand-in computes."""
+
+    device: torch.device
+    is_rehearsal: bool  # whether its results are thrown away
+
+    def note_loss(self, function: str, loss: torch.Tensor) -> torch.Tensor: ...
+
+
 _NARROWED = {torch.int64: torch.int32, torch.float64: torch.float32}
 _RECORDER: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
+_COMPUTATION: ContextVar[Computation | None] = ContextVar("computation", default=None)
 
 
 def active_recorder() -> Recorder | None:
@@ -55,9 +65,29 @@ def recording_to(recorder: Recorder | None) -> Iterator[None]:
         _RECORDER.reset(token)
 
 
-def isRunningOnIpu() -> bool:
-    """Say whether the model is being traced, which is when PopTorch says that it runs on an IPU."""
+def is_traced() -> bool:
+    """Say whether the tensors have shapes and no values."""
     return active_recorder() is not None
+
+
+def active_computation() -> Computation | None:
+    """Return the micro batch that the stand-in is computing."""
+    return _COMPUTATION.get()
+
+
+@contextlib.contextmanager
+def computing_for(computation: Computation | None) -> Iterator[None]:
+    """Have the ops inside do what they do on an IPU, or with None what they do on the host."""
+    token = _COMPUTATION.set(computation)
+    try:
+        yield
+    finally:
+        _COMPUTATION.reset(token)
+
+
+def isRunningOnIpu() -> bool:
+    """Say whether the code is part of a model that is traced or computed in place of an IPU."""
+    return is_traced() or active_computation() is not None
 
 
 def type_on_ipu(dtype: torch.dtype) -> torch.dtype:

@@ -22,6 +22,22 @@ _NEW_RATE = (
     "train = poptorch.trainingModel(model, optimizer=adam); train(inputs); adam.param_groups[0]['lr'] /= 2; "
     "train.setOptimizer(adam)"
 )
+_SCHEDULED = (
+    "model.forward = lambda x: F.mse_loss(model.first(x), x); sgd = poptorch.optim.SGD(model.parameters(), lr=0.1); "
+    "train = poptorch.trainingModel(model, options, sgd); train(inputs); sgd.param_groups[0]['lr'] = 0.01"
+)
+_TWO_MODELS = (
+    "import ipuopts; options = ipuopts.build_inference_options(dict(mode='inference', system='pod4', replicas=4)); "
+    "first = poptorch.inferenceModel(model, options); first(torch.ones(4, 4)); {}"
+    "poptorch.inferenceModel(model, options)(torch.ones(4, 4))"
+)
+_WITH_BUFFER = "import copy; model.norm = torch.nn.BatchNorm1d(4)"
+_GROUPED = (
+    "model.scale = torch.nn.Parameter(torch.ones(2)); "
+    "run = poptorch.inferenceModel(model, options.replicationFactor(4)); "
+    "run.scale.replicaGrouping(poptorch.CommGroupType.Consecutive, {}, poptorch.VariableRetrievalMode.OnePerGroup); "
+    "run(torch.ones(4, 4))"
+)
 _LOADER = "options.deviceIterations(8); poptorch.DataLoader(options, torch.ones({}, 4), batch_size=16)"
 _EVALUATION = "import ipuopts; ipuopts.build_dataloader(torch.ones({}, 4), dict(micro_batch_size=16), 'inference')"
 
@@ -108,6 +124,88 @@ declare(
     form=SCRIPT,
     bad=_NEW_RATE.format(""),
     good=_NEW_RATE.format(", lr=0.1"),
+)
+declare(
+    "optimizer-change-not-sent",
+    WARNING,
+    "An IPU computes with the optimizer's values as they were at the last `setOptimizer`. A scheduler changes only the "
+    "host's copy, so without that call a warm-up that starts at 0 trains nothing.",
+    source="poptorch:python/_poplar_executor.py:658",
+    form=SCRIPT,
+    bad=f"{_SCHEDULED}; train(inputs)",
+    good=f"{_SCHEDULED}; train.setOptimizer(sgd); train(inputs)",
+)
+declare(
+    "ipus-still-attached",
+    ERROR,
+    "A model keeps its IPUs from its compile until it is detached or destroyed. If the models that are attached at "
+    "once need more than the config's `system` has, the last one fails to attach, or waits for ever.",
+    source="poptorch:popart_compiler/source/CompilerImpl.cpp:726",
+    form=SCRIPT,
+    bad=_TWO_MODELS.format(""),
+    good=_TWO_MODELS.format("first.detachFromDevice(); "),
+)
+declare(
+    "executor-wrong-state",
+    ERROR,
+    "Most of an executor's methods need it to be compiled. Some need it to be attached or detached, or need an option.",
+    source="poptorch:python/_poplar_executor.py:1560",
+    form=SCRIPT,
+    firm=True,
+    bad="run = poptorch.inferenceModel(model); run.detachFromDevice()",
+    good="run = poptorch.inferenceModel(model); run(inputs); run.detachFromDevice()",
+)
+declare(
+    "held-model-deep-copied",
+    ERROR,
+    "`trainingModel` gives the model's buffers a class that torch cannot deep-copy. So a moving average of a model "
+    "with batch norms must be copied before that call.",
+    source="poptorch:python/_poplar_executor.py:343",
+    form=SCRIPT,
+    firm=True,
+    bad=f"{_WITH_BUFFER}; train = poptorch.trainingModel(model); average = copy.deepcopy(model)",
+    good=f"{_WITH_BUFFER}; average = copy.deepcopy(model); train = poptorch.trainingModel(model)",
+)
+declare(
+    "buffer-not-plain-tensor",
+    ERROR,
+    "`trainingModel` takes no buffer that is a `Parameter`, or of any other subclass of `Tensor`.",
+    source="poptorch:python/_poplar_executor.py:381",
+    form=SCRIPT,
+    firm=True,
+    bad="model.register_buffer('scale', torch.nn.Parameter(torch.ones(1))); poptorch.trainingModel(model)",
+    good="model.register_buffer('scale', torch.ones(1)); poptorch.trainingModel(model)",
+)
+declare(
+    "model-not-picklable",
+    ERROR,
+    "`save` and `compileAndExport` pickle the model, and only after the whole compile. A lambda or a local class in it "
+    "stops them.",
+    source="poptorch:python/_poplar_executor.py:1115",
+    form=SCRIPT,
+    firm=True,
+    bad=f"model.activation = lambda x: x; {_EXPORT}",
+    good=f"model.activation = F.relu; {_EXPORT}",
+)
+declare(
+    "replica-grouping-invalid",
+    ERROR,
+    "The groups of `replicaGrouping` must divide the replicas, and the parameter needs a row for each group.",
+    source="popart:willow/src/variablesettings.cpp:440",
+    form=SCRIPT,
+    firm=True,
+    bad=_GROUPED.format(3),
+    good=_GROUPED.format(2),
+)
+declare(
+    "name-not-in-sdk",
+    ERROR,
+    "The script stopped at a name that PopTorch does not have either.",
+    source="poptorch:python/__init__.py:41",
+    form=SCRIPT,
+    firm=True,
+    bad="poptorch.Dataloader(options, inputs)",
+    good="poptorch.DataLoader(options, inputs)",
 )
 declare(
     "options-frozen",

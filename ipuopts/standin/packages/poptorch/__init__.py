@@ -1,4 +1,4 @@
-"""What a script under `ipuopts trace` imports as `poptorch`. It follows SDK 3.4, and compiles nothing."""
+"""What a script under `ipuopts trace` or `run` imports as `poptorch`. It follows SDK 3.4, and compiles nothing."""
 
 from __future__ import annotations
 
@@ -7,16 +7,18 @@ import logging
 from ipuopts.standin.importing import follow_into_this_process
 from ipuopts.standin.lacking import module_getattr
 
-from . import _impl, _poplar_executor, enums, ops, optim, options, poptorch_core, profiling  # noqa: F401
+from . import _args_parser, _impl, _poplar_executor, _utils, enums, ops, optim, options, poptorch_core, profiling  # noqa: F401
 from ._dataloader import AsynchronousDataAccessor, DataLoader  # noqa: F401
 from ._impl import createPoptorchError  # noqa: F401
 from ._poplar_executor import (  # noqa: F401
     PoplarExecutor,
     inferenceModel,
+    load,
     registerPostCompileHook,
     registerPreCompileHook,
     trainingModel,
 )
+from ._utils import flattenTensorStructure, reconstructTensorStructure  # noqa: F401
 from .enums import *  # noqa: F403
 from .ops import *  # noqa: F403
 from .options import *  # noqa: F403

@@ -1,73 +1,106 @@
-"""PopTorch's executor. Where that compiles the model, this traces it; where that runs it, this returns zeros."""
+"""PopTorch's executor. Where that compiles the model, this traces it. Its executable then returns zeros or computes."""
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import datetime
-import functools
-import weakref
+import time
 from collections import OrderedDict
-from typing import Any, Callable, NoReturn
+from typing import Any, Callable, ClassVar, ContextManager, Iterator, NoReturn
 
 import torch
 from torch.utils.hooks import RemovableHandle
 
+from ipuopts import optim
 from ipuopts.diagnostics import ERROR, INFERENCE, TRAIN, Diagnostic, Mode
 from ipuopts.model.callers import user_place
 from ipuopts.model.ops import Error
 from ipuopts.model.ops.errors import refusal
-from ipuopts.model.ops.structure import map_tensors
-from ipuopts.offline import ConnectionType, MeanReductionStrategy, OutputMode
+from ipuopts.model.ops.structure import map_tensors, tensors_in
+from ipuopts.offline import MeanReductionStrategy, OutputMode
 from ipuopts.sdk.settings import MEAN_STRATEGY
-from ipuopts.standin import session
-from ipuopts.standin.calls import describe_call, first_difference, signature_of
-from ipuopts.standin.lacking import NotInStandIn, module_getattr
+from ipuopts.standin import holding, session
+from ipuopts.standin.computing.executable import ComputingExecutable
+from ipuopts.standin.computing.randomness import HostRandomness
+from ipuopts.standin.executables import GRADIENT, UPDATED, Compiled, Executable
+from ipuopts.standin.lacking import NotInStandIn, misspelt, module_getattr
 from ipuopts.standin.origins import Options
 from ipuopts.standin.records import record_of
-from ipuopts.standin.steps import step_output
-from ipuopts.trace.facts import mistyped_value
-from ipuopts.trace.verdict import check_compile
+from ipuopts.trace.verdict import Verdict, check_compile, finding_here
 
-from . import optim
-from ._device import DeviceMethods
+from . import _grouping, _saving
+from ._args_parser import ArgsParser, first_difference
+from ._device import DeviceMethods, Reservation, wrong_state
 
-_OPTIMIZERS = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW, torch.optim.RMSprop, optim.LAMB)
 _DEFAULT_RATE = 0.01
-_EXECUTORS: weakref.WeakValueDictionary[int, PoplarExecutor] = weakref.WeakValueDictionary()  # by number
+
+
+class _OverwriteContextManager:
+    """PopTorch Geometric registers here the functions that it replaces while a model's Python runs."""
+
+    managers: ClassVar[list[Callable[[], ContextManager[object]]]] = []
+
+    @classmethod
+    def registerSubsitutionManager(cls, manager: Callable[[], ContextManager[object]]) -> None:
+        if manager not in cls.managers:
+            cls.managers.append(manager)
+
+
+@contextlib.contextmanager
+def _substitutions() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for manager in _OverwriteContextManager.managers:
+            stack.enter_context(manager())
+        yield
 
 
 class PoplarExecutor(DeviceMethods):
-    """What `trainingModel` and `inferenceModel` return. Any attribute that it lacks is the model's."""
+    """What `trainingModel` and `inferenceModel` return. Any attribute that it lacks is the model's.
+
+    `model` is the one that runs. It is a shallow copy, so a later `eval()` of the script's reaches only its layers.
+    """
 
     _precompile_hooks: OrderedDict[int, Callable[[], object]] = OrderedDict()
     _postcompile_hooks: OrderedDict[int, Callable[[], object]] = OrderedDict()
 
-    def __init__(self, model: Any, options: Options | None, mode: Mode, optimizer: Any = None) -> None:
+    def __init__(
+        self,
+        model: Any,
+        options: Options | None,
+        training: bool,
+        poptorch_version: str = "",
+        optimizer: Any = None,
+        user_model: Any = None,
+    ) -> None:
         if not callable(model):
             raise TypeError(f"the model must be a module or a function, not {type(model).__name__}")
         if options is not None and not isinstance(options, Options):
             raise Error(f"'options' is of type {type(options)}, and must be a poptorch.Options")
         super().__init__()
-        self._user_model, self._mode = model, mode
-        # As in PopTorch, a later `model.eval()` reaches the layers, and not the `training` flag of the model itself.
-        self._model = copy.copy(model)
-        self._signature = signature_of(model)
-        self._compiled_call: dict[str, str] = {}
-        self._output: Any = None
+        self._model, self._original = model, model if user_model is None else user_model
+        self._user_model = self._original if training else model
+        self._training = training
+        self._mode: Mode = TRAIN if training else INFERENCE
+        self._args_parser = ArgsParser(model)
+        self._executable_inputs: ArgsParser.Args | None = None
+        self._anchor_memory: dict[str, torch.Tensor] = {}
+        self.per_replica_params: dict[str, _grouping.Grouping] = {}
         # The rules judge the options as the script gave them. PopTorch goes on to change a copy.
         given = options or Options()
         given._freeze()
         self._given, self._options = given.clone(), given.clone()
         if self._options.defaultOutputMode():
-            self._options.outputMode(OutputMode.Final if mode == TRAIN else OutputMode.All)
+            self._options.outputMode(OutputMode.Final if training else OutputMode.All)
         self._optimizer: Any = None
-        if mode == TRAIN:
+        self._updater: optim.Updater | None = None
+        if training:
             self.setOptimizer(optimizer or optim.SGD(model.parameters(), lr=_DEFAULT_RATE))
+            holding.hold(self._user_model, self)
         else:
             _refuse_accumulation(given)
         self._options._freeze()
         self._number = session.current().expect_compile(user_place())
-        _EXECUTORS[self._number] = self
 
     @property
     def model(self) -> Any:
@@ -75,172 +108,217 @@ class PoplarExecutor(DeviceMethods):
 
     @property
     def options(self) -> Options:
-        return self._options  # type: ignore[return-value]
+        return self._options  # type: ignore[no-any-return]
 
     def setOptimizer(self, optimizer: Any) -> None:
-        """Take an optimizer, or new values of the one in use."""
-        if not isinstance(optimizer, _OPTIMIZERS) or any(group.get("amsgrad") for group in optimizer.param_groups):
-            name = "amsgrad" if isinstance(optimizer, _OPTIMIZERS) else type(optimizer).__name__
-            kind = ValueError if name == "amsgrad" else AssertionError
-            message = f"PopTorch has no {name}: it has SGD, Adam and AdamW without amsgrad, RMSprop and LAMB"
-            raise _reported(refusal("optimizer-unsupported", message, kind=kind))
-        if self.isCompiled() and (mistyped := mistyped_value(optimizer)):  # before that, the compile reports it
-            raise _reported(refusal("optimizer-value-type", mistyped, kind=AssertionError))
+        """Take an optimizer, or new values of the one in use. The device computes with no others."""
+        if not self._training:
+            raise wrong_state("an inferenceModel has no optimizer to set", kind=AttributeError)
         if optimizer is not self._optimizer:
-            self._optimizer, self._optimizer_place = optimizer, getattr(optimizer, "_place", None) or user_place()
-        is_half = getattr(optimizer, "accum_type", None) == torch.float16
-        if is_half and not getattr(optimizer, "use_combined_accum", False):
-            self._use_running_mean()
+            self._optimizer_place = getattr(optimizer, "_place", None) or user_place()
+        with session.current().refusing():
+            values = optim.values_of(optimizer, self._options)
+            if values.types["accum_type"] == torch.float16 and values.kind != "sgd_combined":
+                self._use_running_mean()
+            if self._updater is not None:
+                optim.refuse_replacement(self._updater.values, values)
+        self._optimizer, self._optimizer_values = optimizer, values
+        self._sends_changes = self.isCompiled()
+        if self._updater is not None:
+            self._updater.values = values
+            self._link_optimizer()
 
     def _use_running_mean(self) -> None:
         training = self._options.Training
         if self.isCompiled() and getattr(training, MEAN_STRATEGY) != MeanReductionStrategy.Running:
-            message = "a float16 accumulator needs the running mean strategy, and the model is compiled without it"
+            message = "a float16 accumulator needs the running mean strategy, and the model is already compiled"
             fix = "give this optimizer to trainingModel, before the compile"
-            raise _reported(refusal("half-accumulator-after-compile", message, fix, ValueError))
+            raise refusal("half-accumulator-after-compile", message, fix, ValueError)
         training._values[MEAN_STRATEGY] = MeanReductionStrategy.Running
+
+    def _link_optimizer(self) -> None:
+        if self._updater is not None and not self._is_offline:
+            self._updater.attach(self._optimizer)
+
+    def _advise_on_unsent_change(self) -> None:
+        """A script that calls `setOptimizer` at all chooses its moments."""
+        if self._sends_changes:
+            return
+        sent, now = self._optimizer_values, self._optimizer.param_groups
+        for was, group in zip(sent.groups, now):
+            for name, value in was.values.items():
+                if group.get(name, value) != value and name != "velocity_scaling":
+                    message = (
+                        f"the optimizer's {name} has changed from {value} to {group[name]}, "
+                        f"and the IPU was never told, so it goes on with {value}"
+                    )
+                    fix = "call the model's setOptimizer(optimizer) after each change, such as a scheduler's step"
+                    session.current().advise(finding_here("optimizer-change-not-sent", message, fix), self._ignore)
+                    self._sends_changes = True  # once is enough
+                    return
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """Trace the model with one step's inputs. Raises `poptorch.Error` for what the SDK would refuse."""
         if self.isCompiled():
             return
-        trace = session.current()
-        trace.start_compile(self._number)
-        origins = dict(self._given._origins)
-        if self._mode == TRAIN:
-            origins["optimizer"] = self._optimizer_place
-        for hook in self._precompile_hooks.values():
-            hook()
-        verdict = check_compile(
-            self._model,
-            args,
-            kwargs,
-            self._given,
-            self._mode,
-            optimizer=self._optimizer,
-            origins=origins,
-            config=self._given._config,
-        )
-        for hook in self._postcompile_hooks.values():
-            hook()
-        if verdict.trace is not None:
-            verdict = verdict._replace(diagnostics=[one for one in verdict.diagnostics if not trace.ignores(one)])
+        current, started = session.current(), time.monotonic()
+        current.start_compile(self._number)
+        rows = _grouping.rows_of(self._model, self.per_replica_params, self._options)
+        host_randomness = HostRandomness()
+        with _grouping.one_row_each(self._model, rows):
+            verdict = self._check(args, kwargs)
+        host_randomness.note_end_of_trace()
         error = verdict.error() if verdict.refused else verdict.failure
-        trace.end_compile(record_of(verdict, self._options, self._mode, user_place()), verdict.diagnostics, error)
+        current.end_compile(record_of(verdict, self._options, self._mode, user_place()), verdict.diagnostics, error)
         if error is not None:
             raise error
-        self._output = verdict.output
-        self._compiled_call = describe_call(self._signature, args, kwargs)
-        self._start(is_attached=not self._is_offline)
+        assert verdict.trace is not None
+        compiled = Compiled(
+            self._model, self._original, self._options, self._training, verdict.trace, verdict.output, rows
+        )
+        device = current.device
+        self._executable = (
+            Executable(compiled) if device is None else ComputingExecutable(compiled, device, host_randomness)
+        )
+        self._executable_inputs = self._args_parser(*map_tensors((args, kwargs), _without_values))
+        if self._training:
+            parameters, weights = dict(self._model.named_parameters()), self._executable.parameters
+            self._updater = optim.Updater(
+                self._optimizer, self._optimizer_values, parameters, self._options, weights, rows
+            )
+            self._link_optimizer()
+        if not self._is_offline:
+            self._attach()
+        self._compilation_time = datetime.timedelta(seconds=time.monotonic() - started)
+
+    def _check(self, args: Any, kwargs: Any) -> Verdict:
+        origins = dict(self._given._origins)
+        if self._training:
+            origins["optimizer"] = self._optimizer_place
+        with _substitutions():
+            for hook in self._precompile_hooks.values():
+                hook()
+            verdict = check_compile(
+                self._model, args, kwargs, self._given, self._mode, self._optimizer, origins, self._given._config
+            )
+            for hook in self._postcompile_hooks.values():
+                hook()
+        if verdict.trace is None:
+            return verdict
+        self._reservation = Reservation.of(verdict.job)
+        found = [one for one in verdict.diagnostics if not session.current().ignores(one)]
+        return verdict._replace(diagnostics=found + self._shortage_of_ipus())
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        current = session.current()
         if self._is_offline:
             message = "the model has an offline target (ConnectionType.Never), so it can be compiled but not called"
-            raise _reported(refusal("offline-cannot-run", message, "call its compile method", AssertionError))
+            raise current.refuse(refusal("offline-cannot-run", message, "call its compile method", AssertionError))
         self.compile(*args, **kwargs)
-        session.current().count_call()
-        difference = first_difference(self._compiled_call, describe_call(self._signature, args, kwargs))
-        if difference:
+        current.count_call()
+        if not self._is_attached:
+            self.attachToDevice()
+        assert self._executable_inputs is not None
+        if difference := first_difference(self._executable_inputs, self._args_parser(args, kwargs)):
             fix = (
                 "give every call the same shapes, types and plain values: pad the samples, and drop a short last batch"
             )
-            raise _reported(refusal("inputs-differ-from-compile", difference, fix))
-        self._start(is_attached=True)
-        return map_tensors(self._output, self._result_of_a_step)
+            raise current.refuse(refusal("inputs-differ-from-compile", difference, fix))
+        if self._training:
+            self._advise_on_unsent_change()
+            self._link_optimizer()
+        elif holding.is_held(self._model):
+            self._follow_training()
+        try:
+            with _substitutions():
+                results = self._compiled().run(args, kwargs, self._updater)
+        finally:  # a call that is interrupted has trained too
+            if self._training:
+                self._note_training()
+        for result in tensors_in(results):
+            vars(result)["backward"] = _refuse_backward
+        return results
 
-    def _result_of_a_step(self, of_a_micro_batch: torch.Tensor) -> torch.Tensor:
-        result = step_output(of_a_micro_batch, self._options)
-        vars(result)["backward"] = _refuse_backward
-        return result
-
-    @property
-    def _is_offline(self) -> bool:
-        return bool(self._options.connection_type == ConnectionType.Never)
-
-    def save(self, filename: str, export_model: bool = True, save_rng_state: bool = True) -> None:
-        """Write nothing, since there is no executable."""
-        self._require_compiled()
-        if self._options.exists("use_model") and self._options.use_model:
-            message = "an executable for the IPU Model cannot be saved"
-            raise _reported(refusal("ipu-model-no-export", message, "compile for an offline target instead"))
-
-    def compileAndExport(self, filename: str, *args: Any, export_model: bool = True, **kwargs: Any) -> None:
-        """Trace the model, and write nothing."""
-        self.compile(*args, **kwargs)
-        self.save(filename, export_model)
+    def _follow_training(self) -> None:
+        """Only a model that a training executor held before this one was made is followed, as in PopTorch."""
+        self._model.copyWeightsToHostIfNeeded()
+        version = self._model._host_weights_version
+        if version != self._host_weights_version:
+            self.copyWeightsToDevice()
+            self._host_weights_version = version
 
     def destroy(self) -> None:
         """Forget the compile, and free the model for another training executor."""
-        if self.isCompiled() and self._mode == TRAIN:
-            session.current().wrapped_models.pop(self._user_model, None)
-        self._stop()
+        if not self.isCompiled():
+            return
+        self._detach()
+        if self._updater is not None:
+            self._updater.detach()
+        self._executable = self._updater = None
+        if self._training and not holding.is_held(self._user_model):
+            fix = "make a new trainingModel after destroy(), and do not call the old one"
+            raise wrong_state("destroy() was called on an executor that no longer holds its model", fix)
+        if self._training:
+            holding.release(self._user_model)
 
-    def getTensorNames(self) -> list[str]:
-        """Return the weights' names. PopART's names for other tensors cannot be known without it."""
-        self._require_compiled()
-        return list(self._user_model.state_dict())
+    def save(self, filename: str, export_model: bool = True, save_rng_state: bool = True) -> None:
+        """Write a file for `poptorch.load` and `loadExecutable`. It is the stand-in's, and no IPU can run it."""
+        self._compiled()
+        _saving.save(self, filename, export_model, save_rng_state)
 
-    def getAnchoredTensor(self, short_name: str) -> torch.Tensor:
-        """Return zeros in the shape of the weight that the anchor's name ends with, or else one zero."""
-        name = self._options.anchored_tensors[short_name][0]
-        weights = (weight for key, weight in self._user_model.named_parameters() if name.endswith(key))
-        return step_output(next(weights, torch.zeros(1)), self._options)
+    def compileAndExport(self, filename: str, *args: Any, export_model: bool = True, **kwargs: Any) -> None:
+        self.compile(*args, **kwargs)
+        self.save(filename, export_model)
 
-    def cycleCount(self) -> int:
-        if not self._options._Popart.options.get("instrumentWithHardwareCycleCounter"):
-            raise Error("cycleCount needs options with logCycleCount(True)")
-        self._require_compiled()
-        return 0
-
-    def copyNamedBuffersToDevice(self) -> None:
-        self._require_compiled()
-        if "updatableNamedBuffers" not in self._options._Popart.options:
-            raise Error("copyNamedBuffersToDevice needs options with updatableNamedBuffers")
+    def loadExecutable(self, filename: str) -> None:
+        """Compile for the inputs that the file was saved with."""
+        inputs = _saving.read(filename).inputs
+        self.compile(*inputs.args, **inputs.kwargs)
 
     def compilationTime(self) -> datetime.timedelta:
-        self._require_compiled()
-        return datetime.timedelta()
+        """Return how long the trace took."""
+        self._compiled()
+        if not self._options._show_compilation_progress_bar:
+            raise wrong_state("compilationTime needs options with showCompilationProgressBar(True)")
+        return self._compilation_time
+
+    def getTensorNames(self) -> list[str]:
+        """Return the names that can be anchored here. PopART's names for other tensors cannot be known without it."""
+        weights = self._compiled(AssertionError).compiled.trace.weights
+        trained = self._updater.trained if self._updater else []
+        return [str(one.name) for one in weights] + [
+            prefix + name for prefix in (GRADIENT, UPDATED) for name in trained
+        ]
+
+    def getAnchoredTensor(self, short_name: str) -> torch.Tensor:
+        if short_name not in self._options.anchored_tensors:
+            fix = "name it in options.anchorTensor"
+            raise wrong_state(f"the model has no anchor called {short_name!r}", fix, AssertionError)
+        self._anchor_memory[short_name] = self._compiled(AssertionError).anchored(short_name)
+        return self._anchor_memory[short_name]
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("loadExecutable", "_debugGetPopartIR", "_user_model"):
+        if name in ("_debugGetPopartIR", "_user_model"):
             raise NotInStandIn(f"PoplarExecutor.{name}")
+        if not hasattr(self._user_model, name):
+            raise misspelt("PoplarExecutor", name, dir(PoplarExecutor) + dir(self._user_model))
         attribute = getattr(self._user_model, name)
-        return _Groupable(self._model, name, attribute) if isinstance(attribute, torch.nn.Parameter) else attribute
+        if isinstance(attribute, torch.nn.Parameter):
+            return _grouping.Groupable(self.per_replica_params, name, attribute)
+        return attribute
 
     def __repr__(self) -> str:
         return repr(self._user_model)
 
 
-class _Groupable:
-    """A parameter, as an executor gives it."""
-
-    def __init__(self, model: torch.nn.Module, name: str, parameter: torch.nn.Parameter) -> None:
-        self._model, self._name, self._parameter = model, name, parameter
-
-    def replicaGrouping(self, comm_group_type: object, shards: int, variable_retrieval_mode: object) -> None:
-        """The parameter holds a row for each group of replicas, and `forward` sees one row."""
-        row = torch.nn.Parameter(self._parameter.detach()[0], self._parameter.requires_grad)
-        self._model._parameters = {**self._model._parameters, self._name: row}  # the user's model shares the old dict
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._parameter, name)
+def _without_values(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
 
 
 def _refuse_backward(*args: object, **kwargs: object) -> NoReturn:
     message = "backward() cannot be called on the result of a PopTorch model"
     fix = "remove the call: a trainingModel runs the backward pass and the optimizer's step itself"
-    raise _reported(refusal("backward-on-result", message, fix))
-
-
-def _tell_executor(number: int, method: str) -> Any:
-    executor = _EXECUTORS.get(number)
-    return None if executor is None else getattr(executor, method)()
-
-
-def _reported(error: Exception) -> Exception:
-    """A refusal counts even if the script catches it."""
-    session.current().report(*vars(error)["diagnostics"])
-    return error
+    raise session.current().refuse(refusal("backward-on-result", message, fix))
 
 
 def _refuse_accumulation(options: Options) -> None:
@@ -253,26 +331,42 @@ def _refuse_accumulation(options: Options) -> None:
         place = place if place and place.file else user_place()
         found = Diagnostic.at(place, "inference-with-accumulation", ERROR, message, key, fix)
         details = (f"the options go to inferenceModel at {user_place()}",)
-        raise _reported(Error(message, [found.replace(mode=INFERENCE, details=details)]))
+        raise session.current().refuse(Error(message, [found.replace(mode=INFERENCE, details=details)]))
 
 
 def trainingModel(model: Any, options: Options | None = None, optimizer: Any = None) -> PoplarExecutor:
     """Return an executor that trains the model."""
     model = model.model if isinstance(model, PoplarExecutor) else model
-    wrapped = session.current().wrapped_models
-    if wrapped.get(model):
-        message = "another trainingModel holds this model"
-        raise _reported(refusal("model-wrapped-twice", message, "call destroy() on the first executor", RuntimeError))
-    executor = PoplarExecutor(model, options, TRAIN, optimizer)
-    wrapped[model] = True
-    for method in ("destroy", "copyWeightsToHostIfNeeded"):  # PopTorch gives them to the model, which stays picklable
-        vars(model)[method] = functools.partial(_tell_executor, executor._number, method)
-    return executor
+    if holding.is_held(model):
+        message, fix = "another trainingModel holds this model", "call destroy() on the first executor"
+        raise session.current().refuse(refusal("model-wrapped-twice", message, fix, RuntimeError))
+    return PoplarExecutor(copy.copy(model), options, training=True, optimizer=optimizer, user_model=model)
 
 
 def inferenceModel(model: Any, options: Options | None = None) -> PoplarExecutor:
     """Return an executor that runs the model's forward pass."""
-    return PoplarExecutor(model.model if isinstance(model, PoplarExecutor) else model, options, INFERENCE)
+    model = model.model if isinstance(model, PoplarExecutor) else model
+    return PoplarExecutor(copy.copy(model), options, training=False, user_model=model)
+
+
+def load(filename: str, edit_opts_fn: Callable[[Options], object] | None = None) -> PoplarExecutor:
+    """Return the executor that `save` or `compileAndExport` wrote, with its weights and its optimizer's state."""
+    saved = _saving.read(filename)
+    if saved.model is None:
+        fix = "wrap the model again, and call its loadExecutable"
+        raise wrong_state(f"{filename} was saved with export_model=False, so it has no model", fix, AssertionError)
+    if edit_opts_fn is not None:
+        edit_opts_fn(saved.options)
+    if saved.optimizer is None:
+        executor = inferenceModel(saved.model, saved.options)
+    else:
+        saved.optimizer.load_state_dict(saved.optimizer_state)
+        executor = trainingModel(saved.model, saved.options, saved.optimizer)
+    executor.per_replica_params.update(saved.groupings)
+    executor.compile(*saved.inputs.args, **saved.inputs.kwargs)
+    if saved.rng_state is not None:
+        executor.rng_state = saved.rng_state
+    return executor
 
 
 def registerPreCompileHook(hook: Callable[[], object]) -> RemovableHandle:
