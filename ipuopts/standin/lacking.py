@@ -35,6 +35,14 @@ def absence(module: str, name: str) -> AttributeError:
     return misspelt(module, name, dir(sys.modules.get(module)))
 
 
+def absence_behind(error: ImportError) -> AttributeError:
+    """Return the same for an import of the stand-in that has failed. Python keeps only the name."""
+    words = str(error).split("'")
+    path = f"{error.name}.{words[1]}" if words[0] == "cannot import name " else str(error.name)
+    module, _, name = path.rpartition(".")
+    return absence(module, name) if module else NotInStandIn(name)
+
+
 def misspelt(owner: str, name: str, names: Iterable[str]) -> AttributeError:
     """Return the exception for a name that the SDK lacks too. Its finding counts only if it ends the script."""
     by_spelling = {known.lower(): known for known in names if not known.startswith("_")}

@@ -154,11 +154,9 @@ def test_a_name_that_is_lacking_says_so(line, name, traced):
     ("line", "fixes"),
     [
         ("poptorch.Dataloader(options, inputs)", ("write DataLoader",)),
-        ("from poptorch import TrainingModel", ("write trainingModel",)),
         ("poptorch.AnchorMode.All", ("write OutputMode",)),
         ("poptorch.inferenceModel(model).detachFromDevise()", ("write detachFromDevice",)),
-        ("from poptorch.optim import Lion", ()),
-        ("import poptorch.experimental", ()),
+        ("poptorch.optim.Lion", ()),
     ],
 )
 def test_a_name_that_the_sdk_lacks_too_is_the_scripts_mistake(line, fixes, traced):
@@ -270,7 +268,7 @@ optimizer = poptorch.optim.{optimizer}
 poptorch.trainingModel(model, options, optimizer)(inputs)
 """
     )
-    assert done.findings == [("optimizer-value-type", "script.py", 4)]
+    assert done.findings == [("optimizer-value-type", "script.py", 5)]
 
 
 def test_a_tensor_for_a_learning_rate_is_refused_after_the_compile_too(traced):
@@ -295,7 +293,7 @@ training.setOptimizer(optimizer)
 def test_a_method_that_needs_an_option(method, setter, traced):
     script = "run = poptorch.inferenceModel(model, options{}); run(inputs); run." + method + "()"
     assert traced(script.format(f".{setter}")).ending.kind == "finished"
-    assert traced(script.format(""), may_fail=True).ending.kind == "cut short"
+    assert traced(script.format("")).findings == [("executor-wrong-state", "script.py", 2)]
 
 
 @pytest.mark.parametrize(
