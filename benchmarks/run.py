@@ -67,6 +67,19 @@ def entries_file(folder: str, count: int) -> str:
     return str(path)
 
 
+def fixing_seconds(path: Path, count: int) -> float:
+    """Time `--fix` on entries that share a base and each have a fault, half of them with an entry that builds on it."""
+    text = "base: &base {layers_per_ipu: [1, 1]}\n"
+    for n in range(count):
+        text += f"entry{n}:\n  <<: *base\n  gradient_accumulation: {4 + n}\n  recompute_mode: auto\n"
+        text += f"heir{n}: {{extends: entry{n}, layers_per_ipu: [2]}}\n" * (n % 2)
+    times = []
+    for _ in range(3):
+        path.write_text(text)
+        times.append(seconds([*COMMAND, str(path), "--fix", "--strict"]))
+    return statistics.median(times)
+
+
 def build_times() -> tuple[float, float]:
     """Time a checked build from a Namespace, and the same calls made directly on offline options."""
     from ipuopts.report.export import python_function
@@ -95,12 +108,15 @@ def main() -> int:
         refusal, refusal_memory = refusal_cost(refused, "x: [" + "{}," * 5_000_000 + "]")
         late, late_memory = refusal_cost(refused, cycle_after(499_000))
         early, _ = refusal_cost(refused, cycle_after(49_900))
+        Path(folder, "fix").mkdir()
+        many_fixes, few_fixes = (fixing_seconds(Path(folder, "fix", "faulty.yaml"), count) for count in (1_000, 100))
     checked, direct = build_times()
     rows = [
         ("check of one preset / import argparse, yaml", overhead, 2.5, f"{check * 1e3:.0f} / {baseline * 1e3:.0f} ms"),
         ("the same with --format json", json_overhead, 2.5, f"{json_check * 1e3:.0f} / {json_baseline * 1e3:.0f} ms"),
         ("peak MiB of those checks", memory, 30, ""),
         ("10,000 entries / 1,000 entries", growth, 12, f"{large:.2f} / {small:.2f} s"),
+        ("--fix of 1,000 faulty entries / of 100", many_fixes / few_fixes, 12, f"{many_fixes:.2f} / {few_fixes:.2f} s"),
         ("ms for one checked build", checked * 1e3, 1, f"{checked / direct:.1f} times its bare calls"),
         ("seconds to refuse too many values", refusal, 2, ""),
         ("extends cycle in a full file / in a tenth", late / early, 12, f"{late:.2f} / {early:.2f} s"),

@@ -18,7 +18,7 @@ from ipuopts.cli.common import overrides_of, status_of
 from ipuopts.cli.findings import FORMATS, Report, Subject, write_report
 from ipuopts.cli.parsers import SOURCE_HELP, add_source_flags
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import MODES, NOTE, Diagnostic, changes_of
+from ipuopts.diagnostics import NOTE, Diagnostic, changes_of
 from ipuopts.report import text
 from ipuopts.rules.checking import Checker
 
@@ -43,14 +43,9 @@ def arguments(parser: argparse.ArgumentParser) -> None:
     fixes.add_argument(
         "--unsafe-fixes",
         action="store_true",
-        help="also those that change the training: its batch, replicas, strategy or numerics",
+        help="also those that change more than speed and memory, or take a key away",
     )
     fixes.add_argument("--diff", action="store_true", help="print the fixes as a patch, and change no file")
-    # argparse takes any unambiguous start of a flag, and scripts may rely on those that --fix and --model took away.
-    parser.add_argument("--f", dest="format", choices=FORMATS, default=argparse.SUPPRESS, help=argparse.SUPPRESS)
-    parser.add_argument(
-        "--m", "--mo", "--mod", dest="mode", choices=MODES, default=argparse.SUPPRESS, help=argparse.SUPPRESS
-    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -94,7 +89,7 @@ def _edits_of(args: argparse.Namespace, diagnostics: list[Diagnostic]) -> dict[D
     fixable = [found for found in diagnostics if found.severity != NOTE and found.file and changes_of(found)]
     if not fixable:
         return {}
-    from ipuopts.fix.offers import offers_for
+    from ipuopts.fix.repairs import offers_for
     from ipuopts.fix.workspace import open_workspace
     from ipuopts.report.edits import json_edit, sarif_fix
 

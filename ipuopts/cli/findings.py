@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from typing import Any, Mapping, NamedTuple, Sequence
 
 from ipuopts.cli import FINE, NOT_CHECKED
 from ipuopts.cli.common import status_of
 from ipuopts.diagnostics import Diagnostic
-from ipuopts.report import text
+from ipuopts.report import machine, text
+from ipuopts.report.junit import Case, junit
+from ipuopts.report.sarif import sarif
 
 FORMATS = ("text", "json", "github", "sarif", "junit")
 
@@ -45,18 +48,13 @@ def write_report(args: argparse.Namespace, report: Report) -> None:
 
 
 def _for_machines(args: argparse.Namespace, report: Report) -> str:
-    """Each writer is imported only for its own format, since `check` must start quickly."""
-    from ipuopts.report import machine
-
     if args.format == "json":
         items = [_json_item(found, report) for found in report.diagnostics]
         return machine.as_json({**report.more_json, "diagnostics": items})
     if args.format == "github":
         return machine.github(report.diagnostics)
     if args.format == "sarif":
-        from ipuopts.report.sarif import sarif
-
-        return sarif(report.diagnostics, report.edits)
+        return sarif(report.diagnostics, report.edits, report.subjects[0].source if report.subjects else os.curdir)
     return _junit(args.parser.prog, report.subjects, args.strict)
 
 
@@ -67,8 +65,6 @@ def _json_item(found: Diagnostic, report: Report) -> dict[str, Any]:
 
 
 def _junit(command: str, subjects: Sequence[Subject], strict: bool) -> str:
-    from ipuopts.report.junit import Case, junit
-
     cases = []
     for source, name, diagnostics in subjects:
         verdict = {FINE: "", NOT_CHECKED: "error"}.get(status_of(diagnostics, strict), "failure")

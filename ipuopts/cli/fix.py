@@ -4,22 +4,37 @@ from __future__ import annotations
 
 import argparse
 import difflib
-import os
 import sys
-from pathlib import Path
 from typing import Iterator
 
 from ipuopts.cli.common import overrides_of, tell
-from ipuopts.files import write_atomically
 from ipuopts.fix.file_text import lines_of
 from ipuopts.fix.repairs import Fixing, Repair, fix_everything
-from ipuopts.fix.workspace import Workspace, open_workspace
+from ipuopts.fix.saving import ChangedMeanwhile, save
+from ipuopts.fix.workspace import open_workspace
 from ipuopts.report.machine import in_checkout
 from ipuopts.wording import counted, listed, printable
+
+_MOST_TRIES = 10
 
 
 def mend_files(args: argparse.Namespace) -> bool:
     """Write or print the edits. Return False if a file could not be written."""
+    for _ in range(_MOST_TRIES):
+        try:
+            _mend(args)
+        except ChangedMeanwhile as change:  # by another run, or by an editor
+            failure = f"{in_checkout(str(change))} keeps changing, so no file was changed; run it again"
+        except OSError as error:
+            failure = f"cannot write {in_checkout(error.filename or '.')}: {error.strerror}"
+            break
+        else:
+            return True
+    tell(f"error: {failure}")
+    return False
+
+
+def _mend(args: argparse.Namespace) -> None:
     before = open_workspace(args.sources, overrides_of(args), args.mode)
     fixing = fix_everything(before, args.unsafe_fixes)
     edited = {path: data for path, data in fixing.result.contents.items() if data != before.contents[path]}
@@ -27,31 +42,10 @@ def mend_files(args: argparse.Namespace) -> bool:
         for path, data in edited.items():
             _print_patch(in_checkout(path), before.contents[path], data)
     else:
-        failure = _write_all(before, edited)
-        if failure:
-            tell(f"error: {failure}")
-            return False
+        # A file gets the values that it keeps before its base loses them.
+        depths = {before.real_path(path): len(file.reads) for path, file in before.files.items()}
+        save(before.contents, {path: edited[path] for path in sorted(edited, key=depths.__getitem__, reverse=True)})
     tell(*_account(fixing, len(edited), is_preview=args.diff))
-    return True
-
-
-def _write_all(before: Workspace, edited: dict[str, bytes]) -> str | None:
-    """Write each file in one step, or return why not. One file's edits may need another's, so all are vetted first."""
-    written: list[str] = []
-    path = ""
-    try:
-        for path in edited:
-            if not os.access(path, os.W_OK) or not os.stat(path).st_mode & 0o222:
-                return f"{in_checkout(path)} is read-only, so no file was changed"
-            if Path(path).read_bytes() != before.contents[path]:
-                return f"{in_checkout(path)} changed during the check, so no file was changed; run it again"
-        for path, data in edited.items():
-            write_atomically(path, data)
-            written.append(in_checkout(path))
-    except OSError as error:
-        done = f"only {listed(written)} changed" if written else "no file was changed"
-        return f"cannot write {in_checkout(path)} ({error.strerror}), so {done}"
-    return None
 
 
 def _print_patch(path: str, old: bytes, new: bytes) -> None:
@@ -76,7 +70,7 @@ def _account(fixing: Fixing, files: int, is_preview: bool) -> Iterator[str]:
         yield f"{verb} {counted(len(fixing.applied), 'finding')} in {counted(files, 'file')}."
     if fixing.withheld:
         fixes = counted(len(fixing.withheld), "fix", "fixes")
-        yield f"{fixes} would change the training. Add --unsafe-fixes to allow that."
+        yield f"{fixes} would change the training, or what a file says. Add --unsafe-fixes to allow that."
 
 
 def _described(verb: str, repair: Repair) -> Iterator[str]:

@@ -1,5 +1,5 @@
-"""`check --fix`: turn a finding's fix into an edit of the user's file.
+"""`check --fix`: write the fixes of findings into the user's files.
 
-No edit is trusted. Each is made on a copy in memory, the copy is read and checked like any file, and the edit is kept
-only if the finding is gone and no other config has suffered.
+No edit is trusted. Each is made on a copy in memory (`workspace`), which is read like any file. It is kept only if
+`rules/verify.py` finds that it mends, and no other config has suffered (`repairs`).
 """

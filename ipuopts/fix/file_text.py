@@ -47,10 +47,12 @@ def edited(data: bytes, edits: Iterable[TextEdit]) -> bytes:
     for line in lines:
         starts.append(starts[-1] + len(line))
     ending = re.search(r"\r\n|\r|\n", text)
-    for edit in sorted(edits, reverse=True):
+    pieces, done = [], 0
+    for edit in sorted(edits):
         start, end = (starts[min(at.line - 1, len(lines))] + at.column - 1 for at in (edit.start, edit.end))
-        text = text[:start] + edit.text.replace("\n", ending[0] if ending else "\n") + text[end:]
-    return text.encode(*codec)
+        pieces += [text[done:start], edit.text.replace("\n", ending[0] if ending else "\n")]
+        done = max(done, end)
+    return "".join([*pieces, text[done:]]).encode(*codec)
 
 
 def edits_between(old: bytes, new: bytes) -> Iterator[TextEdit]:

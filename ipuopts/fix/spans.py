@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import re
 from typing import Any, Iterator, Literal, NamedTuple
 
@@ -25,9 +26,8 @@ class Node(NamedTuple):
     style: str = ""
     """A scalar's quote, or the bracket that a list or map opens with."""
     members: tuple[Member, ...] = ()
-
-    def holds(self, position: Position) -> bool:
-        return self.start <= position <= self.end
+    ends: tuple[Position, ...] = ()
+    """Where each member ends."""
 
 
 class Member(NamedTuple):
@@ -61,10 +61,10 @@ def parse_spans(text: str) -> Node | None:
 
 def members_at(root: Node, position: Position) -> list[Located]:
     """Return the members that hold a position, from the outermost in."""
-    for member in root.members:
-        if member.start <= position <= member.value.end:
-            return [Located(root, member), *members_at(member.value, position)]
-    return []
+    index = bisect.bisect_left(root.ends, position)
+    if index == len(root.members) or position < root.members[index].start:
+        return []
+    return [Located(root, root.members[index]), *members_at(root.members[index].value, position)]
 
 
 def leaves(node: Node) -> Iterator[Node]:
@@ -94,10 +94,11 @@ def _node(event: Any, events: Iterator[Any], lines: list[str]) -> Node:
     # Without brackets, the parser ends a collection where the next value starts, beyond any comments.
     end = _position(inner.end_mark) if event.flow_style else children[-1].end
     if isinstance(event, yaml.MappingStartEvent):
-        pairs = tuple(map(Member, children[::2], children[1::2]))
-        return Node("map", start, content_start, end, style="{" if event.flow_style else "", members=pairs)
-    items = tuple(Member(None, child) for child in children)
-    return Node("list", start, content_start, end, style="[" if event.flow_style else "", members=items)
+        members, bracket = tuple(map(Member, children[::2], children[1::2])), "{"
+    else:
+        members, bracket = tuple(Member(None, child) for child in children), "["
+    style, ends = bracket if event.flow_style else "", tuple(member.value.end for member in members)
+    return Node("map" if bracket == "{" else "list", start, content_start, end, "", style, members, ends)
 
 
 def _position(mark: Any) -> Position:

@@ -1,4 +1,4 @@
-"""Write one step of a fix into the file of one config.
+"""Write the steps of fixes into the files of their configs.
 
 A value is changed where it stands only if that is in the config's own entry. One that it inherits is overridden in
 the entry, so that a shared base never changes for the sake of one of its users.
@@ -6,15 +6,16 @@ the entry, so that a shared base never changes for the sake of one of its users.
 
 from __future__ import annotations
 
-from typing import Iterator, NamedTuple
+import functools
+from typing import Callable, Iterator, Mapping, NamedTuple, cast
 
 from ipuopts.config import Config
 from ipuopts.config.internal import start_of
 from ipuopts.diagnostics import Diagnostic, Origin
 from ipuopts.fix import line_edits
-from ipuopts.fix.file_text import Position, TextEdit, edited
+from ipuopts.fix.file_text import Position, TextEdit
 from ipuopts.fix.spans import Located, Node, members_at, parse_spans
-from ipuopts.fix.workspace import Workspace
+from ipuopts.fix.workspace import Workspace, position_of
 from ipuopts.fix.yaml_edits import YamlText
 from ipuopts.fixes import RemoveKey, RenameKey, SetKey, Step, UnsetKeys
 from ipuopts.options.names import canonical_key
@@ -27,54 +28,182 @@ from ipuopts.sources.yaml_tree import json_as_yaml
 Alternatives = Iterator["list[TextEdit]"]
 
 
-def write_step(workspace: Workspace, name: str, step: Step) -> Workspace | None:
-    """Return the workspace with the step written into the config `name`, or None if no edit does that."""
-    config = workspace.configs()[name].config
-    if isinstance(step, UnsetKeys):
-        return _write_removals(workspace, name, step.keys, from_parents=True)
-    if isinstance(step, RemoveKey):
-        return _write_removals(workspace, name, (step.key,), from_parents=False)
-    text = _text_of(workspace, start_of(config).file)
-    if text is None:
-        return None
-    if isinstance(step, SetKey):
-        wanted = read_native({step.key: step.value}, Origin("override")).values
-        alternatives = _settings(workspace, config, text, step)
-    elif isinstance(step, RenameKey):
-        old_keys = [key for key in config.given if key.endswith(step.old)]
-        wanted = {key[: -len(step.old)] + step.new: config.given[key] for key in old_keys}
-        places = filter(None, (_own_position(workspace, config, key) for key in old_keys))
-        alternatives = (edits for at in places for edits in line_edits.renaming(text.line(at), at, step.old, step.new))
-    else:
-        return None
-    for result, changed in _results(workspace, name, text, alternatives):
-        if wanted.items() <= changed.given.items():
-            return result
-    return None
+class Task(NamedTuple):
+    """Steps to write into one config."""
+
+    steps: tuple[Step, ...]
+    problem: Diagnostic | None = None
+    """What a reader found, if the steps are for that. Its value is in no config, so its position says where to edit."""
 
 
-def write_step_at(workspace: Workspace, name: str, step: Step, problem: Diagnostic) -> Workspace | None:
-    """Do the same for what a reader found. Its value is in no config, so the problem's position says where to edit."""
-    text = _text_of(workspace, problem.file)
-    if text is None or problem.line is None:
-        return None
-    at = Position(problem.line, problem.column or 1)
-    if isinstance(step, SetKey):
-        alternatives = text.replacements(at, step.value, whole_pair=True)
-    elif isinstance(step, RenameKey):
-        alternatives = line_edits.renaming(text.line(at), at, step.old, step.new)
-    else:
-        alternatives = text.deletions(at)
-    before = workspace.configs()[name].badness
-    results = (result for result, _ in _results(workspace, name, text, alternatives))
-    return next((result for result in results if result.configs()[name].badness < before), None)
+class Interference(Exception):
+    """Something went wrong among edits that were made together, and it is not clear which is to blame."""
+
+
+class _Change(NamedTuple):
+    """One edit that a step needs. Only reading the file again tells which of the alternatives makes it."""
+
+    text: _Text | None
+    alternatives: Callable[[_Text], Alternatives]
+    holds: Callable[[Workspace], bool]
+
+
+def write_all(workspace: Workspace, tasks: Mapping[str, Task]) -> tuple[Workspace, set[str]]:
+    """Write the tasks, which are by config. Return the result, and the configs for which no edit would do.
+
+    All take each step together, so the files are read a few times however many configs there are. No config among
+    them may build on another.
+    """
+    draft = _Draft(workspace)
+    writing = {name: _changes(draft, name, task) for name, task in tasks.items()}
+    while changes := {name: change for name, more in writing.items() if (change := next(more, None))}:
+        draft.workspace, failed = _made(draft.workspace, changes)
+        if failed:  # their earlier steps must go too
+            result, others = write_all(workspace, {name: task for name, task in tasks.items() if name not in failed})
+            return result, failed | others
+    return draft.workspace, set()
+
+
+def _made(workspace: Workspace, changes: Mapping[str, _Change]) -> tuple[Workspace, set[str]]:
+    untried = {name: change.alternatives(change.text) if change.text else iter(()) for name, change in changes.items()}
+    chosen: dict[str, list[TextEdit]] = {}
+    result, rejected = workspace, list(changes)
+    while rejected:
+        chosen.update({name: next(untried[name], []) for name in rejected})
+        chosen = {name: edits for name, edits in chosen.items() if edits}
+        by_file: dict[str, list[TextEdit]] = {}
+        for name, edits in chosen.items():
+            by_file.setdefault(cast(_Text, changes[name].text).real_path, []).extend(edits)
+        result = workspace.with_edits(by_file)
+        is_readable = result.configs.keys() == workspace.configs.keys()
+        if not is_readable and len(chosen) > 1:
+            raise Interference
+        rejected = [name for name in chosen if not (is_readable and _is_made(changes[name], name, workspace, result))]
+    return result, changes.keys() - chosen.keys()
+
+
+def _is_made(change: _Change, name: str, before: Workspace, after: Workspace) -> bool:
+    return after.configs[name].badness[0] <= before.configs[name].badness[0] and change.holds(after)
+
+
+class _Draft:
+    """The workspace as it stands between two steps."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self._parsed = functools.lru_cache(maxsize=None)(_parsed)
+
+    def config(self, name: str) -> Config:
+        return self.workspace.configs[name].config
+
+    def text(self, path: str | None) -> _Text | None:
+        """Return None for a file that may not be edited."""
+        data = self.workspace.content_of(path)
+        return None if path is None or data is None else self._parsed(self.workspace.real_path(path), data)
+
+    def text_of(self, name: str) -> _Text | None:
+        return self.text(start_of(self.config(name)).file)
+
+
+def _changes(draft: _Draft, name: str, task: Task) -> Iterator[_Change]:
+    """Yield each change once the one before it is in the draft."""
+    for step in task.steps:
+        if task.problem is not None:
+            yield _at_problem(draft, name, step, task.problem)
+        elif isinstance(step, SetKey):
+            yield _setting(draft, name, step)
+        elif isinstance(step, RenameKey):
+            yield _renaming(draft, name, step)
+        elif isinstance(step, RemoveKey):
+            yield from _removals(draft, name, (step.key,), from_parents=False)
+        elif isinstance(step, UnsetKeys):
+            yield from _removals(draft, name, step.keys, from_parents=True)
+
+
+def _at_problem(draft: _Draft, name: str, step: Step, problem: Diagnostic) -> _Change:
+    before = draft.workspace.configs[name]
+    # Other edits may have moved it since it was found.
+    now = next((one for one in before.config.diagnostics if one.message == problem.message), problem)
+    at = position_of(now)
+
+    def alternatives(text: _Text) -> Alternatives:
+        if isinstance(step, SetKey):
+            return text.replacements(at, step.value, whole_pair=True)
+        if isinstance(step, RenameKey):
+            return line_edits.renaming(text.line(at), at, step.old, step.new)
+        return text.deletions(at)
+
+    text = draft.text(now.file) if now.line else None
+    return _Change(text, alternatives, lambda after: after.configs[name].badness < before.badness)
+
+
+def _giving(name: str, wanted: Mapping[str, object]) -> Callable[[Workspace], bool]:
+    return lambda after: wanted.items() <= after.configs[name].config.given.items()
+
+
+def _setting(draft: _Draft, name: str, step: SetKey) -> _Change:
+    wanted = read_native({step.key: step.value}, Origin("override")).values
+    alternatives = functools.partial(_settings, draft.workspace, draft.config(name), step=step)
+    return _Change(draft.text_of(name), alternatives, _giving(name, wanted))
+
+
+def _renaming(draft: _Draft, name: str, step: RenameKey) -> _Change:
+    config = draft.config(name)
+    old_keys = [key for key in config.given if key.endswith(step.old)]
+    wanted = {key[: -len(step.old)] + step.new: config.given[key] for key in old_keys}
+    places = list(filter(None, (_own_position(draft.workspace, config, key) for key in old_keys)))
+
+    def alternatives(text: _Text) -> Alternatives:
+        return (edits for at in places for edits in line_edits.renaming(text.line(at), at, step.old, step.new))
+
+    return _Change(draft.text_of(name), alternatives, _giving(name, wanted))
+
+
+def _removals(draft: _Draft, name: str, keys: tuple[str, ...], from_parents: bool) -> Iterator[_Change]:
+    """Delete the keys from the entry, and `unset` those that the config then still gets from elsewhere."""
+    for key in keys:
+        for given in [given for given in draft.config(name).given if covers(key, given)]:
+            at = _own_position(draft.workspace, draft.config(name), given)
+            if at is not None:
+                yield _deletion(draft, name, key, given, at)
+    left = [key for key in keys if from_parents or any(covers(key, given) for given in draft.config(name).given)]
+    if left:
+        yield _unsetting(draft, name, left)
+
+
+def _deletion(draft: _Draft, name: str, key: str, given: str, at: Position) -> _Change:
+    config = draft.config(name)
+    keeps_others = _giving(name, {other: value for other, value in config.given.items() if not covers(key, other)})
+
+    def holds(after: Workspace) -> bool:
+        changed = after.configs[name].config
+        return (given not in changed.given or _own_position(after, changed, given) is None) and keeps_others(after)
+
+    return _Change(draft.text_of(name), lambda text: text.deletions(at, position_of(start_of(config))), holds)
+
+
+def _unsetting(draft: _Draft, name: str, keys: list[str]) -> _Change:
+    workspace, config = draft.workspace, draft.config(name)
+
+    def alternatives(text: _Text) -> Alternatives:
+        at = _own_position(workspace, config, "unset")
+        written = text.pairs_at(at)[-1].member.value if at and text.yaml else None
+        names = [item.text for _, item in written.members] or written.text.replace(",", " ").split() if written else []
+        return _settings(workspace, config, text, SetKey("unset", names + keys))
+
+    def holds(after: Workspace) -> bool:
+        changed = after.configs[name].config
+        return set(keys) <= set(changed.unset) and not any(
+            covers(key, given) for key in keys for given in changed.given
+        )
+
+    return _Change(draft.text_of(name), alternatives, holds)
 
 
 class _Text(NamedTuple):
     """One file, and the ways to edit it. `yaml` is None for TOML and for setter calls."""
 
-    path: str
-    data: bytes
+    real_path: str
     lines: list[str]
     yaml: YamlText | None
 
@@ -109,43 +238,19 @@ class _Text(NamedTuple):
             yield self.yaml.delete(path[:depth])
 
 
-def _text_of(workspace: Workspace, path: str | None) -> _Text | None:
-    data = workspace.content_of(path)
-    if path is None or data is None:
-        return None
-    text = read_text(path, lambda _: data)
+def _parsed(real_path: str, data: bytes) -> _Text | None:
+    text = read_text(real_path, lambda _: data)
     if any(mark in text for mark in "\x85\u2028\u2029"):  # only YAML ends a line there, so positions would be off
         return None
     lines, root = text.split("\n"), parse_spans(json_as_yaml(text))
-    return _Text(path, data, lines, root and YamlText(lines, root))
-
-
-def _results(
-    workspace: Workspace, name: str, text: _Text, alternatives: Alternatives
-) -> Iterator[tuple[Workspace, Config]]:
-    """Yield the workspace and the config after each alternative that leaves every config readable."""
-    before = workspace.configs()
-    for edits in alternatives:
-        result = workspace.with_file(text.path, edited(text.data, edits))
-        after = result.configs()
-        if after.keys() == before.keys() and after[name].badness[0] <= before[name].badness[0]:
-            yield result, after[name].config
-
-
-def _position(origin: Origin) -> Position:
-    return Position(origin.line or 1, origin.column or 1)
+    return _Text(real_path, lines, root and YamlText(lines, root))
 
 
 def _own_position(workspace: Workspace, config: Config, key: str) -> Position | None:
     """Return where a key's value stands, if that is in the config's own entry."""
-    origin, start = config.origin(key), start_of(config)
-    if origin.file != start.file or origin.line is None or _position(origin) < _position(start):
-        return None
-    starts = [start_of(checked.config) for checked in workspace.configs().values()]
-    in_between = [
-        one for one in starts if one.file == start.file and _position(start) < _position(one) <= _position(origin)
-    ]
-    return None if in_between else _position(origin)
+    origin = config.origin(key)
+    is_own = origin.line is not None and workspace.entry_at(origin) == workspace.entry_at(start_of(config))
+    return position_of(origin) if is_own else None
 
 
 def _settings(workspace: Workspace, config: Config, text: _Text, step: SetKey) -> Alternatives:
@@ -164,7 +269,7 @@ def _additions(workspace: Workspace, config: Config, text: _Text, key: str, valu
         for at in neighbours:
             yield from line_edits.toml_additions(text.line(at), at, key, value)
         return
-    start = _position(start_of(config))
+    start = position_of(start_of(config))
     nodes = [text.yaml.root, *(located.member.value for located in members_at(text.yaml.root, start))]
     entry = [node for node in nodes if node.start == start][:1] or [text.yaml.root]
     beside = [located.container for at in neighbours for located in text.pairs_at(at)[-1:]]
@@ -183,40 +288,3 @@ def _places_for(container: Node, key: str) -> Iterator[tuple[Node, str]]:
         if name and value.kind in ("map", "alias") and key.startswith(name.text + "."):
             yield from _places_for(value, key[len(name.text) + 1 :])
     yield container, key
-
-
-def _write_removals(workspace: Workspace, name: str, keys: tuple[str, ...], from_parents: bool) -> Workspace | None:
-    """Delete the keys from the entry, and `unset` those that the config then still gets from elsewhere."""
-    for key in keys:
-        while (result := _delete_one_value(workspace, name, key)) is not None:
-            workspace = result
-    config = workspace.configs()[name].config
-    left = [key for key in keys if from_parents or any(covers(key, given) for given in config.given)]
-    if not left:
-        return workspace
-    text, at = _text_of(workspace, start_of(config).file), _own_position(workspace, config, "unset")
-    if text is None:
-        return None
-    written = text.pairs_at(at)[-1].member.value if at and text.yaml else None
-    names = [item.text for _, item in written.members] or written.text.replace(",", " ").split() if written else []
-    for result, changed in _results(
-        workspace, name, text, _settings(workspace, config, text, SetKey("unset", names + left))
-    ):
-        if set(left) <= set(changed.unset) and not any(covers(key, given) for key in left for given in changed.given):
-            return result
-    return None
-
-
-def _delete_one_value(workspace: Workspace, name: str, key: str) -> Workspace | None:
-    config = workspace.configs()[name].config
-    text = _text_of(workspace, start_of(config).file)
-    others = {given: value for given, value in config.given.items() if not covers(key, given)}
-    for given in [given for given in config.given if covers(key, given)]:
-        at = _own_position(workspace, config, given)
-        if text is None or at is None:
-            continue
-        for result, changed in _results(workspace, name, text, text.deletions(at, _position(start_of(config)))):
-            is_gone = given not in changed.given or _own_position(result, changed, given) is None
-            if is_gone and others.items() <= changed.given.items():
-                return result
-    return None

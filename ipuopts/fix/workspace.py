@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import bisect
+import dataclasses
 import os
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, Iterable, Iterator, Mapping, NamedTuple
+from typing import Any, Callable, Iterable, Iterator, Mapping, NamedTuple
 
 from ipuopts.config import Config
 from ipuopts.config.internal import is_base_entry, is_in_own_dialect, start_of
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import ERROR, NOTE, ConfigError, Diagnostic, Mode
+from ipuopts.diagnostics import ERROR, NOTE, ConfigError, Diagnostic, Mode, Origin
+from ipuopts.fix.file_text import Position, TextEdit, edited
+from ipuopts.fix.heirs import possible_heirs
 from ipuopts.rules.checking import Checker
 from ipuopts.rules.job import Job, job_of
 from ipuopts.rules.run import run_rules
-from ipuopts.rules.verify import Fault, fault_of
 from ipuopts.sources.presets import FOLDER as PRESET_FOLDER
 
 
@@ -21,13 +25,10 @@ class Checked(NamedTuple):
     """One config, and what the rules make of it in each mode that it serves."""
 
     config: Config
-    settings: dict[Mode, Job]
+    jobs: dict[Mode, Job]
+    """The same object for as long as no edit changes what the config says."""
     faults: list[Diagnostic]
     """Its errors and warnings. Their positions may be those before an edit."""
-
-    @property
-    def errors(self) -> set[Fault]:
-        return {fault_of(one) for one in self.faults if one.severity == ERROR}
 
     @property
     def badness(self) -> tuple[int, int, int]:
@@ -44,8 +45,16 @@ class ConfigFile(NamedTuple):
     """The real paths of the files that they were read from."""
 
 
-class Workspace(NamedTuple):
-    """It never changes: `with_file` returns another, so that a failed edit is simply forgotten."""
+class Entry(NamedTuple):
+    """The stretch of a file from the start of one config to that of the next."""
+
+    real_path: str
+    start: Position
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Workspace:
+    """It never changes: `with_edits` returns another, so that a failed edit is simply forgotten."""
 
     overrides: Mapping[str, Any]
     mode: Mode | None
@@ -54,39 +63,70 @@ class Workspace(NamedTuple):
     contents: dict[str, bytes]
     """Those files, by real path."""
     files: dict[str, ConfigFile]
+    """Those files, and the others that build on them."""
+    sees_every_heir: bool = True
+    """False if the project is too large to search for those others."""
+    real_path: Callable[[str], str] = dataclasses.field(default_factory=lambda: lru_cache(None)(os.path.realpath))
 
+    @cached_property
     def configs(self) -> dict[str, Checked]:
-        """Return every config by name, with the base files and entries first, as their fixes can mend the others."""
+        """Every config by name, with the base files and entries first, as their fixes can mend the others."""
         everything = [(file, checked) for file in self.files.values() for checked in file.configs.values()]
         everything.sort(key=lambda pair: (len(pair[0].reads), not is_base_entry(pair[1].config)))
         return {str(checked.config.name): checked for _, checked in everything}
 
     def content_of(self, path: str | None) -> bytes | None:
         """Return a file's bytes, or None if it is not one that may be edited."""
-        return self.contents.get(os.path.realpath(path)) if path else None
+        return self.contents.get(self.real_path(path)) if path else None
 
     def is_ours_alone(self, config: Config) -> bool:
         """Say whether keys may come and go. Another program that reads the file would not know our names."""
         return is_in_own_dialect(config) and not {"extends", "key_map"} & set(self.overrides)
 
-    def with_file(self, path: str, data: bytes) -> Workspace:
-        real_path = os.path.realpath(path)
-        edited = self._replace(contents={**self.contents, real_path: data})
-        reread = {name: edited._read(name, file) for name, file in self.files.items() if real_path in file.reads}
-        return edited._replace(files={**self.files, **reread})
+    def entry_at(self, place: Origin | Diagnostic) -> Entry:
+        """Return the entry in which a value or a finding stands."""
+        at = Entry(self.real_path(place.file) if place.file else "", position_of(place))
+        before = self._entries[bisect.bisect_right(self._entries, at) - 1]
+        return before if before.real_path == at.real_path else Entry(at.real_path, Position(0, 0))
 
-    def _read(self, path: str, earlier: ConfigFile | None = None) -> ConfigFile:
+    def entry_of(self, name: str) -> Entry:
+        return self.entry_at(start_of(self.configs[name].config))
+
+    def lineage(self, name: str) -> set[Entry]:
+        """Return a config's own entry, and those that it has a value or a problem from."""
+        config = self.configs[name].config
+        places: list[Origin | Diagnostic] = [*map(config.origin, config.given), *config.diagnostics]
+        return {self.entry_of(name), *(self.entry_at(place) for place in places if place.file)}
+
+    @cached_property
+    def _entries(self) -> list[Entry]:
+        starts = [start_of(checked.config) for checked in self.configs.values()]
+        entries = {Entry(self.real_path(start.file), position_of(start)) for start in starts if start.file}
+        return sorted({Entry("", Position(0, 0)), *entries})
+
+    def with_edits(self, edits: Mapping[str, Iterable[TextEdit]]) -> Workspace:
+        """Edit files, which are named by their real paths. Each file that this reaches is read again, once."""
+        contents = {path: edited(self.contents[path], of_file) for path, of_file in edits.items()}
+        changed = dataclasses.replace(self, contents={**self.contents, **contents})
+        reread = {path: changed.read(path) for path, file in self.files.items() if not file.reads.isdisjoint(edits)}
+        return dataclasses.replace(changed, files={**self.files, **reread})
+
+    def read(self, path: str) -> ConfigFile:
         reads = set()
 
         def read_bytes(name: str) -> bytes:
-            reads.add(os.path.realpath(name))
+            reads.add(self.real_path(name))
             data = self.content_of(name)
             return Path(name).read_bytes() if data is None else data
 
         loader = Loader.with_overrides(self.overrides, self.mode, read_bytes)
-        known = earlier.configs if earlier else {}
-        configs = {name: _checked(config, known.get(name)) for name, config in _load(loader, path, self.asked[path])}
-        return ConfigFile(configs, frozenset(reads))
+        known = self.files[path].configs if path in self.files else {}
+        loaded = _load(loader, path, self.asked.get(path, []))
+        return ConfigFile({name: _checked(config, known.get(name)) for name, config in loaded}, frozenset(reads))
+
+
+def position_of(place: Origin | Diagnostic) -> Position:
+    return Position(place.line or 1, place.column or 1)
 
 
 def open_workspace(sources: Iterable[str], overrides: Mapping[str, Any], mode: Mode | None) -> Workspace:
@@ -100,7 +140,12 @@ def open_workspace(sources: Iterable[str], overrides: Mapping[str, Any], mode: M
             asked.setdefault(path, []).append(str(config.name))
     contents = {os.path.realpath(path): Path(path).read_bytes() for path in asked}
     workspace = Workspace(overrides, mode, asked, contents, {})
-    return workspace._replace(files={path: workspace._read(path) for path in asked})
+    read = {path: workspace.read(path) for path in asked}
+    has_faults = any(checked.faults for file in read.values() for checked in file.configs.values())
+    heirs = possible_heirs(contents) if has_faults else []
+    others = {path: workspace.read(path) for path in heirs or ()}
+    read.update({path: file for path, file in others.items() if not file.reads.isdisjoint(contents)})
+    return dataclasses.replace(workspace, files=read, sees_every_heir=heirs is not None)
 
 
 def _is_stream(source: str) -> bool:

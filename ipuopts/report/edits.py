@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ipuopts.fix.file_text import TextEdit
-from ipuopts.fix.offers import Offer
+from ipuopts.fix.repairs import Offer
 from ipuopts.report.machine import in_checkout
 
 

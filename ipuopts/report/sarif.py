@@ -22,17 +22,26 @@ _LONGEST_DESCRIPTION = 1024  # GitHub's limit
 _UP_TO_A_COMMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|(?!\s+#|\s*$).)*""")
 
 
-def sarif(diagnostics: Sequence[Diagnostic], fixes: Mapping[Diagnostic, Sequence[object]] | None = None) -> str:
-    """Return a SARIF 2.1.0 log. `fixes` holds SARIF fix objects, for the findings that have any."""
+def sarif(
+    diagnostics: Sequence[Diagnostic],
+    fixes: Mapping[Diagnostic, Sequence[object]] | None = None,
+    source: str = os.curdir,
+) -> str:
+    """Return a SARIF 2.1.0 log. `fixes` holds SARIF fix objects, for the findings that have any.
+
+    GitHub refuses a whole log for one result with no location. So a finding that stands in no file, as one on an
+    override does, is put at the top of its config's file, or else of the `source` that was checked.
+    """
     rules = [_descriptor(RULES[name]) for name in dict.fromkeys(found.rule for found in diagnostics)]
     lines = SourceLines()
     occurrences: Counter[str] = Counter()
     results = []
     for found in diagnostics:
+        file = found.file or _file_of(found.config or source)
         line = lines.line(found.file, found.line or 1) if found.file else ""
-        result = _result(found, line, (fixes or {}).get(found, ()))
+        result = _result(found, file, line, (fixes or {}).get(found, ()))
         # An alert keeps its identity while lines are added above it.
-        identity = repr((found.rule, found.key, found.file and uri_of(found.file), line.strip()))
+        identity = repr((found.rule, found.key, uri_of(file), line.strip()))
         occurrences[identity] += 1
         digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
         results.append(
@@ -60,15 +69,19 @@ def _descriptor(rule: Rule) -> dict[str, object]:
     }
 
 
-def _result(found: Diagnostic, line: str, fixes: Sequence[object]) -> dict[str, object]:
+def _file_of(source: str) -> str:
+    """A source may name an entry, as `configs.yml:pod16` does."""
+    return source if os.path.exists(source) else source.rpartition(":")[0] or source
+
+
+def _result(found: Diagnostic, file: str, line: str, fixes: Sequence[object]) -> dict[str, object]:
+    place = {"artifactLocation": {"uri": uri_of(file)}, "region": _region(found, line)}
     result: dict[str, object] = {
         "ruleId": found.rule,
         "level": found.severity,
         "message": {"text": full_message(found)},
+        "locations": [{"physicalLocation": place}],
     }
-    if found.file:
-        place = {"artifactLocation": {"uri": uri_of(found.file)}, "region": _region(found, line)}
-        result["locations"] = [{"physicalLocation": place}]
     if fixes:
         result["fixes"] = fixes
     return result

@@ -1,4 +1,4 @@
-"""Offer only fixes that mend: each is tried on the config before a user sees it.
+"""The verifier of fixes. Each is tried on the config before a user sees it, and again once `--fix` has written it.
 
 A rule knows one fault, so its fix can bring another. `replicas: 1` mends a count of 3, and breaks input groups of 3.
 Such a fix is completed with the fixes of what it brings, or else dropped.
@@ -6,7 +6,7 @@ Such a fix is completed with the fixes of what it brings, or else dropped.
 
 from __future__ import annotations
 
-from typing import Callable, Iterable, Iterator, Mapping, Optional, Sequence, Tuple
+from typing import Callable, Iterable, Iterator, Optional, Sequence, Tuple
 
 from ipuopts.config import Config
 from ipuopts.config.internal import copy_layer, start_of, with_layer
@@ -32,12 +32,28 @@ def fault_of(diagnostic: Diagnostic) -> Fault:
     return diagnostic.rule, diagnostic.key
 
 
+def obstacles(finding: Diagnostic, before: Sequence[Diagnostic], after: Sequence[Diagnostic]) -> Iterator[Diagnostic]:
+    """Yield what shows that a change does not mend a finding: the finding itself, and each error that is new."""
+    errors = {(one.mode, fault_of(one)) for one in before if one.severity == ERROR}
+    for one in after:
+        # One rule can fault one key twice, for two reasons. The other finding is not this fix's to mend.
+        is_another = one.message != finding.message and any(one.message == old.message for old in before)
+        # What reads the same in both modes is reported once, so its fix has to serve both.
+        is_reported_with_it = one.mode == finding.mode or one.message == finding.message
+        remains = is_reported_with_it and fault_of(one) == fault_of(finding) and not is_another
+        # A value that is read at last may show a fault that was there all along.
+        is_new = one.severity == ERROR and (one.mode, fault_of(one)) not in errors and finding.mode is not None
+        if is_new or (remains and one.severity != NOTE):
+            yield one
+
+
 def with_verified_fixes(source: Config, mode: Mode, found: list[Diagnostic], run: RunRules) -> list[Diagnostic]:
     """Return one mode's findings, each error and warning of a rule with those fixes that hold when tried."""
     to_try = [one for one in found if one.mode is not None and one.severity != NOTE and changes_of(one)]
     if not to_try or len(found) > _MOST_FINDINGS_TRIED:
         return found
-    trial = _Trial(source, {each: found if each == mode else run(source, each) for each in source.modes}, run)
+    before = [one for each in source.modes for one in (found if each == mode else run(source, each))]
+    trial = _Trial(source, before, run)
     return [one.replace(fixes=trial.fixes_for(one, mode)) if one in to_try else one for one in found]
 
 
@@ -70,7 +86,7 @@ def _set(layer: Layer, key: str, value: object, start: Origin) -> None:
 class _Trial:
     """Tries fixes on one config, in every mode that it serves."""
 
-    def __init__(self, source: Config, before: Mapping[Mode, Sequence[Diagnostic]], run: RunRules) -> None:
+    def __init__(self, source: Config, before: Sequence[Diagnostic], run: RunRules) -> None:
         self._source, self._before, self._run = source, before, run
 
     def fixes_for(self, finding: Diagnostic, mode: Mode) -> list[Fix]:
@@ -103,7 +119,8 @@ class _Trial:
         fixed = applied(self._source, fix)
         if len(fixed.diagnostics) > len(self._source.diagnostics):  # one of its values cannot be read
             return None
-        obstacle = next(self._obstacles(fixed, finding, mode), None)
+        after = [one for each in fixed.modes for one in self._run(fixed, each)]
+        obstacle = next(obstacles(finding, self._before, after), None)
         if obstacle is None:
             return fix
         if completions == 0:
@@ -115,23 +132,6 @@ class _Trial:
                 if completed:
                     return completed
         return None
-
-    def _obstacles(self, fixed: Config, finding: Diagnostic, finding_mode: Mode) -> Iterator[Diagnostic]:
-        """Yield the finding if it is still there, and each error that is new."""
-        for mode in fixed.modes:
-            before = self._before.get(mode, ())
-            errors = {fault_of(one) for one in before if one.severity == ERROR}
-            for one in self._run(fixed, mode):
-                # One rule can fault one key twice, for two reasons. The other finding is not this fix's to mend.
-                is_another = one.message != finding.message and any(one.message == old.message for old in before)
-                # What reads the same in both modes is reported once, so its fix has to serve both.
-                is_reported_with_it = mode == finding_mode or (one.place, one.message) == (
-                    finding.place,
-                    finding.message,
-                )
-                remains = is_reported_with_it and fault_of(one) == fault_of(finding) and not is_another
-                if (remains and one.severity != NOTE) or (one.severity == ERROR and fault_of(one) not in errors):
-                    yield one
 
 
 def _combined(first: Fix, second: Fix) -> Fix:

@@ -221,7 +221,7 @@ def test_a_read_only_file_stops_all_writing(cli, write):
     write("replicas: 3\n", "configs/a.yaml")
     os.chmod(write("replicas: 3\n", "configs/b.yaml"), 0o444)
     result = cli("check", "configs", "--fix", "--unsafe-fixes")
-    assert (result.status, "configs/b.yaml is read-only" in result.err) == (3, True)
+    assert (result.status, "configs/b.yaml: it is read-only" in result.err) == (3, True)
     assert Path("configs/a.yaml").read_text() == "replicas: 3\n"
 
 
@@ -238,17 +238,13 @@ def test_flags_that_do_not_go_together(flags, cli):
     assert cli("check", "resnet50", *flags).status == 2
 
 
-def test_the_short_forms_of_older_flags_keep_their_meaning(cli):
-    assert json.loads(cli("check", "resnet50", "--f", "json", "--mod", "inference", "-q").out) == {"diagnostics": []}
-
-
 def test_json_carries_the_edits(cli, write):
     (found,) = json.loads(cli("check", write(TOO_LITTLE), "--format", "json", "-q").out)["diagnostics"]
     assert [edit["fix"] for edit in found["edits"]] == ["gradient_accumulation: 7", "execution: sharded"]
     assert found["edits"][0] == {
         "fix": "gradient_accumulation: 7",
         "safe": False,
-        "changes": ["global batch 8 -> 14", "accumulation 4 -> 7"],
+        "changes": ["global batch 8 -> 14", "gradient_accumulation 4 -> 7"],
         "replacements": [
             {"file": "config.yaml", "start": {"line": 3, "column": 24}, "end": {"line": 3, "column": 25}, "text": "7"}
         ],

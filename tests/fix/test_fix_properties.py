@@ -21,6 +21,8 @@ def random_file(rng):
     lines = ["# comment 0"]
     for number, name in enumerate(NAMES):
         config = random_config(rng, most_examples=1)
+        if rng.random() < 0.2:
+            config["num_io_tiles"] = 5  # few other faults have a safe fix
         lines += [f"{name}: &{name}", f"  epochs: {number}"]
         if number:
             parent = rng.choice(NAMES[:number])
@@ -32,7 +34,7 @@ def random_file(rng):
                 lines += [f"  {key}:{comment}", *(f"  - {written(item)}" for item in value)]
             else:
                 lines.append(f"  {key}: {written(value)}{comment}")
-    return "\n".join([*lines, "  tuning: standard", ""])
+    return "\n".join([*lines, ""])
 
 
 def comments(text):
@@ -55,7 +57,7 @@ def options_of(name):
 def test_fixing_harms_nothing_and_ends(seed, flags, cli, write):
     rng = random.Random(seed)
     edited = compared = 0
-    for _ in range(8):
+    for _ in range(12):
         before = random_file(rng)
         write(before)
         passing = {name: options_of(name) for name in NAMES if not faults(name)}

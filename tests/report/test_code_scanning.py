@@ -58,3 +58,17 @@ def test_a_finding_from_a_preset_is_on_each_users_extends_line(cli, write):
     annotations = cli("check", *argv, "--format", "github").out.splitlines()
     assert annotations and all(line.split()[1].startswith(("file=a.yaml,", "file=b.yaml,")) for line in annotations)
     assert "replicas: 16 comes from preset resnet50.yaml:" in annotations[0] + annotations[1]
+
+
+@pytest.mark.parametrize("source, uri", [("config.yaml", "config.yaml"), ("config.yaml:b", "config.yaml")])
+@pytest.mark.parametrize("override", ["replicaz=2", "replicas=3", "replicas=many", "ignore=no-such-rule"])
+def test_a_finding_on_an_override_stands_in_the_file_that_was_checked(source, uri, override, cli, write):
+    write("a: {replicas: 4}\nb: {replicas: 2}\n")
+    found = results(cli, source, "--set", override)
+    assert found
+    assert {one["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] for one in found} == {uri}
+
+
+def test_a_finding_with_no_file_and_no_config_stands_in_the_source():
+    (result,) = json.loads(sarif([Diagnostic("unknown-keys", "note", "x")], source="train.py"))["runs"][0]["results"]
+    assert result["locations"][0]["physicalLocation"]["artifactLocation"] == {"uri": "train.py"}
