@@ -11,7 +11,7 @@ show: $(VENV)/.installed  ## set up, and show a preset
 	@$(BIN)/ipuopts show $(PRESET)
 
 test: $(VENV)/.test  ## set up, and run the tests
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
