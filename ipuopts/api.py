@@ -7,7 +7,7 @@ import os
 from typing import Any, Iterable, Mapping, Sequence, Union
 
 from ipuopts.building import prepare_build, preview_build, unused_overrides
-from ipuopts.config import Config, launch
+from ipuopts.config import Config
 from ipuopts.config.checkpoints import allow_in_torch_load
 from ipuopts.config.loading import Loader, from_settings
 from ipuopts.config.scaling import scaled_config, scaling_to
@@ -63,7 +63,6 @@ def load(source: Source, **overrides: Any) -> Config:
     """Read a Namespace, Mapping, Config, path or preset name. Raises `ConfigError` for what cannot be read."""
     config = Loader.with_overrides(overrides).load(source)
     report(_not_yet_reported(source, reading_problems(config)))
-    launch.remember(config.distributed_env_vars)
     allow_in_torch_load()
     return config
 
@@ -77,7 +76,7 @@ def check(source_or_options: Source, mode: str | None = None, **overrides: Any) 
 
 
 def dump(source: Source) -> str:
-    """Return a source as complete YAML, which loads to the same options with no other file or preset at hand."""
+    """Return a source as complete YAML, less its secrets. It loads to the same options with no other file at hand."""
     return dump_yaml(complete(load(source)))
 
 

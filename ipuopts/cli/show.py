@@ -18,6 +18,7 @@ from ipuopts.cli.parsers import DEFAULT_MODE, SOURCE_HELP, add_source_flags
 from ipuopts.config import Config
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import NOTE, Mode, errors_in
+from ipuopts.redaction import without_secrets
 from ipuopts.report import export
 from ipuopts.report.machine import as_json
 from ipuopts.report.overview import overview
@@ -54,7 +55,7 @@ def _formatted(args: argparse.Namespace, config: Config, build: Build, assignmen
     if args.format == "text":
         return overview(config, build.examination, build.calls())
     if args.format == "json":
-        values = {**build.config.to_dict(), **export.batch_figures(build.config)}
+        values = {**without_secrets(build.config.to_dict()), **export.batch_figures(build.config)}
         return as_json({"config": values, "options": export.options_data(build.apply(keep_host_rng=True))})
     if args.format == "yaml":
         chosen = Loader.with_overrides({"tuning": "none"}).load(config.for_mode(args.mode)) if args.mode else config

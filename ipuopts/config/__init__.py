@@ -27,6 +27,7 @@ from ipuopts.options.pipeline import layout_of
 from ipuopts.options.schema.maps import Map
 from ipuopts.options.schema.nodes import to_python
 from ipuopts.options.session import is_profiled, is_synthetic
+from ipuopts.redaction import without_secrets
 from ipuopts.sources.layer import Layer, covers
 from ipuopts.sources.migrations import migrate
 from ipuopts.values import FrozenMap, freeze, thaw
@@ -224,7 +225,7 @@ class Config(ConfigFields):
         return as_html(self)
 
     def __repr__(self) -> str:
-        return f"Config({', '.join(f'{key}={value!r}' for key, value in self.to_dict().items())})"
+        return f"Config({', '.join(f'{key}={value!r}' for key, value in without_secrets(self.to_dict()).items())})"
 
 
 def _restore(state: dict[str, Any]) -> Config:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Dict, Iterator, NamedTuple, Optional, Tuple
+from typing import Dict, Iterable, Iterator, NamedTuple, Optional, Tuple
 
 from ipuopts.caching import compiled_optimizer
 from ipuopts.config import Config
@@ -10,6 +10,7 @@ from ipuopts.diagnostics import TRAIN, Mode
 from ipuopts.options import OPTIONS, optimizer, option_of
 from ipuopts.options.pipeline import PLACEMENT_KEYS
 from ipuopts.options.schema.option import META
+from ipuopts.redaction import hides_a_secret, without_secrets
 from ipuopts.rules.job import Job
 from ipuopts.rules.run import Examination, examine
 from ipuopts.sdk import cache_key
@@ -69,9 +70,19 @@ def compare(old: Config, new: Config, mode: Mode | None = None) -> list[Change]:
             changes.setdefault(change.key, change)
     # A key can stay the same while another changes what it sets. That is worth a row only if nothing else recompiles.
     differing = [change for change in changes.values() if change.old != change.new]
-    if any(change.recompiles for change in differing):
-        return differing
-    return [change for change in changes.values() if change.old != change.new or change.recompiles]
+    if not any(change.recompiles for change in differing):
+        differing = [change for change in changes.values() if change.old != change.new or change.recompiles]
+    return keeping_secrets(differing)
+
+
+def keeping_secrets(changes: Iterable[Change]) -> list[Change]:
+    """Hide the secrets in each change. A saved config holds none, so where it hid one, any secret is the same."""
+    kept = []
+    for change in changes:
+        old, new = without_secrets(change.old, change.key), without_secrets(change.new, change.key)
+        if not (old == new and hides_a_secret([change.old, change.new])):
+            kept.append(change._replace(old=old, new=new))
+    return kept
 
 
 def _settings(examination: Examination) -> _Settings:

@@ -6,7 +6,7 @@ from typing import Any, Iterator, NamedTuple, Sequence
 
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import MODES, Mode
-from ipuopts.diff.comparing import Change, compare
+from ipuopts.diff.comparing import Change, compare, keeping_secrets
 from ipuopts.diff.records import read_folder
 from ipuopts.options.session import PROFILING
 
@@ -52,9 +52,11 @@ def _rank_changes(first: dict[str, Any], other: dict[str, Any], mode: Mode) -> I
     if all(change.recompiles is None for change in changes):
         # The same config can still give other options, through the environment.
         before, after = _comparable(first), _comparable(other)
-        for key in {**before, **after}:
-            if before.get(key) != after.get(key):
-                yield Change(key, before.get(key), after.get(key), recompiles=None, stale_cache=False, mode=mode)
+        yield from keeping_secrets(
+            Change(key, before.get(key), after.get(key), recompiles=None, stale_cache=False, mode=mode)
+            for key in {**before, **after}
+            if before.get(key) != after.get(key)
+        )
 
 
 def _comparable(record: dict[str, Any]) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from ipuopts.diagnostics import ConfigError, Mode, Origin
 from ipuopts.options.meta import FORMAT_VERSION
 from ipuopts.options.schema.kinds import unboxed
 from ipuopts.options.schema.nodes import plain_value
+from ipuopts.redaction import without_secrets
 from ipuopts.rules.job import job_of
 from ipuopts.sdk.hardware import MOST_IPUS_PER_PROCESS, fewest_processes, rounded_up
 from ipuopts.sdk.setters import calls_for
@@ -83,7 +84,7 @@ def plain_data(value: Any, within: tuple[int, ...] = ()) -> Any:
 
 
 def complete(config: Config) -> dict[str, Any]:
-    """Return all that a config holds, as data that loads to the same options with no other file at hand."""
+    """Return all that a config holds but its secrets, as data that loads to the same options by itself."""
     if is_too_repetitive(config):
         message = f"aliases repeat more than {MOST_REPEATED:,} of the application's values, too many to write out"
         raise ConfigError.at(start_of(config), "input-too-large", message, fix="leave those keys out with unset")
@@ -91,7 +92,11 @@ def complete(config: Config) -> dict[str, Any]:
     # Kept apart, so that an option of a later release never takes one for itself, or for a typo.
     own = {key: plain_data(value) for key, value in config.extra.items()}
     own = {key: value for key, value in own.items() if key not in data or (key != "data" and data[key] != value)}
-    return {**data, "application_keys": own} if own else data
+    return _shareable({**data, "application_keys": own} if own else data)
+
+
+def _shareable(data: dict[str, Any]) -> dict[str, Any]:
+    return dict(without_secrets(data))
 
 
 def extension(parent: str, config: Config) -> dict[str, Any]:
@@ -110,7 +115,7 @@ def extension(parent: str, config: Config) -> dict[str, Any]:
     if Loader().load(data) != config:
         message = f"a file that extends {parent} cannot say all that the overrides do"
         raise ConfigError.at(Origin("override"), "invalid-value", message, fix="--format yaml")
-    return data
+    return _shareable(data)
 
 
 def batch_figures(config: Config) -> dict[str, int]:
@@ -159,7 +164,9 @@ def poprun_line(config: Config, script_arguments: Iterable[str]) -> str:
     launcher = [_shell_word(str(word)) for word in words]
     if racks > 1:
         launcher += [f"--num-ilds {racks}", *_ACROSS_HOSTS]
-    return " ".join([*launcher, "python", "train.py", *map(_shell_word, script_arguments)]) + "\n"
+    return (
+        " ".join([*launcher, "python", "train.py", *map(_shell_word, without_secrets(list(script_arguments)))]) + "\n"
+    )
 
 
 def _shell_word(text: str) -> str:

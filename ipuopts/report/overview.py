@@ -9,6 +9,7 @@ from ipuopts.config.internal import application_entries
 from ipuopts.config.modes import dropped_in_inference
 from ipuopts.diagnostics import INFERENCE, TRAIN
 from ipuopts.options.pipeline import divided_stages
+from ipuopts.redaction import without_secrets
 from ipuopts.report.text import table
 from ipuopts.rules.run import Examination
 from ipuopts.sdk.calls import Call
@@ -67,7 +68,11 @@ def overview(source: Config, examination: Examination, calls: Sequence[Call]) ->
     """Return what `show` prints. `source` is the config before its mode was chosen."""
     config = examination.config
     mode = str(config.mode)
-    values = [(key, shown(value), str(config.origin(key))) for key, value in config.given.items() if key != "mode"]
+    values = [
+        (key, shown(without_secrets(value, key)), str(config.origin(key)))
+        for key, value in config.given.items()
+        if key != "mode"
+    ]
     environment = [found.message for found in examination.diagnostics if found.rule.startswith("environment-")]
     sections = {
         "Batch": batch_arithmetic(config),

@@ -124,7 +124,7 @@ def test_users_text_stays_text(cli, write):
     source = cli("show", file, "--format", "python").out.replace("import poptorch", "")
     scope = {"poptorch": ipuopts.offline}
     exec(source, scope)
-    assert (scope["build_options"]().toDict()["cachePath"], Path("ran").exists()) == (HOSTILE, False)
+    assert (os.path.dirname(scope["build_options"]().toDict()["cachePath"]), Path("ran").exists()) == (HOSTILE, False)
 
 
 @pytest.mark.parametrize("variables, coloured", [({}, True), ({"NO_COLOR": "1"}, False)])
