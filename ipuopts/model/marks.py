@@ -37,9 +37,14 @@ class _BlockAfter:
 class _InputCast:
     """Gives floating-point inputs the type that the weights have now, so that a later `model.float()` still works."""
 
-    def __call__(self, model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
-        is_half = any(parameter.dtype == torch.float16 for parameter in model.parameters())
-        return (map_tensors(args, _half), map_tensors(kwargs, _half)) if is_half else (args, kwargs)
+    def __call__(self, model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> Any:
+        if not _has_half_weights(model):
+            return None
+        return map_tensors(args if kwargs is None else (args, kwargs), _half)
+
+
+def _has_half_weights(model: nn.Module) -> bool:
+    return any(parameter.dtype == torch.float16 for parameter in model.parameters())
 
 
 def _half(tensor: torch.Tensor) -> torch.Tensor:
@@ -72,10 +77,26 @@ def mark(model: nn.Module, placement: Placement, poptorch: ModuleType) -> None:
         model.get_submodule(name).register_forward_hook(_BlockAfter(poptorch.Block, _id_after(name), ipu))
 
 
-def cast_inputs(model: nn.Module) -> None:
-    """Have the model cast its floating-point inputs to float16 for as long as its weights have that type."""
-    if not any(isinstance(hook, _InputCast) for hook in model._forward_pre_hooks.values()):
+def make_half(model: nn.Module) -> None:
+    """Cast a model to float16, and have it cast its floating-point inputs for as long as its weights have that type."""
+    if is_made_half(model):
+        return  # what the script has since cast back stays float32
+    model.half()
+    if _casts_inputs(model):
+        return
+    if hasattr(model, "_forward_pre_hooks_with_kwargs"):
         model.register_forward_pre_hook(_InputCast(), with_kwargs=True)
+    else:  # torch 1.13 shows a hook only the positional inputs, which is how PopTorch passes all that have a name
+        model.register_forward_pre_hook(_InputCast())
+
+
+def is_made_half(model: nn.Module) -> bool:
+    """Say whether `make_half` has cast a model, and its weights are still float16 at least in part."""
+    return _casts_inputs(model) and _has_half_weights(model)
+
+
+def _casts_inputs(model: nn.Module) -> bool:
+    return any(isinstance(hook, _InputCast) for hook in model._forward_pre_hooks.values())
 
 
 def unmark(model: nn.Module) -> None:

@@ -111,10 +111,10 @@ def _layout_findings(outline: Outline, placement: Placement, settings: Job) -> I
 def _precision_findings(model: nn.Module, config: Config) -> Iterator[Diagnostic]:
     types = {parameter.dtype for parameter in model.parameters()}
     if config.precision == "16.32":
-        message = "precision 16.32 needs casts inside the model, which prepare_model cannot add, so it casts nothing"
-        fix = "use 16.16 or 32.32, or cast in the model's own forward"
-        yield _finding(config, "precision", "precision-differs-from-model", message, fix)
-    elif config.precision and {torch.float16, torch.float32} <= types:
+        message = "precision 16.32 needs casts inside the model, which prepare_model cannot add"
+        fix = 'use 16.16 or 32.32, or cast in the model\'s own forward and call prepare_model with unset="precision"'
+        yield _finding(config, "precision", "precision-differs-from-model", message, fix, ERROR)
+    elif config.precision and {torch.float16, torch.float32} <= types and not marks.is_made_half(model):
         message = f"the model mixes float16 and float32 weights, and precision {config.precision} gives all one type"
         fix = "cast the parts that need the other type after prepare_model"
         yield _finding(config, "precision", "precision-differs-from-model", message, fix)

@@ -54,7 +54,7 @@ def prepare_model(model: Model, source: Any, **overrides: Any) -> Model:
     marks.unmark(model)
     marks.mark(model, placement, ops if poptorch is offline else poptorch)
     if config.precision == "16.16":
-        marks.cast_inputs(model.half())
+        marks.make_half(model)
     elif config.precision == "32.32":
         model.float()
     for ipu, group in itertools.groupby(placement.before, placement.before.get):

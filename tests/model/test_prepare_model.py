@@ -8,6 +8,7 @@ import warnings
 import pytest
 
 import ipuopts
+from ipuopts.diagnostics import errors_in
 from ipuopts.sdk.settings import Settings
 
 torch = pytest.importorskip("torch")
@@ -191,6 +192,56 @@ def test_half_precision_reaches_weights_and_inputs_and_keeps_ties(no_sdk):
     assert ipuopts.prepare_model(linear, {"precision": "32.32"})(torch.ones(2, 4)).dtype == torch.float32
 
 
+def test_float32_weights_under_half_compute_are_refused_with_a_way_out(no_sdk):
+    config = {"precision": "16.32", "layers_per_ipu": [3, 3], "ignore": "all"}
+    with pytest.raises(ipuopts.ConfigError, match='unset="precision"'):
+        ipuopts.prepare_model(Net(), config)
+    assert ipus(ipuopts.prepare_model(Net(), config, unset="precision"), {}) == "000011111"
+
+
+def test_a_second_call_leaves_a_part_that_was_cast_back(no_sdk, recwarn):
+    model = ipuopts.prepare_model(Net(), {"precision": "16.16"})
+    model.norm.float()
+    ipuopts.prepare_model(model, {"precision": "16.16"}, mode="inference")
+    assert (model.norm.weight.dtype, model.head.weight.dtype, list(recwarn)) == (torch.float32, torch.half, [])
+    assert ipuopts.prepare_model(model.float(), {"precision": "16.16"}).norm.weight.dtype == torch.half
+
+
+def test_a_finding_on_an_overlapped_input_names_the_cast(no_sdk):
+    class Overlapped(nn.Linear):
+        def forward(self, x):
+            return super().forward(ops.set_overlap_for_input(x, ops.OverlapMode.OverlapDeviceIterationLoop))
+
+    config = {"precision": "16.16", "num_io_tiles": 32, "overlap_io": True}
+    model = ipuopts.prepare_model(Overlapped(2, 2), config)
+    (found,) = errors_in(ipuopts.check_model(model, torch.ones(1, 2), config, "inference"))
+    assert "prepare_model" in found.message and found.fixes == ("feed x as float16, so that it needs no cast",)
+    assert errors_in(ipuopts.check_model(model, torch.ones(1, 2).half(), config, "inference")) == []
+
+
+@pytest.mark.sdk
+def test_inputs_under_a_parser_of_real_poptorch_are_cast():
+    import poptorch
+
+    class Batch:
+        def __init__(self, x):
+            self.x = x
+
+    class Parser(poptorch.ICustomArgParser):
+        def yieldTensors(self, batch):
+            yield batch.x
+
+        def reconstruct(self, batch, tensors):
+            return Batch(next(tensors))
+
+    class Reader(nn.Linear):
+        def forward(self, batch):
+            return batch.x
+
+    poptorch.registerCustomArgParser(Batch, Parser())
+    assert ipuopts.prepare_model(Reader(2, 2), {"precision": "16.16"})(Batch(torch.ones(2))).dtype == torch.half
+
+
 def test_a_second_call_replaces_the_first(no_sdk):
     config = {"layers_per_ipu": [2, 2, 2], "checkpoint_modules": ["<layers>"], "inference": {"layers_per_ipu": [5, 1]}}
     model = ipuopts.prepare_model(Net(), config)
@@ -245,7 +296,6 @@ def test_a_block_of_the_models_own_is_not_replaced(no_sdk):
 @pytest.mark.parametrize(
     ("make", "config", "message"),
     [
-        (Net, {"precision": "16.32"}, "cannot add, so it casts nothing"),
         (lambda: nn.Sequential(Net().half(), nn.LayerNorm(1)), {"precision": "16.16"}, "mixes float16 and float32"),
         (Net, {"ipus_per_replica": 4}, "nothing says where their stages start"),
         (lambda: Net(is_tied=True), {"layers_per_ipu": [3, 3]}, "head shares embedding.weight, which is on IPU 0"),

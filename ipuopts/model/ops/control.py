@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Callable
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils import _python_dispatch
 
 from ipuopts.model.ops.errors import refusal, require_type
 from ipuopts.model.ops.recording import active_computation, computing_for, is_traced, mark, recording_to, run_op
@@ -70,7 +70,7 @@ class CPU:
 
     def __call__(self, *inputs: torch.Tensor, **ignored: object) -> Any:
         if computation := active_computation():
-            with computing_for(None), _disable_current_modes(), torch.device("cpu"):
+            with computing_for(None), _python_dispatch._disable_current_modes(), torch.device("cpu"):
                 results = self._layer_to_call(*(tensor.to("cpu", copy=True) for tensor in inputs))
             return map_tensors(results, lambda tensor: tensor.to(computation.device))
         if not is_traced():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import copy
+import sys
 from typing import Any, Callable, Iterable, Iterator
 
 import torch
@@ -67,6 +68,7 @@ def map_tensors(value: Any, function: Callable[[torch.Tensor], Any]) -> Any:
 
 
 def _parser_of(value: object) -> ICustomArgParser | None:
-    if not _PARSERS:
-        return None
-    return next((_PARSERS[kind] for kind in type(value).__mro__ if kind in _PARSERS), None)
+    ours = next((_PARSERS[kind] for kind in type(value).__mro__ if kind in _PARSERS), None)
+    # With the SDK installed, a script registers its parsers there, and `prepare_model`'s hooks must honour them.
+    of_poptorch = getattr(sys.modules.get("poptorch._utils"), "getCustomParser", None)
+    return ours or (of_poptorch(value) if of_poptorch else None)

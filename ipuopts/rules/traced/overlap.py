@@ -48,8 +48,17 @@ def _input_used_elsewhere(job: Job) -> Findings:
 )
 def _not_an_input(job: Job) -> Findings:
     """`set_overlap_for_input` takes an input of the model, before any other op has touched it."""
+    casts = {op.outputs[0].id: op.inputs[0] for op in job.trace.named("_to_copy") if op.inputs[0].kind == "input"}
     for op in job.trace.named(OVERLAP_INPUT):
-        if op.inputs[0].kind != "input":
+        marked = op.inputs[0]
+        if marked.id in casts:
+            name = casts[marked.id].name
+            message = (
+                f"set_overlap_for_input is given input {name} after a cast to {marked.dtype}, "
+                "such as the one that prepare_model adds for precision 16.16"
+            )
+            yield at_op(op, message, f"feed {name} as {marked.dtype}, so that it needs no cast")
+        elif marked.kind != "input":
             message = "set_overlap_for_input is given a tensor that is not an input of the model"
             yield at_op(op, message, "mark the input itself, at the start of forward")
 
