@@ -9,7 +9,6 @@ import pytest
 
 from ipuopts import backends
 from ipuopts.cli import main
-from ipuopts.config import launch
 
 ROOT = Path(__file__).resolve().parent.parent
 SDK_VARIABLES = (
@@ -22,6 +21,8 @@ SDK_VARIABLES = (
     "WORLD_SIZE",
     "RANK",
     "SLURM_",
+    "PMI_",
+    "HOROVOD_",
 )
 
 
@@ -37,7 +38,7 @@ def clean_environment(monkeypatch):
     for name in [name for name in os.environ if name.startswith(SDK_VARIABLES)]:
         monkeypatch.delenv(name)
     monkeypatch.setattr(backends, "is_seeded_by_rank", False)
-    monkeypatch.setattr(launch, "_remembered", ())
+    monkeypatch.setattr("ipuopts.training.seeding._seeded_rank", None)
 
 
 @pytest.fixture

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import importlib.util
 import os
 import sys
 from functools import lru_cache
@@ -12,10 +14,14 @@ from ipuopts.config.internal import application_value, copy_layer, with_layer
 from ipuopts.diagnostics import INFERENCE, LAUNCHER, WARNING, ConfigError, Diagnostic, Mode, Origin
 
 POPRUN = "PopRun"
-VARIABLES = {"mpirun": ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"), "torchrun": ("WORLD_SIZE", "RANK")}
+VARIABLES = {
+    "mpirun": ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
+    "torchrun": ("WORLD_SIZE", "RANK"),
+    "mpiexec": ("PMI_SIZE", "PMI_RANK"),  # MPICH and Intel MPI
+    "horovodrun": ("HOROVOD_SIZE", "HOROVOD_RANK"),
+}
 SLURM_VARIABLES = ("SLURM_NTASKS", "SLURM_PROCID")
 _OF_OUTER_LAUNCHERS = ("SLURM_", "OMPI_", "PMI_")
-_remembered: tuple[str, ...] = ()
 
 
 class Launch(NamedTuple):
@@ -37,7 +43,6 @@ ALONE = Launch()
 
 def detect(variables: tuple[str, ...] = (), imports_popdist: bool = True) -> Launch:
     """Read the launch from PopDist where there is one, or else from the environment."""
-    remember(variables)
     popdist: Any = _imported_popdist() if imports_popdist else sys.modules.get("popdist")
     if hasattr(popdist, "isPopdistEnvSet") and popdist.isPopdistEnvSet():
         counts = popdist.getNumInstances(), popdist.getNumTotalReplicas(), popdist.getNumIpusPerReplica()
@@ -48,28 +53,18 @@ def detect(variables: tuple[str, ...] = (), imports_popdist: bool = True) -> Lau
     is_named = bool(variables) and variables[0] in os.environ
     innermost = _innermost_launcher()
     if is_named and not (innermost and variables[0].startswith(_OF_OUTER_LAUNCHERS)):
-        return Launch("the launcher", _number(variables[1], 0), _number(variables[0], 1))
+        if tuple(variables) != SLURM_VARIABLES:
+            return Launch("the launcher", _number(variables[1], 0), _number(variables[0], 1))
+        if _slurm_tasks() > 1:
+            return Launch("srun", _number("SLURM_PROCID", 0), _slurm_tasks())
     if innermost:
         size, rank = VARIABLES[innermost]
         return Launch(innermost, _number(rank, 0), _number(size, 1))
     return Launch(slurm_tasks=_slurm_tasks())
 
 
-def remember(variables: tuple[str, ...]) -> None:
-    """Note a config's `distributed_env_vars` for `set_seed`, which scripts call with a seed alone."""
-    global _remembered
-    _remembered = variables or _remembered
-
-
-def remembered() -> tuple[str, ...]:
-    """Return the `distributed_env_vars` of the last config that this process read with any."""
-    return _remembered
-
-
 def job_identity() -> str | None:
     """Return text that all processes of this launch share and no other launch has, if the launcher gives any."""
-    import hashlib
-
     environment = os.environ
     parts = [environment.get(name, "") for name in ("OMPI_MCA_orte_precondition_transports", "PMIX_NAMESPACE")]
     if not any(parts) and _slurm_tasks() > 1 and "SLURM_STEP_ID" in environment:
@@ -85,7 +80,9 @@ def _innermost_launcher() -> str | None:
     """mpirun and srun are used to start one torchrun on each host, and their variables then reach its workers."""
     has_mpirun = VARIABLES["mpirun"][0] in os.environ
     if not all(name in os.environ for name in VARIABLES["torchrun"]):
-        return "mpirun" if has_mpirun else None
+        # srun may set PMI's variables too, for tasks that are no MPI job.
+        others = ("mpirun", "horovodrun") if _slurm_tasks() > 1 else ("mpirun", "horovodrun", "mpiexec")
+        return next((name for name in others if VARIABLES[name][0] in os.environ), None)
     if has_mpirun and "TORCHELASTIC_RUN_ID" not in os.environ:
         if _number("WORLD_SIZE", 1) < _number("OMPI_COMM_WORLD_SIZE", 1):  # a cluster set it, for mpirun's own host
             return "mpirun"
@@ -124,8 +121,6 @@ def _imported_popdist() -> Any:
 @lru_cache(maxsize=1)
 def _is_popdist_on(path: tuple[str, ...]) -> bool:
     """To search for an absent module takes a tenth of a build, so it is done once for each `sys.path`."""
-    import importlib.util
-
     return importlib.util.find_spec("popdist") is not None
 
 

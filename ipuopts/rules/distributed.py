@@ -59,7 +59,7 @@ def _launcher_device(job: Job) -> Findings:
 
 @rule(
     "slurm-tasks-not-shared",
-    WARNING,
+    ERROR,
     environment={"SLURM_NTASKS": "2", "SLURM_PROCID": "1"},
     bad="replicas: 4",
     good="distributed_env_vars: [SLURM_NTASKS, SLURM_PROCID]",
@@ -71,7 +71,7 @@ def _slurm(job: Job) -> Findings:
     if tasks > 1 and "distributed_processes" not in job.given and job.processes == 1:
         message = (
             f"Slurm started {tasks} tasks, and each would run as rank 0 with "
-            f"{counted(job.total_replicas, 'replica')} of its own"
+            f"{counted(job.total_replicas, 'replica')} of its own, on the same data"
         )
         fixes = [set_key("distributed_env_vars", list(SLURM_VARIABLES)), set_key("distributed_processes", 1)]
         yield Finding(message, "replicas", fix=fixes)
@@ -140,7 +140,8 @@ def _no_cache(job: Job) -> Findings:
     good="seed: 0",
 )
 def _shuffle(job: Job) -> Findings:
-    """Processes shuffle alike only with the same seed in their options, so poptorch.DataLoader insists on one."""
+    """Processes shuffle alike only with the same seed in their options, so poptorch.DataLoader insists on one.
+    `set_seed` raises this too, where it would give each rank another base seed, or all ranks the same stream."""
     if job.processes > 1 and "random_seed" not in job.poptorch:
         message = f"with {job.processes} processes and no seed, poptorch.DataLoader refuses to shuffle"
         yield Finding(message, "distributed_processes", "seed", fix=set_key("seed", 0))

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from ipuopts.diagnostics import ERROR, NOTE, TRAIN, WARNING
 from ipuopts.fixes import advice, set_key
-from ipuopts.options.optimizer import KEYS, TAKES
+from ipuopts.options.optimizer import KEYS, TAKES, forces_running_mean
 from ipuopts.rules.job import SCHEDULE, SERIAL, Job
 from ipuopts.rules.rule import Finding, Findings, rule
+from ipuopts.sdk.settings import MEAN_STRATEGY, REDUCTION, RUNNING_MEAN, SUM_REDUCTION
 from ipuopts.wording import listed, shown
 
 # build_optimizer itself reads the first two, and the others have rules of their own.
@@ -81,6 +82,35 @@ def _clipping_optimizer(job: Job) -> Findings:
     if job.clips and (job.fact("optimizer") or "").startswith(("lamb", "rmsprop")):
         message = f"{job.given['optimizer']} cannot clip gradients to max_grad_norm: {job.given['max_grad_norm']}"
         yield Finding(message, "max_grad_norm", "optimizer", fix=job.drop("max_grad_norm"))
+
+
+@rule(
+    "sgd-clips-scaled-update",
+    WARNING,
+    source="popart:willow/src/transforms/clipweightgradientsbynorm.cpp:391",
+    mode=TRAIN,
+    bad="optimizer: sgd, max_grad_norm: 1, loss_scaling: 128",
+    good="loss_scaling: 1",
+)
+def _sgd_clipping(job: Job) -> Findings:
+    """With SGD, PopART clips the tensor that it is about to subtract, before it takes out any scale. With momentum that
+    is the velocity, and not the gradient. Adam and AdamW clip the true gradient. `ipuopts run` does the same."""
+    given = job.given
+    if not job.clips or given.get("optimizer") not in ("sgd", "sgd_combined"):
+        return
+    scale, clipped = given.get("loss_scaling", 1), "gradient"
+    if "momentum" in given:
+        clipped = "velocity" if given["momentum"] else clipped
+        scale = given.get("velocity_scaling", scale) if given["optimizer"] == "sgd_combined" else scale
+    elif job.poptorch[REDUCTION] != SUM_REDUCTION and job.poptorch[MEAN_STRATEGY] != RUNNING_MEAN:
+        scale *= 1 if forces_running_mean(given) else job.accumulation * job.total_replicas
+    if scale not in (0, 1) or clipped == "velocity":
+        limit = given["max_grad_norm"]
+        message = (
+            f"on the IPU, SGD with max_grad_norm: {limit:g} clips its {clipped} to a norm of {limit / (scale or 1):g}"
+        )
+        fix = advice("choose max_grad_norm for that, and ignore this rule; or use adamw, which clips the true gradient")
+        yield Finding(message, "max_grad_norm", "optimizer", fix=fix)
 
 
 @rule(

@@ -1,4 +1,4 @@
-"""The config's optimizer: PopTorch's, or without the SDK, its twin in torch."""
+"""The config's optimizer: PopTorch's, or without the SDK, one with the same arguments that steps on the host."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from ipuopts import backends, offline
 from ipuopts.building import unused_overrides
 from ipuopts.config import Config
+from ipuopts.config.internal import require_read
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import ERROR, TRAIN, ConfigError, log, report, warn
+from ipuopts.diagnostics import ERROR, TRAIN, WARNING, ConfigError, log, report
 from ipuopts.options.optimizer import KEYS, TAKES, clips_gradients
 from ipuopts.rules.run import examine
-from ipuopts.wording import listed
 
 if TYPE_CHECKING:
     from torch.nn import Module, Parameter
@@ -30,9 +30,8 @@ CLASSES: dict[str, tuple[str, dict[str, bool]]] = {
     "rmsprop_tf": ("RMSprop", {"use_tf_variant": True}),
 }
 _ARGUMENT = {"optimizer_eps": "eps", "rmsprop_decay": "alpha"}
-_IN_TORCH = ("lr", "weight_decay", "momentum", "nesterov", "betas", "eps", "alpha")
-_NEUTRAL = {"use_combined_accum": False, "bias_correction": True}  # as torch does anyway
-_DEFAULT_SGD_RATE = 0.01  # as in PopTorch's own default optimizer
+# PopTorch compiles a rate that it was not passed as a constant, which no schedule could change.
+_DEFAULT_RATES = {"SGD": 0.01, "Adam": 1e-3, "AdamW": 1e-3, "LAMB": 1e-3, "RMSprop": 0.01}
 
 
 def build_optimizer(model: Module, source: object = None, **overrides: object) -> Optimizer:
@@ -48,32 +47,28 @@ def build_optimizer(model: Module, source: object = None, **overrides: object) -
     report(unused_overrides(config, overrides))
     name = config.optimizer or "sgd"
     class_name, variant = CLASSES[name]
-    arguments = {**_arguments(config, name), **variant}
+    arguments = {"lr": _DEFAULT_RATES[class_name], **_arguments(config, name), **variant}
     groups = _parameter_groups(model, config.decay_biases_and_norms)
-    if backends.choose("auto") is not offline:
-        return _made(getattr(importlib.import_module("poptorch.optim"), class_name), groups, arguments, config)
-    if not hasattr(torch.optim, class_name):
-        message = f"{name} needs PopTorch, which is not installed, and torch.optim has no twin of it"
-        raise ConfigError.at(
-            config.origin("optimizer"), "optimizer-unsupported", message, "optimizer", "optimizer: adamw"
-        )
-    kept = {key: value for key, value in arguments.items() if key in _IN_TORCH}
-    optimizer = _made(getattr(torch.optim, class_name), groups, kept, config)
-    left_out = [key for key, value in arguments.items() if key not in kept and value is not _NEUTRAL.get(key)]
-    message = f"PopTorch is not installed, so this is torch.optim.{class_name}"
-    if left_out:
-        message += f", without {listed(left_out)}"
-    warn(message)
+    has_poptorch = backends.choose("auto") is not offline
+    kind = getattr(importlib.import_module("poptorch.optim" if has_poptorch else "ipuopts.optim"), class_name)
+    try:
+        optimizer: Optimizer = kind(groups, **arguments)
+    except ValueError as error:
+        message = f"{class_name} refuses these values: {error}"
+        raise ConfigError.at(config.origin("optimizer"), "invalid-value", message, "optimizer") from error
     return optimizer
 
 
 def _check(config: Config) -> None:
-    """To the options builders an unreadable fact is no error, but here it is what was asked for."""
-    problems = [found for found in config.diagnostics if found.key in KEYS and found.key not in config.given]
-    errors = [found.replace(severity=ERROR, details=()) for found in problems]
-    found = examine(config, TRAIN).diagnostics
-    report(errors + [one for one in found if one.severity == ERROR and (one.mode is None or one.key in KEYS)])
-    report(one for one in found if one.key in KEYS and one.mode is not None)
+    """To the options builders the optimizer's keys are only facts, but here they are what was asked for."""
+    require_read(config, KEYS)
+    # With no optimizer named, a key that SGD does not take shows that another was meant.
+    unmet = ["adamw-keeps-bias-correction"] + ([] if config.optimizer else ["optimizer-ignores-key"])
+    report(
+        found.replace(severity=ERROR) if found.rule in unmet and found.severity == WARNING else found
+        for found in examine(config, TRAIN).diagnostics
+        if (found.severity == ERROR if found.mode is None else found.key in KEYS)
+    )
 
 
 def _arguments(config: Config, name: str) -> dict[str, Any]:
@@ -83,8 +78,6 @@ def _arguments(config: Config, name: str) -> dict[str, Any]:
     arguments.update({key: getattr(torch, value) for key, value in arguments.items() if key.endswith("_type")})
     if not clips_gradients(config.given):
         arguments.pop("max_grad_norm", None)
-    if name.startswith("sgd"):
-        arguments.setdefault("lr", _DEFAULT_SGD_RATE)
     if "velocity_scaling" in TAKES[name] and "loss_scaling" in arguments:
         arguments.setdefault("velocity_scaling", arguments["loss_scaling"])
     return arguments
@@ -108,11 +101,3 @@ def _parameter_groups(model: Module, decay_all: bool) -> list[dict[str, Any]]:
     if not decayed and not exempt:
         raise ValueError("the model has no trainable parameters")
     return [group for group in ({"params": decayed}, {"params": exempt, "weight_decay": 0.0}) if group["params"]]
-
-
-def _made(kind: type[Optimizer], groups: list[dict[str, Any]], arguments: dict[str, Any], config: Config) -> Optimizer:
-    try:
-        return kind(groups, **arguments)
-    except ValueError as error:
-        message = f"{kind.__name__} refuses these values: {error}"
-        raise ConfigError.at(config.origin("optimizer"), "invalid-value", message, "optimizer") from error

@@ -6,38 +6,36 @@ import hashlib
 import os
 import random
 import secrets
+import sys
 from types import ModuleType
 
 from ipuopts import backends
 from ipuopts.config import launch
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import ConfigError, Origin, log, warn
+from ipuopts.diagnostics import TRAIN, ConfigError, Origin, log
 from ipuopts.options.schema.kinds import Int, Unreadable
-from ipuopts.wording import shown
 
 _SEEDS = 2**32  # numpy takes no more
 _draws = 0
+_seeded_rank: tuple[int, int] | None = None  # with the number of ranks, as `set_seed` last saw them
 
 
 def set_seed(seed: int | None = None, debug_mode: str | int | None = None, source: object = None) -> int:
     """Seed torch, numpy and `random` with seed + rank, and return the base seed. With none, one is drawn.
 
     `debug_mode` goes to `torch.set_deterministic_debug_mode`: "default", "warn" or "error", or 0 to 2.
-    `source` is a config whose `distributed_env_vars` give the rank. Without it, those count that this process
-    last read, with `parse_args`, `load`, `setup` or a builder.
+    `source` is a config, for a launcher that only its `distributed_env_vars` name.
     """
     import torch
 
-    distributed = torch.distributed if torch.distributed.is_available() and torch.distributed.is_initialized() else None
-    launched = launch.detect(launch.remembered() if source is None else Loader().load(source).distributed_env_vars)
-    if launched.slurm_tasks > 1 and distributed is None and seed is not None:
-        warn(
-            f"each of Slurm's {launched.slurm_tasks} tasks seeds the host as rank 0: if they are one job, "
-            f"call set_seed after reading a config with distributed_env_vars: {shown(launch.SLURM_VARIABLES)}"
-        )
-    rank, world = (
-        (distributed.get_rank(), distributed.get_world_size()) if distributed else (launched.rank, launched.processes)
-    )
+    global _seeded_rank
+    rank, world = torch_rank()
+    distributed = torch.distributed if world > 1 else None
+    if distributed is None:
+        config = Loader().load({} if source is None else source)
+        if not launch.works_alone(config, TRAIN):
+            launched = launch.detect(config.distributed_env_vars or launch.SLURM_VARIABLES)
+            rank, world = launched.rank, launched.processes
     largest = _SEEDS - world
     try:
         base = _drawn(distributed, world, largest) if seed is None else Int(max=largest).parse(seed)
@@ -52,9 +50,30 @@ def set_seed(seed: int | None = None, debug_mode: str | int | None = None, sourc
         import numpy
 
         numpy.random.seed(base + rank)
-    backends.is_seeded_by_rank = True
+    backends.is_seeded_by_rank, _seeded_rank = True, (rank, world)
     log.info("Base seed %d; rank %d seeds the host with %d", base, rank, base + rank)
     return base
+
+
+def torch_rank() -> tuple[int, int]:
+    """Return this process's rank in `torch.distributed`, and the number of ranks."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is None or not distributed.is_available() or not distributed.is_initialized():
+        return 0, 1
+    return distributed.get_rank(), distributed.get_world_size()
+
+
+def require_seeded_for(launched: launch.Launch) -> None:
+    """Raise if `set_seed` took this process for a lone one, and a config now shows that it is one of several."""
+    if _seeded_rank == (0, 1) and launched.processes > 1:
+        message = (
+            f"set_seed did not know of the {launched.processes} ranks that distributed_env_vars names, "
+            "so they have the same random numbers, or have each drawn a seed of their own"
+        )
+        fix = "give it the config: set_seed(args.seed, source=args)"
+        raise ConfigError.at(
+            Origin("arguments"), "distributed-shuffle-needs-seed", message, "distributed_env_vars", fix
+        )
 
 
 def _drawn(distributed: ModuleType | None, world: int, largest: int) -> int:
@@ -64,13 +83,12 @@ def _drawn(distributed: ModuleType | None, world: int, largest: int) -> int:
         distributed.broadcast_object_list(drawn, src=0)
     elif world > 1:
         job = launch.job_identity()
-        if job is not None:
-            _draws += 1
-            return int(hashlib.sha256(repr((job, _draws)).encode()).hexdigest(), 16) % (largest + 1)
-        warn(
-            f"the {world} ranks cannot agree on a seed, so each has drawn its own: "
-            "give a seed, or start torch.distributed before set_seed"
-        )
+        if job is None:
+            message = f"the {world} ranks cannot agree on a random seed, so their shares of the data would overlap"
+            fix = "give a seed, or start torch.distributed before set_seed"
+            raise ConfigError.at(Origin("arguments"), "distributed-shuffle-needs-seed", message, "seed", fix)
+        _draws += 1
+        return int(hashlib.sha256(repr((job, _draws)).encode()).hexdigest(), 16) % (largest + 1)
     return drawn[0]
 
 

@@ -86,6 +86,7 @@ ONLY_ADVICE = {
     "modes-exceed-system",
     "more-than-64-ipus",
     "phased-needs-phases",
+    "sgd-clips-scaled-update",
 }
 
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+from ipuopts.standin import session
+
 COUNTING = """
 class Data(torch.utils.data.Dataset):
     reads = 0
@@ -25,7 +27,7 @@ def test_an_epoch_is_whole_and_a_large_step_reads_one_sample(traced):
         COUNTING
         + """
 options.deviceIterations(2).replicationFactor(2).Training.gradientAccumulation(3)
-loader = poptorch.DataLoader(options, Data(6050), 50, True, num_workers=2, mode=poptorch.DataLoaderMode.Async)
+loader = poptorch.DataLoader(options, Data(6050), 50, True, num_workers=2)
 batches = list(loader)
 assert len(batches) == len(loader) == 10 and loader.combinedBatchSize == 600 and Data.reads == 1
 first = batches[0]
@@ -78,7 +80,9 @@ def test_rebatching_joins_what_workers_or_a_loader_give(traced):
                 worker = torch.utils.data.get_worker_info()
                 return iter(range(worker.id, 6, worker.num_workers))
         mode = poptorch.DataLoaderMode.AsyncRebatched
-        assert len(next(iter(poptorch.DataLoader(options, Shards(), 6, num_workers=2, mode=mode)))) == 6
+        fork = {"sharing_strategy": poptorch.SharingStrategy.Fork}
+        loader = poptorch.DataLoader(options, Shards(), 6, num_workers=2, mode=mode, async_options=fork)
+        assert next(iter(loader)).tolist() == [0, 2, 4, 1, 3, 5]
         accessor = poptorch.AsynchronousDataAccessor(poptorch.DataLoader(options, range(8), 2), rebatched_size=3)
         assert (len(accessor), [step.tolist() for step in accessor]) == (2, [[0, 1, 2], [3, 4, 5]])
     """)
@@ -121,6 +125,51 @@ def test_a_short_data_set_still_reaches_the_compile(traced):
     assert "has 20 samples, and one step takes 32" in done.diagnostics[0].message
 
 
+def test_a_short_loader_that_is_never_iterated_is_no_error(traced):
+    assert traced("assert len(poptorch.DataLoader(options, inputs, 8)) == 0").findings == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "rule"),
+    [
+        ("torch.ones(8), collate_fn=lambda samples: torch.stack(samples)", "async-loader-invalid"),
+        ("torch.ones(8), collate_fn=lambda samples: torch.stack(samples), async_options=fork", None),
+        ("[(inputs, 'name')] * 8, async_options=fork", "async-loader-invalid"),
+        ("[(inputs, (inputs, inputs))] * 8", "async-loader-invalid"),
+        ("[{'x': inputs, 'label': 3}] * 8", None),
+        ("torch.ones(8), async_options={'bufer_size': 2}", "async-loader-invalid"),
+        ("torch.ones(8), 2, drop_last=False, rebatched_worker_size=3", "async-loader-invalid"),
+        ("torch.ones(8), 9", "dataset-shorter-than-step"),
+        ("torch.ones(8), 9, drop_last=False", None),
+    ],
+)
+def test_what_an_asynchronous_loader_refuses_when_it_is_made(arguments, rule, traced):
+    done = traced(f"""
+        fork = dict(sharing_strategy=poptorch.SharingStrategy.Fork)
+        poptorch.DataLoader(options, {arguments}, mode=poptorch.DataLoaderMode.Async)
+    """)
+    assert done.findings == ([(rule, "script.py", 3)] if rule else [])
+
+
+@pytest.mark.parametrize("mode", ["Sync", "Async", "AsyncRebatched"])
+@pytest.mark.parametrize("drop_last", [True, False])
+def test_with_real_numbers_every_sample_is_given(mode, drop_last, stand_ins, monkeypatch):
+    import poptorch
+    import torch
+
+    monkeypatch.setattr(session, "_current", session.current())
+    session.compute_on("cpu")
+    arguments = {"drop_last": drop_last, "mode": poptorch.DataLoaderMode[mode], "rebatched_worker_size": 70}
+    loader = poptorch.DataLoader(poptorch.Options().deviceIterations(3), range(2000), 100, shuffle=True, **arguments)
+    plain = torch.utils.data.DataLoader(range(2000), 300, shuffle=True, drop_last=drop_last)
+
+    def epochs(loader):
+        torch.manual_seed(0)
+        return len(loader), len(iter(loader)), [[step.tolist() for step in loader] for _ in range(2)]
+
+    assert epochs(loader) == epochs(plain)
+
+
 @pytest.mark.parametrize(("samples", "rules"), [(7, ["dataset-shorter-than-step"]), (8, [])])
 def test_a_stream_is_short_if_it_ends_before_a_step(samples, rules, traced):
     done = traced(STREAM.format(samples) + "list(poptorch.DataLoader(options.deviceIterations(4), Stream(), 2))")
@@ -129,8 +178,8 @@ def test_a_stream_is_short_if_it_ends_before_a_step(samples, rules, traced):
 
 def test_each_process_needs_a_step_and_a_seed(traced):
     start = "options.Distributed.configureProcessId(1, 4)\n"
-    short = traced(start + "poptorch.DataLoader(options, range(31), 8)")
-    assert "7 samples for each of 4 processes" in short.diagnostics[0].message
+    short = traced(start + "list(poptorch.DataLoader(options, range(31), 8))")
+    assert "too few samples for each of 4 processes" in short.diagnostics[0].message
     assert traced(start + "assert len(poptorch.DataLoader(options, range(70), 8)) == 2").findings == []
     unseeded = traced(start + "poptorch.DataLoader(options, range(64), 8, shuffle=True)")
     assert unseeded.findings == [("distributed-shuffle-needs-seed", "script.py", 3)]

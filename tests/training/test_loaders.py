@@ -57,7 +57,7 @@ def test_a_data_set_shorter_than_a_step_is_refused_at_the_config(no_sdk, write):
     ],
 )
 def test_dropped_samples_are_reported_at_the_largest_factor_in_the_file(no_sdk, write, text, line):
-    with pytest.warns(ipuopts.ConfigWarning, match=f"config.yaml:{line}:.*evaluation leaves out"):
+    with pytest.raises(ipuopts.ConfigError, match=f"config.yaml:{line}:.*evaluation leaves out"):
         ipuopts.build_dataloader(torch.arange(101), write("seed: 1\n" + text), "inference")
 
 
@@ -69,8 +69,10 @@ def test_a_sampler_sets_the_length_and_a_stream_has_none(no_sdk):
 
 def test_evaluation_says_how_many_samples_it_leaves_out(no_sdk):
     config = {"micro_batch_size": 16, "device_iterations": 8}
-    with pytest.warns(ipuopts.ConfigWarning, match="leaves out 104 of 1000 samples, and sees 896") as caught:
+    with pytest.raises(ipuopts.ConfigError, match=r"(?s)leaves out 104 of 1000 samples, and sees 896.*pad_last=True"):
         ipuopts.build_dataloader(torch.arange(1000), config, "inference")
+    with pytest.warns(ipuopts.ConfigWarning, match="leaves out 104") as caught:
+        ipuopts.build_dataloader(torch.arange(1000), config, "inference", drop_last=True)
     assert caught[0].filename == __file__
     with warnings.catch_warnings():
         warnings.simplefilter("error")
@@ -79,6 +81,43 @@ def test_evaluation_says_how_many_samples_it_leaves_out(no_sdk):
         ipuopts.build_dataloader(torch.arange(1000), {**config, "ignore": ["evaluation-drops-samples"]}, "inference")
         whole = ipuopts.build_dataloader(torch.arange(1000), config, "inference", drop_last=False)
     assert sum(map(len, whole)) == 1000
+
+
+@pytest.mark.parametrize("sdk", ["no_sdk", pytest.param("monkeypatch", marks=pytest.mark.sdk, id="poptorch")])
+@pytest.mark.parametrize("samples", [1, 7, 8, 17, 50])
+@pytest.mark.parametrize("processes", [1, 2])
+def test_padding_gives_each_sample_once_in_whole_steps(request, sdk, monkeypatch, samples, processes):
+    request.getfixturevalue(sdk)
+    dataset, seen, lengths = [{"x": torch.ones(2), "id": str(number)} for number in range(samples)], [], set()
+    for rank in range(processes):
+        as_rank(monkeypatch, rank, processes)
+        loader = ipuopts.build_dataloader(dataset, CONFIG, "inference", pad_last=True)
+        steps = list(loader)
+        assert {(len(batch["x"]), len(is_real)) for batch, is_real in steps} == {(8 // processes,) * 2}
+        seen += [int(name) for batch, is_real in steps for name, real in zip(batch["id"], is_real) if real]
+        lengths |= {len(steps), len(loader)}
+    assert (sorted(seen), lengths) == (list(range(samples)), {-(-samples // 8)})
+
+
+def test_a_stream_loses_nothing_in_evaluation(no_sdk):
+    assert torch.cat(list(ipuopts.build_dataloader(Stream(), CONFIG, "inference"))).tolist() == list(range(50))
+    steps = list(ipuopts.build_dataloader(Stream(), CONFIG, "inference", pad_last=True))
+    assert {len(batch) for batch, _ in steps} == {8}
+    assert torch.cat([batch[is_real] for batch, is_real in steps]).tolist() == list(range(50))
+
+
+def test_ranks_that_the_script_started_itself_are_refused(no_sdk, monkeypatch):
+    monkeypatch.setattr("ipuopts.training.seeding.torch_rank", lambda: (1, 2))
+    with pytest.raises(ValueError, match="each would load all the data"):
+        ipuopts.build_dataloader(torch.arange(48), CONFIG)
+    assert len(ipuopts.build_dataloader(torch.arange(48), CONFIG, sampler=range(24))) == 1
+
+
+def test_workers_that_persist_see_each_epochs_shuffle(no_sdk, monkeypatch):
+    as_rank(monkeypatch, 1, 2)
+    loaders = [ipuopts.build_dataloader(torch.arange(60), CONFIG, shuffle=True, num_workers=count) for count in (0, 1)]
+    here, in_workers = ([batches(loader) for _ in range(2)] for loader in loaders)
+    assert here == in_workers and here[0] != here[1]
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
@@ -135,11 +174,11 @@ def test_batches_equal_poptorchs_for_three_epochs(monkeypatch, mode, rank, proce
         return len(loader), [batches(loader) for _ in range(3)]
 
     as_rank(monkeypatch, rank, processes)
-    dataset = torch.arange(samples)
+    dataset, arguments = torch.arange(samples), {"drop_last": True, **arguments}
     options = getattr(ipuopts, f"build_{mode}_options")(CONFIG)
     expected = epochs(poptorch.DataLoader(options, dataset, CONFIG["micro_batch_size"], **arguments))
     with_sdk = ipuopts.build_dataloader(dataset, CONFIG, mode, **arguments)
     assert isinstance(with_sdk, poptorch.DataLoader) and epochs(with_sdk) == expected
     monkeypatch.setitem(sys.modules, "poptorch", None)
     without = ipuopts.build_dataloader(dataset, CONFIG, mode, **arguments)
-    assert type(without) is torch.utils.data.DataLoader and epochs(without) == expected
+    assert not isinstance(without, poptorch.DataLoader) and epochs(without) == expected

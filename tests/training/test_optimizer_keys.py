@@ -42,11 +42,11 @@ def test_whatever_passes_check_builds(sdk, request):
     model, chance, built = torch.nn.Linear(2, 2), random.Random(12), 0
     for _ in range(400):
         source = {key: chance.choice(values) for key, values in VALUES.items() if chance.random() < 0.3}
-        has_twin = sdk or "lamb" not in source.get("optimizer", "")
-        if has_twin and not rules(source, "error", "train"):
+        unmet = {"adamw-keeps-bias-correction", *([] if "optimizer" in source else [IGNORED])}
+        if not rules(source, "error", "train") and unmet.isdisjoint(rules(source, "warning", "train")):
             assert isinstance(ipuopts.build_optimizer(model, source), torch.optim.Optimizer)
             built += 1
-    assert built > 100
+    assert built > 80
 
 
 @pytest.mark.parametrize("name", [None, *TAKES])
@@ -71,8 +71,25 @@ def test_only_a_value_that_asks_for_something_is_warned_of(text, expected, write
     assert rules(write(text)) == expected
 
 
-def test_build_optimizer_warns_of_what_it_leaves_out(no_sdk):
-    torch = pytest.importorskip("torch")
-    with pytest.warns(ipuopts.ConfigWarning) as caught:
-        ipuopts.build_optimizer(torch.nn.Linear(2, 2), betas=(0.8, 0.9))
-    assert "makes sgd, which ignores betas: [0.8, 0.9]; it is for adam, adamw" in str(caught[0].message)
+def test_build_optimizer_does_not_guess_sgd_against_the_keys(no_sdk):
+    model = pytest.importorskip("torch").nn.Linear(2, 2)
+    with pytest.raises(ipuopts.ConfigError, match=r"makes sgd, which ignores betas: \[0.8, 0.9\]; it is for adam"):
+        ipuopts.build_optimizer(model, betas=(0.8, 0.9))
+    with pytest.warns(ipuopts.ConfigWarning, match="sgd ignores betas"):
+        ipuopts.build_optimizer(model, betas=(0.8, 0.9), optimizer="sgd")
+
+
+@pytest.mark.parametrize(
+    "source, limit",
+    [
+        ({"loss_scaling": 8}, "gradient to a norm of 0.25"),
+        ({"gradient_accumulation": 2, "replicas": 2}, "gradient to a norm of 0.5"),
+        ({"momentum": 0.9, "replicas": 2}, "velocity to a norm of 2"),
+        ({}, None),
+        ({"optimizer": "adamw", "loss_scaling": 8}, None),
+    ],
+)
+def test_what_sgd_really_clips_is_said(source, limit):
+    found = ipuopts.check({"optimizer": "sgd", "max_grad_norm": 2, "tuning": "none", **source}, "train")
+    said = [one.message.partition(" clips its ")[2] for one in found if one.rule == "sgd-clips-scaled-update"]
+    assert said == ([limit] if limit else [])

@@ -1,9 +1,9 @@
 """Slurm by its variables, and launchers that start launchers."""
 
+import contextlib
 import os
 import shlex
 import subprocess
-import warnings
 
 import pytest
 from records import build
@@ -32,6 +32,9 @@ def environment(monkeypatch):
         ("SLURM_NTASKS=2 SLURM_PROCID=1 WORLD_SIZE=8 RANK=5", SLURM, (5, 8)),
         ("SLURM_NTASKS=4 SLURM_PROCID=0 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_RANK=3", SLURM, (3, 4)),
         ("SLURM_NTASKS=4 SLURM_PROCID=3", SLURM, (3, 4)),
+        ("SLURM_NTASKS=4 SLURM_PROCID=0 SLURM_JOB_ID=7", SLURM, (0, 1)),
+        ("PMI_SIZE=4 PMI_RANK=3", {}, (3, 4)),
+        ("HOROVOD_SIZE=2 HOROVOD_RANK=1", {}, (1, 2)),
         ("N=4 I=3 WORLD_SIZE=8 RANK=5", {"distributed_env_vars": ["N", "I"]}, (3, 4)),
     ],
 )
@@ -44,7 +47,7 @@ def test_the_inner_launcher_counts(variables, source, expected, backend, environ
 
 
 @pytest.mark.parametrize(
-    "variables, source, warns",
+    "variables, source, is_refused",
     [
         ("SLURM_NTASKS=4 SLURM_PROCID=0 SLURM_JOB_ID=7 SLURM_STEP_ID=0", {}, True),
         ("SLURM_NTASKS=4 SLURM_PROCID=3", SLURM, False),
@@ -54,24 +57,28 @@ def test_the_inner_launcher_counts(variables, source, expected, backend, environ
         ("SLURM_NTASKS=2 SLURM_PROCID=1 WORLD_SIZE=4 RANK=3", {}, False),
     ],
 )
-def test_tasks_that_would_each_take_all_replicas(variables, source, warns, environment):
+def test_tasks_that_would_each_take_all_replicas(variables, source, is_refused, environment):
     environment(variables)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        build(source, replicas=4)
-    assert any("slurm-tasks-not-shared" in str(one.message) for one in caught) == warns
+    with pytest.raises(ipuopts.ConfigError, match="slurm-tasks-not-shared") if is_refused else contextlib.nullcontext():
+        assert build(source, replicas=4).replication_factor in (1, 4)
 
 
-@pytest.mark.parametrize(
-    "read", [ipuopts.load, ipuopts.setup, build, lambda file: ipuopts.parse_args(None, ["--config", file])]
-)
-def test_each_task_gets_its_own_seed(read, environment, write):
+def test_each_task_gets_its_own_seed(environment):
     torch = pytest.importorskip("torch")
     environment("SLURM_NTASKS=4 SLURM_PROCID=3")
-    with pytest.warns(ipuopts.ConfigWarning, match="seeds the host as rank 0"):
-        ipuopts.set_seed(10)
-    read(write("distributed_env_vars: [SLURM_NTASKS, SLURM_PROCID]"))
     assert (ipuopts.set_seed(10), torch.initial_seed()) == (10, 13)
+    assert (ipuopts.set_seed(10, source={"distributed_processes": 1}), torch.initial_seed()) == (10, 10)
+
+
+def test_only_its_source_tells_set_seed_of_other_variables(environment):
+    torch = pytest.importorskip("torch")
+    environment("N=4 I=3")
+    config = ipuopts.load({"distributed_env_vars": ["N", "I"], "model_cache_path": "."})
+    assert (ipuopts.set_seed(10), torch.initial_seed()) == (10, 10)
+    with pytest.raises(ipuopts.ConfigError, match="source=args"):
+        ipuopts.setup(config)
+    assert (ipuopts.set_seed(10, source=config), torch.initial_seed()) == (10, 13)
+    assert ipuopts.setup(config).replicas == 4
 
 
 def test_tasks_agree_on_a_drawn_seed(environment, monkeypatch):

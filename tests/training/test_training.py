@@ -48,7 +48,7 @@ def test_seeds_out_of_range(seed, monkeypatch):
 def test_a_drawn_seed(monkeypatch):
     assert len({set_seed() for _ in range(4)}) > 1
     as_rank(monkeypatch, 1)
-    with pytest.warns(ipuopts.ConfigWarning, match="cannot agree"):
+    with pytest.raises(ipuopts.ConfigError, match="cannot agree"):
         set_seed()
 
 
@@ -101,17 +101,12 @@ def decay_by_size(optimizer):
     return [(sum(p.numel() for p in group["params"]), group["weight_decay"]) for group in optimizer.param_groups]
 
 
-def test_the_torch_twin_says_what_it_left_out(model, no_sdk, caplog):
+def test_without_the_sdk_the_optimizer_has_every_value(model, no_sdk, caplog):
     source = {"optimizer": "AdamW", "lr": "1e-3", "weight_decay": 0.1, "loss_scaling": 128, "max_grad_norm": 1}
-    with caplog.at_level(logging.INFO, "ipuopts"), pytest.warns(
-        ipuopts.ConfigWarning, match="loss_scaling and max_grad_norm"
-    ):
+    with caplog.at_level(logging.INFO, "ipuopts"):
         optimizer = build_optimizer(model, source, betas=(0.8, 0.9))
-    assert (type(optimizer), optimizer.defaults["lr"], optimizer.defaults["betas"]) == (
-        torch.optim.AdamW,
-        1e-3,
-        (0.8, 0.9),
-    )
+    assert isinstance(optimizer, torch.optim.AdamW)
+    assert (optimizer.defaults["lr"], optimizer.defaults["betas"], optimizer.max_grad_norm) == (1e-3, (0.8, 0.9), 1)
     assert decay_by_size(optimizer) == [(6, 0.1), (26, 0.0)]
     assert "47 parameters, 32 of them trainable" in caplog.text
     assert decay_by_size(build_optimizer(model, source, decay_biases_and_norms=True)) == [(32, 0.1)]
@@ -120,7 +115,7 @@ def test_the_torch_twin_says_what_it_left_out(model, no_sdk, caplog):
 @pytest.mark.parametrize(
     "source, words",
     [
-        ({"optimizer": "lamb"}, "no twin"),
+        ({"optimizer": "adamw", "bias_correction": False}, "corrects its bias"),
         ({"optimizer": "adagrad"}, "sgd, sgd_combined, adam, adamw, lamb"),
         ({"optimizer": "rmsprop", "max_grad_norm": 1}, "cannot clip"),
         ({"accum_type": "int8"}, "float16 or float32"),
@@ -135,7 +130,22 @@ def test_refusals(source, words, model, no_sdk):
 
 
 def test_the_layout_is_not_the_optimizers_concern(model, no_sdk):
-    assert type(build_optimizer(model, {"ipus_per_replica": 4, "optimizer": "rmsprop_tf"})) is torch.optim.RMSprop
+    assert build_optimizer(model, {"ipus_per_replica": 4, "optimizer": "rmsprop_tf"}).use_tf_variant
+
+
+@pytest.mark.parametrize("name", TAKES)
+@pytest.mark.parametrize("sdk", ["no_sdk", pytest.param("monkeypatch", marks=pytest.mark.sdk, id="poptorch")])
+def test_the_rate_can_always_be_scheduled(name, model, sdk, request):
+    request.getfixturevalue(sdk)
+    assert not build_optimizer(model, optimizer=name).variable_attrs.isConstant("lr")
+
+
+def test_without_the_sdk_the_optimizer_still_clips(no_sdk):
+    model = torch.nn.Linear(2, 1, bias=False)
+    before, optimizer = model.weight.detach().clone(), build_optimizer(model, lr=1, max_grad_norm=0.5)
+    model(torch.tensor([30.0, 40.0])).backward()
+    optimizer.step()
+    assert (before - model.weight).tolist() == [pytest.approx([0.3, 0.4], abs=1e-6)]
 
 
 @pytest.mark.sdk

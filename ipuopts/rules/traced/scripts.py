@@ -38,7 +38,8 @@ _GROUPED = (
     "run.scale.replicaGrouping(poptorch.CommGroupType.Consecutive, {}, poptorch.VariableRetrievalMode.OnePerGroup); "
     "run(torch.ones(4, 4))"
 )
-_LOADER = "options.deviceIterations(8); poptorch.DataLoader(options, torch.ones({}, 4), batch_size=16)"
+_LOADER = "options.deviceIterations(8); list(poptorch.DataLoader(options, torch.ones({}, 4), batch_size=16))"
+_ASYNCHRONOUS = "poptorch.DataLoader(options, [(inputs, {})] * 4, mode=poptorch.DataLoaderMode.Async)"
 _EVALUATION = "import ipuopts; ipuopts.build_dataloader(torch.ones({}, 4), dict(micro_batch_size=16), 'inference')"
 
 declare(
@@ -53,12 +54,23 @@ declare(
 )
 declare(
     "evaluation-drops-samples",
-    WARNING,
-    "In inference, `build_dataloader` drops an incomplete last step, so a metric misses those samples.",
+    ERROR,
+    "An IPU takes only whole steps, and a metric would miss the samples of an incomplete last one. So in inference "
+    "`build_dataloader` needs `pad_last=True` for such a data set. With `drop_last=True` this is a warning.",
     source="poptorch:python/__init__.py:450",
     form=SCRIPT,
     bad=_EVALUATION.format(100),
     good=_EVALUATION.format(96),
+)
+declare(
+    "async-loader-invalid",
+    ERROR,
+    "An asynchronous loader is pickled for another process, unless its `sharing_strategy` is `Fork`. Its batches come "
+    "back through shared memory, which holds only a flat tuple, list or dict of tensors.",
+    source="poptorch:python/_dataloader.py:360",
+    form=SCRIPT,
+    bad=_ASYNCHRONOUS.format("'a.jpg'"),
+    good=_ASYNCHRONOUS.format(7),
 )
 declare(
     "model-wrapped-twice",

@@ -1,31 +1,35 @@
 """PopTorch's data loader, whose batches are one step of the options.
 
-Of a data set with an index, it reads only the start (see `sampling`). Any other data set is read as torch reads it.
+Under `trace` it reads only the start of a data set with an index (see `sampling`). The asynchronous modes load in this
+process, and refuse what PopTorch's worker process would.
 """
 
 from __future__ import annotations
 
-import itertools
+import inspect
+import io
+import pickle
 from typing import Any, Iterable, Iterator, Mapping
 
 import torch
-from torch.utils import data
 
-from ipuopts.model.ops import Error
+from ipuopts.model.ops.errors import refusal
 from ipuopts.model.ops.structure import map_tensors, tensors_in
 from ipuopts.offline import Options
 from ipuopts.offline.store import require, require_type
 from ipuopts.standin import session
 from ipuopts.standin.sampling import SampledSteps
-from ipuopts.standin.steps import micro_batches_in
 from ipuopts.trace.verdict import finding_here
+from ipuopts.training.step_loader import StepLoader, concatenated, length_of
 from ipuopts.wording import counted
 
 from .enums import DataLoaderMode, SharingStrategy
 
+_RULE = "async-loader-invalid"
 
-class DataLoader(data.DataLoader):  # type: ignore[type-arg]
-    """`batch_size` is the micro batch. The asynchronous modes are accepted, and load as the synchronous one does."""
+
+class DataLoader(StepLoader):
+    """`batch_size` is the micro batch."""
 
     def __init__(
         self,
@@ -45,113 +49,121 @@ class DataLoader(data.DataLoader):  # type: ignore[type-arg]
     ) -> None:
         require_type(options, Options, "options")
         options._freeze()
-        self._options, self._drops_last = options, drop_last
-        self._has_own_batches = batch_sampler is not None
-        self._is_iterable = isinstance(dataset, data.IterableDataset)
-        if auto_distributed_partitioning and options.Distributed.numProcesses > 1:
-            dataset = self._share_of(dataset, shuffle)
-        if batch_sampler is None:
-            self._step = None if batch_size is None else batch_size * micro_batches_in(options)
-            kwargs.update(batch_size=self._step, shuffle=shuffle, drop_last=drop_last)
-        elif batch_size != 1 or shuffle:
-            raise Error("a batch_sampler makes the batches, so it cannot go with batch_size or shuffle")
-        else:
-            self._step = getattr(batch_sampler, "batch_size", 1) * micro_batches_in(options)
-        if mode == DataLoaderMode.AsyncRebatched or (mode == DataLoaderMode.Async and not drop_last):
-            message = f"rebatched_worker_size is {rebatched_worker_size}, and one step has only {self._step} samples"
-            require(not self._step or (rebatched_worker_size or 0) <= self._step, message)
-            if self._is_iterable:  # the workers' parts are joined, so none of them has to fill a step alone
-                num_workers = min(num_workers, 1)
-        persists = num_workers > 0 if persistent_workers is None else persistent_workers
-        super().__init__(
-            dataset, batch_sampler=batch_sampler, num_workers=num_workers, persistent_workers=persists, **kwargs
-        )
+        self._mode, self._worker_size = mode, rebatched_worker_size
         self._sampled: SampledSteps | None = None
-        if self._is_sampled and self._step and drop_last and self._samples < self._step:
-            self._report_short(counted(self._samples, "sample"))
+        shared = (shuffle, num_workers, drop_last, persistent_workers, auto_distributed_partitioning, batch_sampler)
+        super().__init__(options, dataset, batch_size, *shared, **kwargs)
+        if mode != DataLoaderMode.Sync:
+            self._start_worker(async_options or {})
 
     @property
-    def combinedBatchSize(self) -> int | None:
-        """The samples of one step."""
-        return self._step
+    def _rebatches(self) -> bool:
+        """Whether the worker loads parts of any size, and cuts steps from them."""
+        keeps_rest = self._mode == DataLoaderMode.Async and not self._drops_last and self._step != 1
+        return (keeps_rest or self._mode == DataLoaderMode.AsyncRebatched) and self._step is not None
 
-    @property
-    def options(self) -> Options:
-        return self._options
+    def _batching(self) -> dict[str, Any]:
+        if not self._rebatches:
+            return super()._batching()
+        size = self._worker_size or self._step
+        require(
+            size <= self._step, f"rebatched_worker_size is {size}, and one step has only {self._step} samples", _RULE
+        )
+        return {"batch_size": size, "drop_last": False}
 
-    def terminate(self) -> None:
-        """There is no asynchronous process to end."""
+    def _start_worker(self, given: Mapping[str, Any]) -> None:
+        require("rebatched_size" not in given, "a DataLoader sets rebatched_size itself: take it out of async_options")
+        try:
+            inspect.signature(AsynchronousDataAccessor).bind(self, **given)
+        except TypeError as error:
+            raise refusal(_RULE, f"async_options {error}", kind=TypeError) from None
+        strategy = given.get("sharing_strategy", SharingStrategy.ForkServer)
+        _check_worker(self, strategy, self._step if self._rebatches else None)
 
     def __len__(self) -> int:
-        # A data set that is too short has been reported. One step of it lets the model be checked in the same run.
-        return super().__len__() or int(self._is_sampled and self._samples > 0)
+        if self._rebatches and self._step and not self._has_own_batches:
+            steps, rest = divmod(len(self.dataset), self._step)  # type: ignore[arg-type]
+            return int(steps + bool(rest and not self._drops_last))
+        return super().__len__()
 
     def __iter__(self) -> Any:
-        return self._sampled_steps() if self._is_sampled else self._real_steps()
+        steps = self._sampled_steps() if self._is_sampled else self._real_steps()
+        return _Epoch(steps if self._mode == DataLoaderMode.Sync else map(_as_the_worker_gives, steps), self)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_sampled": None}  # a reader cannot be copied
 
     @property
-    def _is_sampled(self) -> bool:
-        has_batches = self._step is not None and not self._has_own_batches
-        return has_batches and not self._is_iterable and hasattr(self.sampler, "__len__")
+    def _samples(self) -> int | None:
+        """The samples of an epoch, where this loader cuts them into steps."""
+        is_known = self._step and not (self._has_own_batches or self._is_iterable)
+        return length_of(self.sampler) if is_known else None
 
     @property
-    def _samples(self) -> int:
-        return len(self.sampler)  # type: ignore[arg-type]
+    def _is_sampled(self) -> bool:
+        return bool(self._samples) and not session.current().computes
 
-    def _share_of(self, dataset: Any, shuffle: bool | None) -> data.Subset[Any]:
-        """Return this process's part of the data set."""
-        advice = "pass auto_distributed_partitioning=False"
-        require(not self._is_iterable, f"an IterableDataset cannot be shared among processes: {advice}")
-        require(not self._has_own_batches, f"a batch_sampler cannot be shared among processes: {advice}")
-        message = "processes that share a shuffled data set need the same seed: call Options.randomSeed"
-        require(not shuffle or self._options.exists("random_seed"), message, "distributed-shuffle-needs-seed")
-        rank, processes = self._options.Distributed.processId, self._options.Distributed.numProcesses
-        usable = len(dataset) - len(dataset) % processes if self._drops_last else len(dataset)
-        return data.Subset(dataset, range(rank, usable, processes))
+    def _sampled_step(self, number: int, size: int) -> Any:
+        self._sampled = self._sampled or SampledSteps(self, self._step)
+        return self._sampled.batch(number, size)
 
     def _sampled_steps(self) -> Iterator[Any]:
-        assert self._step is not None
-        steps = self._sampled = self._sampled or SampledSteps(self, self._step)
-        left_over = 0 if self._drops_last else self._samples % self._step
-        whole = len(self) - bool(left_over)
-        yield from _within_budget(steps.batch(number, self._step) for number in range(whole))
-        if left_over:  # even an epoch that is cut short ends with it, since the executor refuses its shape
-            yield steps.batch(whole, left_over)
+        whole, rest = divmod(self._samples or 0, self._step)
+        if self._drops_last and not whole:
+            self._report_short()
+            whole = 1  # so that the model is checked in the same run
+        yield from _within_budget(self._sampled_step(number, self._step) for number in range(whole))
+        if rest and not self._drops_last:  # even an epoch that is cut short ends with it, which the executor refuses
+            yield self._sampled_step(whole, rest)
 
     def _real_steps(self) -> Iterator[Any]:
-        steps = self._joined(super().__iter__()) if self._has_own_batches else super().__iter__()
+        steps = super().__iter__()  # now, since it draws the shuffle's seed
+        if self._rebatches:
+            steps = _rebatched(map(_as_the_worker_gives, steps), self._step, self._drops_last)
+        return self._noting_none(_within_budget(steps))
+
+    def _noting_none(self, steps: Iterator[Any]) -> Iterator[Any]:
         is_empty = True
-        for step in _within_budget(steps):
+        for step in steps:
             is_empty = False
             yield step
         if is_empty and self._step is not None:
-            self._report_short("too few samples")
+            self._report_short()
 
-    def _joined(self, micro_batches: Iterator[Any]) -> Iterator[Any]:
-        """Join a batch sampler's micro batches into steps."""
-        count = micro_batches_in(self._options)
-        while group := list(itertools.islice(micro_batches, count)):
-            if len(group) == count or not self._drops_last:
-                yield _concatenated(group)
+    def _report_short(self) -> None:
+        session.current().advise(finding_here("dataset-shorter-than-step", *self._shortness()))
 
-    def _report_short(self, held: str) -> None:
-        options = self._options
+    def _shortness(self) -> tuple[str, str]:
+        options, samples = self._options, self._samples
+        held = "too few samples" if samples is None else counted(samples, "sample")
         if options.Distributed.numProcesses > 1:
-            held += f" for each of {options.Distributed.numProcesses} processes"
+            held = f"too few samples for each of {options.Distributed.numProcesses} processes"
         message = (
             f"the data set has {held}, and one step takes {self._step}, so the loader yields nothing; a step is the "
             f"micro batch x {options.device_iterations} device iterations x {options.Training.gradient_accumulation} "
             f"accumulation x {counted(options.replication_factor // options.input_group_size, 'replica')}"
         )
-        fix = "use more data, or lower one of those factors"
-        session.current().advise(finding_here("dataset-shorter-than-step", message, fix))
+        return message, "use more data, or lower one of those factors"
+
+
+class _Epoch:
+    """An iterator that has its loader's length, as torch's has."""
+
+    def __init__(self, steps: Iterator[Any], loader: DataLoader) -> None:
+        self._steps, self._loader = steps, loader
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __iter__(self) -> _Epoch:
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._steps)
 
 
 class AsynchronousDataAccessor:
-    """Serves what it wraps, in this process. Of its arguments, only `rebatched_size` changes what it yields."""
+    """Serves what it wraps. Of its arguments, only `rebatched_size` changes what it yields."""
 
     def __init__(
         self,
@@ -163,6 +175,15 @@ class AsynchronousDataAccessor:
         sharing_strategy: SharingStrategy = SharingStrategy.ForkServer,
         rebatched_size: int | None = None,
     ) -> None:
+        if isinstance(dataset, DataLoader):
+            if dataset._mode != DataLoaderMode.Sync:
+                raise refusal(
+                    _RULE, "this DataLoader already uses an AsynchronousDataAccessor", "use the loader itself"
+                )
+            is_even = dataset._drops_last or dataset._has_own_batches or dataset._step in (None, 1)
+            message = "a DataLoader with drop_last=False can be loaded asynchronously only with a rebatched_size"
+            require(is_even or rebatched_size is not None, message, _RULE)
+        _check_worker(dataset, sharing_strategy, rebatched_size)
         self._dataset, self.rebatched_size = dataset, rebatched_size
         self._items: Iterator[Any] = iter(())
 
@@ -175,12 +196,73 @@ class AsynchronousDataAccessor:
         return len(self._dataset)
 
     def __iter__(self) -> AsynchronousDataAccessor:
-        size = self.rebatched_size
-        self._items = _within_budget(_rebatched(self._dataset, size) if size else self._dataset)
+        items = map(_as_the_worker_gives, self._dataset)
+        self._items = _within_budget(_rebatched(items, self.rebatched_size, True) if self.rebatched_size else items)
         return self
 
     def __next__(self) -> Any:
         return next(self._items)
+
+
+def _check_worker(source: Any, strategy: SharingStrategy, rebatched_size: int | None) -> None:
+    """Refuse what stops PopTorch's worker at its start, when it is handed the source and reads one batch."""
+    message = f"a loader can rebatch only to steps of more than 1 sample, not {rebatched_size}"
+    require(rebatched_size is None or rebatched_size > 1, message, _RULE)
+    is_loader = isinstance(source, DataLoader)
+    if strategy != SharingStrategy.Fork:
+        names = ("dataset", "collate_fn", "sampler", "batch_sampler", "worker_init_fn")
+        for name in names if is_loader else ["dataset"]:
+            _require_picklable(name, getattr(source, name) if is_loader else source)
+    if not is_loader or source._samples is None:
+        return
+    if source._samples < (source._step if source.drop_last else 1):
+        raise refusal("dataset-shorter-than-step", *source._shortness())
+    if source._is_sampled:
+        _as_the_worker_gives(source._sampled_step(0, min(source._step, source._samples)))
+
+
+class _Trial(pickle.Pickler):
+    """Pickles to nowhere. It passes over arrays, which are large, and over what only a starting process can take."""
+
+    def __init__(self) -> None:
+        super().__init__(_Nowhere(), protocol=4)
+
+    def persistent_id(self, value: object) -> int | None:
+        kind = type(value)
+        is_array = isinstance(value, torch.Tensor) or (kind.__name__ == "ndarray" and kind.__module__ == "numpy")
+        return 0 if is_array or kind.__module__.startswith("multiprocessing.") else None
+
+
+class _Nowhere(io.RawIOBase):
+    def write(self, data: Any) -> int:
+        return len(data)
+
+
+def _require_picklable(name: str, value: object) -> None:
+    try:
+        _Trial().dump(value)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        message = f"an asynchronous loader pickles its {name} for another process: {error}"
+        fix = "define it at the top level of a module, or set the sharing_strategy to SharingStrategy.Fork"
+        raise refusal(_RULE, message, fix, type(error)) from None
+
+
+def _as_the_worker_gives(batch: Any) -> Any:
+    """The worker's shared memory holds only tensors, which come back as one, as a plain dict or as a list."""
+    if isinstance(batch, dict):
+        batch, items = dict(batch), list(batch.values())
+    elif isinstance(batch, (tuple, list)):
+        batch = items = list(batch)
+    else:  # a tensor, or an object that may have a parser
+        items = tensors_in(batch) or [batch]
+    for item in items:
+        if not isinstance(item, torch.Tensor):
+            message = (
+                "an asynchronous loader takes only a tensor, or a flat tuple, list or dict of tensors, "
+                f"and this batch has a {type(item).__name__}"
+            )
+            raise refusal(_RULE, message, "leave that part out of the samples, or use DataLoaderMode.Sync")
+    return batch
 
 
 def _within_budget(steps: Iterable[Any]) -> Iterator[Any]:
@@ -190,17 +272,16 @@ def _within_budget(steps: Iterable[Any]) -> Iterator[Any]:
             return
 
 
-def _rebatched(batches: Iterable[Any], size: int) -> Iterator[Any]:
-    """Yield the same samples in batches of another size. What is left over is dropped."""
+def _rebatched(batches: Iterable[Any], size: int, drops_last: bool) -> Iterator[Any]:
+    """Yield the same samples in batches of another size."""
     held: list[Any] = []
+    count = 0
     for batch in batches:
         held.append(batch)
-        while sum(len(tensors_in(part)[0]) for part in held) >= size:
-            joined = _concatenated(held)
-            held = [map_tensors(joined, lambda tensor: tensor[size:])]
+        count += len(tensors_in(batch)[0])
+        while count >= size:
+            joined, count = concatenated(held), count - size
+            held = [map_tensors(joined, lambda tensor: tensor[size:])] if count else []
             yield map_tensors(joined, lambda tensor: tensor[:size])
-
-
-def _concatenated(batches: list[Any]) -> Any:
-    columns = zip(*map(tensors_in, batches))
-    return map_tensors(batches[0], lambda _: torch.cat(next(columns)))
+    if held and not drops_last:
+        yield concatenated(held)
