@@ -1,4 +1,3 @@
-tuning: standard
 micro_batch_size: 8
 global_batch_size: 64
 device_iterations: 2

@@ -1,4 +1,3 @@
-tuning: standard
 micro_batch_size: 4
 gradient_accumulation: 8
 layers_per_ipu: [0, auto, auto, auto]  # IPU 0 has the embeddings
