@@ -33,7 +33,7 @@ from ipuopts.files import reading_once
 from ipuopts.report.export import complete, dump_yaml
 from ipuopts.report.overview import overview
 from ipuopts.rules.checking import Checker
-from ipuopts.rules.run import examine, reading_problems
+from ipuopts.rules.run import check_job, examine, reading_problems
 from ipuopts.sdk.settings import Settings, is_options
 from ipuopts.sources.text import MOST_BYTES, ReadBytes
 
@@ -52,11 +52,11 @@ def build_inference_options(source: Source, opts: Any = None, *, backend: str = 
 
 
 def _build(source: Source, mode: Mode, opts: Any, backend: str, overrides: dict[str, Any]) -> Any:
-    """Load the source, take one mode of it, plan its settings, check them, and only then apply them."""
-    config = Loader.with_overrides(overrides, mode).load(source)
+    config = Loader.with_overrides(overrides, mode).load(source)  # load
     build = prepare_build(config, mode, opts, backend, wants_notes=log.isEnabledFor(logging.INFO))  # mode and plan
-    found = _not_yet_reported(source, build.diagnostics) + unused_overrides(config, overrides)
-    return build.finish(found)
+    found = check_job(build.job) + unused_overrides(config, overrides)  # check
+    build.report(_not_yet_reported(source, found))
+    return build.apply()  # apply
 
 
 def load(source: Source, **overrides: Any) -> Config:

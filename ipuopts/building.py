@@ -1,9 +1,10 @@
-"""Check a config where it will run, then make the calls on an `Options`.
+"""Plan a config where it will run, check the plan, and make its calls on an `Options`.
 
-A build has two steps, so that an error leaves the caller's options as they were:
+Only the last step changes anything, so an error leaves the caller's options as they were:
 
-    build = prepare_build(config, TRAIN)  # examines, and changes nothing
-    options = build.finish(build.diagnostics)  # raises on errors, else makes the calls
+    build = prepare_build(config, TRAIN)
+    build.report(build.diagnostics)
+    options = build.apply()
 """
 
 from __future__ import annotations
@@ -26,11 +27,11 @@ from ipuopts.diagnostics import TRAIN, WARNING, Diagnostic, Mode, log, report, w
 from ipuopts.options import OPTIONS
 from ipuopts.options.schema.plan import Plan
 from ipuopts.rules.environment import VARIABLES
-from ipuopts.rules.job import Context
-from ipuopts.rules.run import Examination, examine, unknown_keys
+from ipuopts.rules.job import Context, Job, job_of
+from ipuopts.rules.run import Examination, check_job, unknown_keys
 from ipuopts.sdk.calls import Call
 from ipuopts.sdk.setters import calls_for
-from ipuopts.sdk.settings import Settings
+from ipuopts.sdk.settings import Settings, is_options
 from ipuopts.wording import suggestion
 
 _OWNED_BY_POPDIST = ("replication_factor", "ipu_id", "num_distributed_processes", "distributed_process_id")
@@ -41,44 +42,50 @@ listeners: list[Callable[[Any, Config, list[str]], None]] = []
 
 @dataclass(frozen=True)
 class Build:
-    """Options, and the checked plan that is not yet applied to them."""
+    """Options, and the plan that is not yet applied to them."""
 
     options: Any
     """PopTorch's, PopDist's or offline ones."""
     module: ModuleType
     """`poptorch`, or `ipuopts.offline` in its place."""
     launch: Launch
-    examination: Examination
+    job: Job
     only: Collection[str] | None = None
-    """The config keys that a drop-in sets. All are examined."""
+    """The config keys that a drop-in sets. All are checked."""
     falls_back: bool = False
     """Whether the options are offline ones only because PopTorch is missing."""
 
     @property
     def mode(self) -> Mode:
-        return self.examination.job.mode
+        return self.job.mode
 
     @property
     def config(self) -> Config:
         """The config as this mode uses it, with the launcher's replicas."""
-        return self.examination.config
+        return self.job.config
+
+    @cached_property
+    def diagnostics(self) -> list[Diagnostic]:
+        """What the rules find."""
+        return check_job(self.job)
 
     @property
-    def diagnostics(self) -> list[Diagnostic]:
-        return self.examination.diagnostics
+    def examination(self) -> Examination:
+        return Examination(self.job, self.diagnostics)
 
     @cached_property
     def plan(self) -> Plan:
         """What `apply` sets."""
-        job = self.examination.job
-        return with_own_cache(job) if self.only is None else plan_config(job.config, job.context.base, self.only)
+        if self.only is not None:
+            return plan_config(self.config, self.job.context.base, self.only)
+        return with_own_cache(self.job)
 
     def calls(self) -> list[Call]:
         """Return the setter calls that `apply` makes."""
         written = set(self.plan.poptorch_written)
         if backends.is_popdist(self.options):
             written.difference_update(_OWNED_BY_POPDIST)
-        elif self.examination.job.context.launch.launcher == launch.POPRUN:
+        elif self.job.context.launch.launcher == launch.POPRUN:
             written.discard("ipu_id")
         return calls_for(self.plan.settings, written, self.plan.popart_written)
 
@@ -93,14 +100,13 @@ class Build:
             listener(options, self.config, [*self.plan.poptorch_written, *self.plan.popart_written])
         return options
 
-    def finish(self, diagnostics: list[Diagnostic]) -> Any:
-        """Raise or warn of `diagnostics`, then return the options."""
+    def report(self, diagnostics: list[Diagnostic]) -> None:
+        """Raise or warn of `diagnostics`, and say what else the script should know of this build."""
         report(diagnostics + (unknown_keys(self.config) if log.isEnabledFor(logging.INFO) else []))
         if self.falls_back:
             warn("PopTorch is not installed, so these are ipuopts.offline options, which cannot compile")
         if "engineOptions.autoReport.directory" in self.plan.entries_written:
             log.info("The profile will be in %s", self.plan.settings.popart["engineOptions"]["autoReport.directory"])
-        return self.apply()
 
 
 def prepare_build(
@@ -111,22 +117,21 @@ def prepare_build(
     only: Collection[str] | None = None,
     wants_notes: bool = True,
 ) -> Build:
-    """Examine a config for this process. With `only`, all of it is still examined, but no other key will be set."""
+    """Take one mode of a config, and plan it for this process. With `only`, no other key will be set."""
     if options is not None:
         backend = _backend_of(options, backend)
     module = backends.choose(backend)
     launched = launch.detect(config.distributed_env_vars)
     options, context = _options_and_context(config, mode, module, launched, options)
-    examination = examine(config, mode, context._replace(wants_notes=wants_notes, is_drop_in=only is not None))
-    return Build(options, module, launched, examination, only, falls_back=backend == "auto" and module is offline)
+    job = job_of(config, mode, context._replace(wants_notes=wants_notes, is_drop_in=only is not None))
+    return Build(options, module, launched, job, only, falls_back=backend == "auto" and module is offline)
 
 
 def preview_build(config: Config, mode: Mode) -> Build:
-    """Examine a config to show it, with nothing of the SDK imported. A large job is taken to run under PopRun."""
+    """Plan a config to show it, with nothing of the SDK imported. A large job is taken to run under PopRun."""
     launched = launch.detect(config.distributed_env_vars, imports_popdist=False)
     options, context = _options_and_context(config, mode, offline, launched, None)
-    examination = examine(config, mode, context._replace(assumes_poprun=True))
-    return Build(options, offline, launched, examination)
+    return Build(options, offline, launched, job_of(config, mode, context._replace(assumes_poprun=True)))
 
 
 def _backend_of(options: object, asked: str) -> str:
@@ -155,5 +160,8 @@ def unused_overrides(config: Config, overrides: Iterable[str]) -> list[Diagnosti
     reported = {found.key for found in config.diagnostics}
     unread = application_entries(config).keys() - reported
     unused = [key for key in overrides if key in unread and application_value(config, key) is not None]
+    for key in unused:
+        if is_options(application_value(config, key)):
+            raise TypeError(f"{key} is no parameter; the builders take the options to add to as opts")
     messages = {key: f"{key} is no option, so it does nothing{suggestion(key, [*OPTIONS, 'opts'])}" for key in unused}
     return [Diagnostic("unknown-keys", WARNING, message, key) for key, message in messages.items()]

@@ -43,4 +43,5 @@ def _settings(args: Any, mode: Mode, opts: Any, keys: set[str]) -> Any:
         for found in build.diagnostics
         if found.key not in keys and (found.key is None or found.key in config.given or found.mode is None)
     ]
-    return build.finish(ours + as_warnings(theirs))
+    build.report(ours + as_warnings(theirs))
+    return build.apply()

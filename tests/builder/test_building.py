@@ -41,6 +41,11 @@ def test_each_part_of_tuning_can_be_overridden(overrides, key, value):
     assert build(config, **overrides).toDict().get(key) == value
 
 
+def test_options_under_another_keyword_are_not_passed_over():
+    with pytest.raises(TypeError, match="opts"):
+        build({"replicas": 2}, options=offline.Options().deviceIterations(4))
+
+
 def test_maps_merge_with_the_callers_options():
     engine = {"opt.useAutoloader": "true"}
     opts = offline.Options()
