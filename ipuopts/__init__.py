@@ -32,8 +32,8 @@ if TYPE_CHECKING:
     from ipuopts.training.loaders import build_dataloader
     from ipuopts.training.optimizers import build_optimizer
     from ipuopts.training.parsed import ParsedArguments
-    from ipuopts.training.run import setup
     from ipuopts.training.seeding import set_seed
+    from ipuopts.training.starting import setup
 
 __all__ = [
     "Change",
@@ -86,7 +86,7 @@ _MODULES = {  # the others are in `api`
     "parse_args": "training.arguments",
     "prepare_model": "model.preparing",
     "set_seed": "training.seeding",
-    "setup": "training.run",
+    "setup": "training.starting",
     "train_settings": "drop_ins",
     "use_stand_in": "standin.importing",
 }

@@ -30,12 +30,14 @@ from ipuopts.diff import comparing, ranks
 from ipuopts.diff.comparing import Change
 from ipuopts.diff.records import config_of
 from ipuopts.files import reading_once
+from ipuopts.redaction import hides_a_secret
 from ipuopts.report.export import complete, dump_yaml
 from ipuopts.report.overview import overview
 from ipuopts.rules.checking import Checker
 from ipuopts.rules.run import check_job, examine, reading_problems
 from ipuopts.sdk.settings import Settings, is_options
 from ipuopts.sources.text import MOST_BYTES, ReadBytes
+from ipuopts.wording import printable
 
 # A path, a preset's name, a Config, a Mapping, a Namespace, or any other object whose attributes are options.
 Source = Union[str, "os.PathLike[str]", Config, Mapping[str, Any], object]
@@ -63,6 +65,9 @@ def load(source: Source, **overrides: Any) -> Config:
     """Read a Namespace, Mapping, Config, path or preset name. Raises `ConfigError` for what cannot be read."""
     config = Loader.with_overrides(overrides).load(source)
     report(_not_yet_reported(source, reading_problems(config)))
+    for key, value in {**config.given, **config.extra}.items():
+        if hides_a_secret(value):
+            warn(printable(f"{config.origin(key)}: {key} held a secret, which was not saved: give it again"))
     allow_in_torch_load()
     return config
 

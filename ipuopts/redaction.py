@@ -49,12 +49,17 @@ def without_secrets(value: Any, name: object = "") -> Any:
     return _hidden(value, (_snake_case(name),), {}, 0)
 
 
-def hides_a_secret(value: object, depth: int = 0) -> bool:
+def hides_a_secret(value: object) -> bool:
     """Say whether a value that was saved has `HIDDEN` in the place of a secret."""
-    if isinstance(value, (Mapping, list, tuple)) and depth < _DEEPEST:
-        items = value.values() if isinstance(value, Mapping) else value
-        return any(hides_a_secret(item, depth + 1) for item in items)
-    return isinstance(value, str) and HIDDEN in value
+    unseen, seen = [value], set()
+    while unseen:
+        item = unseen.pop()
+        if isinstance(item, str) and HIDDEN in item:
+            return True
+        if isinstance(item, (Mapping, list, tuple)) and id(item) not in seen:
+            seen.add(id(item))
+            unseen += item.values() if isinstance(item, Mapping) else item
+    return False
 
 
 def _hidden(value: Any, names: tuple[str, ...], done: dict[object, Any], depth: int) -> Any:

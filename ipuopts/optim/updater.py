@@ -42,6 +42,9 @@ class Updater:
         weights: Mapping[str, Tensor] | None = None,
         grouped: Collection[str] = (),
     ) -> None:
+        step = type(optimizer).step
+        if step.__module__.partition(".")[0] not in ("torch", "ipuopts"):
+            warn(f"PopTorch never calls {step.__qualname__}: the IPU computes a plain {values.kind}")
         numbers = {id(one): number for number, group in enumerate(optimizer.param_groups) for one in group["params"]}
         self._group_numbers = {name: numbers.get(id(one)) for name, one in parameters.items() if one.requires_grad}
         self.trained = list(self._group_numbers)

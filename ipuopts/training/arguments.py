@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import copy
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,22 +12,24 @@ from typing import Any, Sequence
 from ipuopts.config import Config, launch
 from ipuopts.config.internal import application_entries, copy_layer, with_layer
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import DEFAULT, ERROR, ConfigError, Diagnostic, Origin, errors_in
+from ipuopts.diagnostics import DEFAULT, ERROR, ConfigError, Diagnostic, Origin, errors_in, warn
 from ipuopts.files import reading_once
 from ipuopts.options import OPTIONS, SPELLINGS
-from ipuopts.options.schema.kinds import Bool, Choice, Unreadable
+from ipuopts.options.schema.kinds import Unreadable
 from ipuopts.options.schema.nodes import is_null, to_python
-from ipuopts.options.schema.option import FACT, META, Option
+from ipuopts.options.schema.option import FACT, META
+from ipuopts.redaction import hides_a_secret, without_secrets
 from ipuopts.report.text import render, wants_colour
 from ipuopts.rules.run import reading_problems
 from ipuopts.sources.layer import Layer
 from ipuopts.sources.native import ARGUMENTS, read_native, spelled
-from ipuopts.sources.text import MOST_BYTES, ReadBytes
+from ipuopts.sources.text import MOST_BYTES
 from ipuopts.training.command_line import CommandLine, read_command_line
 from ipuopts.training.flags import COMMAND_LINE, STEERING, add_flags, flag_of
-from ipuopts.training.parsed import ParsedArguments, ParseState, allow_arguments_in_torch_load
-from ipuopts.training.script_keys import converted
-from ipuopts.wording import shown, suggestion
+from ipuopts.training.parsed import ParsedArguments, ParseState, allow_arguments_in_torch_load, is_data
+from ipuopts.training.resuming import SavedConfigReader
+from ipuopts.training.script_keys import as_typed, converted, in_scripts_terms
+from ipuopts.wording import printable, shown, suggestion
 
 _ALWAYS_FILLED = ("micro_batch_size", "device_iterations", "gradient_accumulation", "replicas")
 _EXCLUSIVE = (
@@ -77,7 +80,7 @@ class _Merge:
     script_keys: set[str]
     shared: list[str]
     """The script's arguments that are options too, such as its --seed."""
-    read_bytes: ReadBytes
+    read_bytes: SavedConfigReader
     errors: list[Diagnostic] = field(default_factory=list)
 
     def finish(self) -> ParseState:
@@ -88,8 +91,11 @@ class _Merge:
         if apart:
             self.shared = [dest for dest in self.shared if dest not in apart]
             config = self._config()
+        not_typed = self.script_keys - self.given
         config = self._fill_script_keys(config)
         names = self._fill_options(config)
+        for key in filter(lambda key: hides_a_secret(config.given[key]), config.given):
+            self._ask_for_secret(key, config.origin(key))
         errors = errors_in(reading_problems(config)) + self.errors
         if errors:
             raise ConfigError(dict.fromkeys(errors))
@@ -99,9 +105,24 @@ class _Merge:
         contradiction = self._contradiction(config)
         if contradiction:
             self.line.parser.error(contradiction)
+        return self._state(config, names, not_typed)
+
+    def _state(self, config: Config, option_names: list[str], not_typed: set[str]) -> ParseState:
+        values = self.values
+        scripts = {name: value for name, value in values.items() if name not in option_names and is_data(value)}
+        texts = {dest: action.default for dest, action in self.actions.items() if isinstance(action.default, str)}
+        texts = {dest: text for dest, text in texts.items() if dest not in self.given}
         converts = [dest for dest, action in self.actions.items() if action.type not in _REPEATABLE_TYPES]
-        as_parsed = {name: to_python(self.values[name]) for name in names}
-        return ParseState(config, as_parsed, self.steering, {dest: self.as_written.get(dest) for dest in converts})
+        not_given = [dest for dest in not_typed if dest not in self.given or dest in self.read_bytes.defaults]
+        return ParseState(
+            config,
+            options_as_parsed={name: to_python(values[name]) for name in option_names},
+            steering=self.steering,
+            as_written={dest: self.as_written.get(dest, texts.get(dest)) for dest in converts},
+            scripts_as_parsed=copy.deepcopy(scripts),
+            defaults=sorted(not_given),
+            resumed=self.read_bytes.expected,
+        )
 
     def _source(self) -> object:
         """The script's own --config may hold several names, or an open file."""
@@ -151,7 +172,10 @@ class _Merge:
             if dest in self.script_keys:
                 extra[dest] = extra.pop(key)
                 if dest not in (*self.given, self.config_dest) and origin.label != ARGUMENTS and not is_null(raw):
-                    self._assign(dest, raw, origin)
+                    self._take(dest, raw, origin)
+            elif hides_a_secret(raw):
+                warn(printable(f"{origin}: {key} held a secret, which was not saved, so args has no {key}"))
+                del extra[key]
             elif origin.spelling == "application_keys":
                 self.values.setdefault(key, to_python(raw))
             elif dest not in reported and dest not in SPELLINGS and key not in layer.also_read:
@@ -162,9 +186,26 @@ class _Merge:
             extra.setdefault(dest, (self.values.get(dest), _SCRIPT))
         return with_layer(config, layer)
 
+    def _take(self, dest: str, raw: object, origin: Origin) -> None:
+        """A secret is not saved. The script's default serves, if it has the secret where the saved value lacks it."""
+        if not hides_a_secret(raw):
+            self._assign(dest, raw, origin)
+            return
+        defaults = (self.values.get(dest), getattr(self.actions.get(dest), "default", None))
+        if to_python(raw) not in [to_python(without_secrets(default, dest)) for default in defaults]:
+            self._ask_for_secret(dest, origin)
+
+    def _ask_for_secret(self, dest: str, origin: Origin) -> None:
+        message = f"{dest} held a secret, which was not saved"
+        flags = getattr(self.actions.get(dest), "option_strings", None)
+        fix = f"give it again, with {flags[-1] if flags else dest + '=VALUE'}"
+        self.errors.append(Diagnostic.at(origin, "invalid-value", ERROR, message, dest, fix))
+
     def _assign(self, dest: str, raw: object, origin: Origin) -> None:
         try:
-            self.values[dest] = converted(self.actions.get(dest), raw)
+            value, default = converted(self.actions.get(dest), raw), self.values.get(dest)
+            if not (isinstance(default, tuple) and list(default) == value):  # a file cannot say that it was a tuple
+                self.values[dest] = value
         except Unreadable as problem:
             self.errors.append(Diagnostic.at(origin.at(raw), "invalid-value", ERROR, f"{dest} {problem.problem}", dest))
         self.given.add(dest)
@@ -183,7 +224,7 @@ class _Merge:
             is_given = origin.label not in (ARGUMENTS, DEFAULT.label) and not (alias and alias.convert)
             if (is_given or is_derived) and not (dest in self.given and dest in application_entries(config)):
                 self._assign(
-                    dest, _in_scripts_terms(given.get(option.name), origin, option, self.actions.get(dest)), origin
+                    dest, in_scripts_terms(given.get(option.name), origin, option, self.actions.get(dest)), origin
                 )
         return names + [dest for dest in self.shared if dest not in application_entries(config) or dest == "data"]
 
@@ -215,40 +256,15 @@ def _start_merge(line: CommandLine) -> _Merge:
         actions,
         values,
         given=set(line.words),
-        as_written={dest: _written(actions[dest], words) for dest, words in line.words.items() if dest in actions},
+        as_written={dest: as_typed(actions[dest], words) for dest, words in line.words.items() if dest in actions},
         config_dest=config_dest,
         steering={config_dest, "dry_run", *(dest for dest in STEERING if dest not in actions)},
         script_keys={*actions, *values},
         shared=[dest for dest in values if dest in SPELLINGS and _means_the_option(dest, actions)],
-        read_bytes=reading_once(MOST_BYTES + 1),
+        read_bytes=SavedConfigReader(reading_once(MOST_BYTES + 1)),
     )
 
 
 def _means_the_option(dest: str, actions: dict[str, argparse.Action]) -> bool:
     """A script's --seed is that option. Its --mode or --version is something else."""
     return SPELLINGS[dest][0].role != META or dest not in actions or dest in ("run_dir", "tuning")
-
-
-def _written(action: argparse.Action, uses: list[list[str]]) -> object:
-    """Return what was typed for an argument, as a config would hold it."""
-    takes_one = action.nargs in (None, "?")
-    each: list[object] = []
-    for words in uses:
-        each.append(words[0] if takes_one and words else words or None)
-    return each if isinstance(action, argparse._AppendAction) else each[-1]
-
-
-def _in_scripts_terms(value: object, origin: Origin, option: Option, action: argparse.Action | None) -> object:
-    """Return an option's value as the script's own flag spells it: `fp16` for 16.16, `AdamW`, or 1 for true."""
-    if action is not None and action.nargs is None and isinstance(value, list) and len(value) == 1:
-        return value[0]
-    if action is None or not isinstance(option.kind, (Choice, Bool)):
-        return value
-    others = [int(value)] if isinstance(value, bool) else getattr(option.kind, "also", ())
-    for spelling in (origin.text, value, *(action.choices or ()), action.default, *others):
-        try:
-            if spelling is not None and option.kind.parse(converted(action, spelling)) == value:
-                return spelling
-        except Unreadable:
-            continue
-    return value

@@ -17,6 +17,10 @@ COMMAND_LINE = Origin("command line")
 TYPED = "_ipuopts "
 # These steer one invocation, and are no part of the config. With their defaults:
 STEERING = {"config": None, "dry_run": False, "log_level": None, "verbose": False}
+_ABOUT = (
+    "Each IPU option has a flag, such as --replicas, --micro-batch-size, --global-batch-size and --run-dir. "
+    "Flags override the config, and so do trailing KEY=VALUE arguments."
+)
 _WITHOUT_FLAG = ("extends", "inference", "version", "application_keys")
 
 
@@ -57,6 +61,25 @@ class OptionFlag(Flag):
         setattr(namespace, TYPED + key, value)
 
 
+class _HelpOnAll(Flag):
+    """Prints the help with the options' flags, which `--help` leaves out."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: Any,
+        option_string: str | None = None,
+    ) -> None:
+        ours = [action for action in parser._actions if isinstance(action, OptionFlag)]
+        for action in ours:
+            action.help = _help(OPTIONS[action.dest])
+        parser.print_help()
+        for action in ours:
+            action.help = argparse.SUPPRESS
+        parser.exit()
+
+
 def flag_of(name: str) -> str:
     """Return an option's flag, such as `--micro-batch-size`."""
     return "--" + name.replace("_", "-")
@@ -86,8 +109,7 @@ def add_flags(parser: argparse.ArgumentParser, inherited: Sequence[argparse.Acti
             free = [flag for flag in free if flag.startswith("--no-")]
         if free:
             if title not in groups:
-                note = "Flags override the config, and so do trailing KEY=VALUE arguments."
-                groups[title] = parser.add_argument_group(title, None if groups else note)
+                groups[title] = parser.add_argument_group(title, None if groups else _ABOUT)
             details = {"type": str, "default": argparse.SUPPRESS, **details}
             groups[title].add_argument(*free, dest=dest, action=action, **details)
 
@@ -96,12 +118,13 @@ def add_flags(parser: argparse.ArgumentParser, inherited: Sequence[argparse.Acti
     levels = ("debug", "info", "warning", "error")
     add("ipuopts", "log_level", ["--log-level"], type=str.lower, choices=levels, help="default: info")
     add("ipuopts", "verbose", ["--verbose", "-v"], nargs=0, help="the same as --log-level debug")
+    add("ipuopts", "help_all", ["--help-all"], _HelpOnAll, nargs=0, help="show this help with the flag of every option")
     for option in OPTIONS.values():
         if option.name not in _WITHOUT_FLAG:
             flags = [flag_of(option.name)]
             if isinstance(option.kind, Bool):
                 flags.append(flag_of("no_" + option.name))
-            add(option.topic, option.name, flags, OptionFlag, **_details(option))
+            add(option.topic, option.name, flags, OptionFlag, help=argparse.SUPPRESS, **_details(option))
     for subparser in subparsers_of(parser):
         add_flags(subparser, scripts)
 
@@ -112,9 +135,15 @@ def _is_same_option(dest: str) -> bool:
 
 
 def _details(option: Option) -> dict[str, Any]:
+    if isinstance(option.kind, Bool):
+        return {"nargs": 0}
+    if isinstance(option.kind, Map):
+        return {"metavar": "KEY=VALUE"}
+    return {"nargs": "*" if option.kind.is_list else None, "metavar": "VALUE"}
+
+
+def _help(option: Option) -> str:
     kind, doc = option.kind, option.doc.replace("%", "%%")
     if isinstance(kind, Bool):
-        return {"nargs": 0, "help": doc}
-    if isinstance(kind, Map):
-        return {"metavar": "KEY=VALUE", "help": f"{doc} Repeatable."}
-    return {"nargs": "*" if kind.is_list else None, "metavar": "VALUE", "help": f"{doc} Takes {kind.expected}."}
+        return doc
+    return f"{doc} Repeatable." if isinstance(kind, Map) else f"{doc} Takes {kind.expected}."

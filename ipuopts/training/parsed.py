@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import copy
 import os
-from typing import Any, Collection, NamedTuple
+from typing import Any, Collection, Mapping, NamedTuple
 
 from ipuopts.config import Config, _restore
 from ipuopts.config.checkpoints import allow_in_torch_load
@@ -14,6 +14,7 @@ from ipuopts.diagnostics import Origin
 from ipuopts.options import OPTIONS, SPELLINGS
 from ipuopts.options.schema.maps import Map
 from ipuopts.options.schema.nodes import to_python
+from ipuopts.report.export import complete
 from ipuopts.sources.migrations import keep_as_the_scripts
 from ipuopts.sources.native import ARGUMENTS, canonical_key, read_native
 
@@ -27,7 +28,13 @@ class ParseState(NamedTuple):
     steering: Collection[str]
     """The attributes that are no part of the config."""
     as_written: dict[str, object]
-    """For each argument that the script converts itself, its text; None for its default."""
+    """For each argument that the script converts itself, its text; None for a default that is no text."""
+    scripts_as_parsed: Mapping[str, object] = {}
+    """A copy of each of the script's own values that is plain data."""
+    defaults: Collection[str] = ()
+    """The script's arguments that nobody gave."""
+    resumed: Collection[tuple[str, str]] = ()
+    """What a saved config said that the script would make of its values (see `resuming`)."""
 
 
 Memory = ParseState  # the name in pickles of format version 1
@@ -91,14 +98,21 @@ class ParsedArguments(argparse.Namespace):
             layer.extra[name] = (to_python(value), layer.extra.get(name, (None, origin))[1])
         return with_layer(config, layer)
 
-    def _for_rerun(self, data: dict[str, Any], config: Config) -> dict[str, Any]:
+    def _as_parsed(self) -> ParsedArguments:
+        """Return the arguments as they were before the script changed any."""
+        memory = self._memory
+        original = ParsedArguments(**{**memory.scripts_as_parsed, **memory.options_as_parsed})
+        original._memory = memory
+        return original
+
+    def _for_rerun(self, config: Config) -> dict[str, Any]:
         """Return a complete config in which the script's own values come out the same when it reads them again."""
-        as_written = self._memory.as_written if hasattr(self, "_memory") else {}
+        data, as_written = complete(config), self._memory.as_written
         kept = {}
         for key, value in data.get("application_keys", {}).items():
             if as_written.get(key) is not None:
                 kept[key] = as_written[key]
-            elif key not in as_written and _is_data(application_value(config, key)):
+            elif key not in as_written and is_data(application_value(config, key)):
                 kept[key] = value
         spellings = {key: config.origin(key).text for key in data if config.origin(key).text}
         return {**data, **spellings, "application_keys": kept}
@@ -109,10 +123,10 @@ def allow_arguments_in_torch_load() -> None:
     allow_in_torch_load(ParsedArguments, (ParseState, f"{__name__}.Memory"))
 
 
-def _is_data(value: object, depth: int = 0) -> bool:
+def is_data(value: object, depth: int = 0) -> bool:
     """Anything else, such as a subcommand's function, is the script's to make again."""
     if isinstance(value, (list, tuple, dict)):
         return depth < 16 and all(
-            _is_data(item, depth + 1) for item in (value.values() if isinstance(value, dict) else value)
+            is_data(item, depth + 1) for item in (value.values() if isinstance(value, dict) else value)
         )
     return value is None or isinstance(value, (bool, int, float, str, os.PathLike))

@@ -1,11 +1,13 @@
-"""Hand a config's values to a script's own flags, through their `type` and `choices`."""
+"""Between a config's values and those of a script's own flags, which have a `type` and `choices`."""
 
 from __future__ import annotations
 
 import argparse
 
-from ipuopts.options.schema.kinds import BOOL, Int, Unreadable
+from ipuopts.diagnostics import Origin
+from ipuopts.options.schema.kinds import BOOL, Bool, Choice, Int, Unreadable
 from ipuopts.options.schema.nodes import Scalar, to_python
+from ipuopts.options.schema.option import Option
 from ipuopts.wording import listed, shown
 
 
@@ -48,3 +50,28 @@ def _one(action: argparse.Action, raw: object) -> object:
     if action.choices is None or value in action.choices:
         return value
     raise Unreadable(f"must be {listed(map(shown, action.choices), 'or')}, not {shown(raw)}", raw)
+
+
+def as_typed(action: argparse.Action, uses: list[list[str]]) -> object:
+    """Return what was typed for an argument, as a config would hold it."""
+    takes_one = action.nargs in (None, "?")
+    each: list[object] = []
+    for words in uses:
+        each.append(words[0] if takes_one and words else words or None)
+    return each if isinstance(action, argparse._AppendAction) else each[-1]
+
+
+def in_scripts_terms(value: object, origin: Origin, option: Option, action: argparse.Action | None) -> object:
+    """Return an option's value as the script's own flag spells it: `fp16` for 16.16, `AdamW`, or 1 for true."""
+    if action is not None and action.nargs is None and isinstance(value, list) and len(value) == 1:
+        return value[0]
+    if action is None or not isinstance(option.kind, (Choice, Bool)):
+        return value
+    others = [int(value)] if isinstance(value, bool) else getattr(option.kind, "also", ())
+    for spelling in (origin.text, value, *(action.choices or ()), action.default, *others):
+        try:
+            if spelling is not None and option.kind.parse(converted(action, spelling)) == value:
+                return spelling
+        except Unreadable:
+            continue
+    return value

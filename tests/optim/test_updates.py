@@ -237,3 +237,18 @@ def test_only_variables_can_be_replaced(before, after, message):
     with pytest.raises(Exception, match=message) as raised:
         optim.refuse_replacement(*values)
     assert [found.rule for found in raised.value.diagnostics] == ["optimizer-cannot-change"]
+
+
+def test_a_step_of_the_users_own_is_said_to_go_unused(recwarn):
+    class Renamed(optim.Adam):
+        pass
+
+    class Lookahead(torch.optim.Adam):
+        def step(self):
+            super().step()
+
+    for kind in (Renamed, Lookahead):
+        updater_of(kind, weights())
+    assert [str(one.message).rpartition(">.")[2] for one in recwarn] == [
+        "Lookahead.step: the IPU computes a plain adam"
+    ]

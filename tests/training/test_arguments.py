@@ -117,7 +117,7 @@ def test_usage_errors(argv, words, capsys):
 
 def test_help_lists_groups_and_both_polarities(capsys):
     with pytest.raises(SystemExit):
-        parse_args(script(), ["--help"])
+        parse_args(script(), ["--help-all"])
     out = capsys.readouterr().out
     assert all(words in out for words in ("Memory:", "--no-half-partial", "--epoch", "KEY=VALUE"))
 

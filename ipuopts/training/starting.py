@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import logging
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from ipuopts.building import prepare_build, preview_build
 from ipuopts.config import Config
-from ipuopts.config.launch import under_launch
+from ipuopts.config.launch import Launch, under_launch, works_alone
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import INFERENCE, NOTE, TRAIN, ConfigError, Diagnostic, Mode, errors_in, log, report
+from ipuopts.diagnostics import INFERENCE, NOTE, TRAIN, ConfigError, Diagnostic, Mode, errors_in, log, report, warn
+from ipuopts.redaction import without_secrets
 from ipuopts.report.export import complete
 from ipuopts.report.overview import batch_arithmetic, dropped, ipu_layout, overview
 from ipuopts.report.text import render, wants_colour
-from ipuopts.training import runs
+from ipuopts.training import resuming, run_folder
 from ipuopts.training.parsed import ParsedArguments, allow_arguments_in_torch_load
+from ipuopts.training.seeding import require_seeded_for
 from ipuopts.wording import listed, printable
 
 
@@ -33,6 +35,8 @@ def setup(args: object, evaluation: bool = False) -> Config:
     source = Loader().load(args)
     build = prepare_build(source, mode, backend="offline")
     report(build.diagnostics)
+    if not works_alone(source, mode):
+        require_seeded_for(build.launch)
     say = log.info if build.launch.rank == 0 else log.debug
     for line in batch_arithmetic(build.config) + ipu_layout(build.examination)[:1]:
         say("%s", printable(line))
@@ -41,14 +45,26 @@ def setup(args: object, evaluation: bool = False) -> Config:
         say("Evaluation drops these training settings: %s", listed(left_out))
     launched = under_launch(source, build.launch)
     if launched.run_dir:
-        data = complete(launched)
-        data = args._for_rerun(data, launched) if isinstance(args, ParsedArguments) else data
-        _say_where(runs.save(launched.run_dir, data, mode, build.launch, build.apply(keep_host_rng=True)))
+        data, note = _to_save(args, launched, build.launch)
+        _say_where(run_folder.save(launched.run_dir, data, note, mode, build.launch, build.apply(keep_host_rng=True)))
     _set_host(source)
     return build.config if evaluation else launched
 
 
-def _say_where(saved: runs.Saved) -> None:
+def _to_save(args: object, config: Config, launch: Launch) -> tuple[dict[str, Any], resuming.Note]:
+    """Return the complete config without its secrets, and what `parse_args` must know to resume from it."""
+    if not (isinstance(args, ParsedArguments) and hasattr(args, "_memory")):
+        return without_secrets(complete(config)), resuming.Note()
+    memory, as_parsed = args._memory, args._as_parsed()
+    parsed = without_secrets(as_parsed._for_rerun(under_launch(Loader().load(as_parsed), launch)))
+    saved = without_secrets(args._for_rerun(config))
+    for difference in resuming.differences(memory.resumed, parsed, saved):
+        warn(printable(f"this run does not repeat the one that it resumes: {difference}"))
+    unset = [name for name, value in vars(as_parsed).items() if value is None]
+    return saved, resuming.Note.of(parsed, saved, unset, memory.defaults)
+
+
+def _say_where(saved: run_folder.Saved) -> None:
     if saved.config is None:
         log.info("This rank's options are saved in %s", printable(saved.options))
         return

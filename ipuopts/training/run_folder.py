@@ -23,7 +23,9 @@ from ipuopts.diagnostics import TRAIN, ConfigError, Mode, Origin
 from ipuopts.diff.records import CONFIG_FILE, RankRecord, read_folder
 from ipuopts.files import create_atomically, write_atomically
 from ipuopts.options.meta import FORMAT_VERSION
+from ipuopts.redaction import without_secrets
 from ipuopts.report.export import dump_yaml, options_data
+from ipuopts.training.resuming import Note
 
 
 class Saved(NamedTuple):
@@ -36,24 +38,24 @@ class Saved(NamedTuple):
     """The file that has the config's usual name and holds something else, if there is one."""
 
 
-def save(folder: str, data: dict[str, Any], mode: Mode, launch: Launch, options: Any) -> Saved:
-    """Save this process's records. `data` is the complete config."""
+def save(folder: str, data: dict[str, Any], note: Note, mode: Mode, launch: Launch, options: Any) -> Saved:
+    """Save this process's records. `data` is the complete config, without its secrets."""
     try:
         os.makedirs(folder, exist_ok=True)
-        return _save(folder, data, mode, launch, options)
+        return _save(folder, data, note, mode, launch, options)
     except OSError as error:
         message = f"cannot save the run in {folder}: {error.strerror}"
         raise ConfigError.at(Origin("run_dir"), "invalid-value", message, "run_dir") from error
 
 
-def _save(folder: str, data: dict[str, Any], mode: Mode, launch: Launch, options: Any) -> Saved:
+def _save(folder: str, data: dict[str, Any], note: Note, mode: Mode, launch: Launch, options: Any) -> Saved:
     record: dict[str, Any] = {
         "version": FORMAT_VERSION,
         "rank": launch.rank,
         "processes": launch.processes,
         "mode": mode,
     }
-    content = {"config": data, "options": options_data(options)}
+    content = {"config": data, "options": without_secrets(options_data(options))}
     earlier, job = read_folder(folder, mode).records, job_identity() if launch.processes > 1 else None
     same = next((one for one in earlier if _essence(one.data) == _essence({**record, **content})), None)
     number = _launch_number(earlier, launch, job, same)
@@ -63,7 +65,7 @@ def _save(folder: str, data: dict[str, Any], mode: Mode, launch: Launch, options
         # An evaluation is not what the weights were trained with.
         is_second = mode != TRAIN and os.path.lexists(os.path.join(folder, CONFIG_FILE))
         stem = "config.inference" if is_second else "config"
-        config = _save_config(folder, stem, number, dump_yaml(data))
+        config = _save_config(folder, stem, number, dump_yaml(data) + str(note))
         usual = os.path.join(folder, f"{stem}.yaml")
         beside = usual if config != usual else None
         record["config_file"] = os.path.basename(config)
@@ -108,13 +110,14 @@ def _save_config(folder: str, stem: str, number: int, text: str) -> str:
 
 
 def _holds(path: str, text: str) -> bool:
-    """Say whether a file has the same values, in whatever order."""
+    """Say whether a file has the same values, in whatever order, and resumes to them alike."""
     try:
-        if os.path.getsize(path) != len(text.encode()):
+        if os.path.getsize(path) > 4 * len(text):
             return False
         with open(path, encoding="utf-8") as file:
-            return bool(yaml.load(file, yaml.BaseLoader) == yaml.load(text, yaml.BaseLoader))
-    except (OSError, ValueError, yaml.YAMLError):
+            held, new = ((yaml.load(one, yaml.BaseLoader), Note.in_file(one).undone) for one in (file.read(), text))
+        return held == new
+    except (OSError, ValueError, KeyError, TypeError, yaml.YAMLError):
         return False
 
 
