@@ -1,1 +1,1 @@
-"""A lower bound on each IPU's memory, from a model and a config, and better splits. Only `following` needs torch."""
+"""`ipuopts fit`: the memory bound of a model where a config places it, its speed, and better splits."""

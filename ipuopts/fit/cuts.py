@@ -6,10 +6,10 @@ from collections import Counter
 from typing import Iterator, NamedTuple, Sequence
 
 from ipuopts.config import Config
-from ipuopts.fit.subject import Subject
-from ipuopts.fit.work import multiply_adds
+from ipuopts.fit.placing import Subject
 from ipuopts.model import names
 from ipuopts.model.outline import Part, is_inside
+from ipuopts.rules.bound.ops import multiply_adds
 
 
 class Tie(NamedTuple):
@@ -66,8 +66,8 @@ def stage_starts(subject: Subject, blocks: Sequence[Part], stages: int) -> list[
 def _sizes(subject: Subject) -> Counter[str]:
     """Return the multiply-adds inside each module, or if there are none, the parameters."""
     own: Counter[str] = Counter()
-    for step in subject.steps:
-        own[step.module] += multiply_adds(step)
+    for step, op in zip(subject.steps, subject.trace.ops):
+        own[step.module] += multiply_adds(op)
     if not any(own.values()):
         own.update({part.name: sum(tensor.elements for tensor in part.tensors) for part in subject.outline.parts})
     sizes: Counter[str] = Counter()

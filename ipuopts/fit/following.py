@@ -9,16 +9,19 @@ from typing import Iterator
 from torch import nn
 
 from ipuopts.diagnostics import Origin
-from ipuopts.fit.subject import Subject
+from ipuopts.fit.placing import Subject
 from ipuopts.model.function import ModelError
-from ipuopts.model.inputs import first_dimensions, full_step
+from ipuopts.model.inputs import full_step
 from ipuopts.model.ops.blocks import block_of
 from ipuopts.model.ops.recording import active_recorder, mark
 from ipuopts.model.ops.structure import tensors_in
 from ipuopts.model.outline import Outline, Step
-from ipuopts.model.placement import Placement, Seat
+from ipuopts.model.placement import Placement
 from ipuopts.model.reading import outline_of
-from ipuopts.sdk.graph import Op, Trace
+from ipuopts.rules.bound.loads import (
+    own_seats,
+)
+from ipuopts.sdk.graph import Op
 from ipuopts.sdk.settings import Settings
 from ipuopts.trace.tracing import NotTraced, run_forward
 
@@ -39,7 +42,8 @@ def follow(model: nn.Module, inputs: object, settings: Settings) -> Subject:
             trace = run_forward(model, *full_step(inputs, 1), settings, Origin("script")).trace
     except (NotTraced, ModelError) as error:
         return _as_declared(model, outline)._replace(failure=str(error).strip().partition("\n")[0][:200])
-    return Subject(outline, list(map(_step, trace.ops)), True, _own_seats(trace), frozenset(first_dimensions(inputs)))
+    seats = None if trace.blocks[-1].name is None else own_seats(trace)
+    return Subject(outline, list(map(_step, trace.ops)), trace, own_seats=seats)
 
 
 @contextlib.contextmanager
@@ -68,17 +72,6 @@ def _step(op: Op) -> Step:
     if op.name == f"poptorch.{_LEAVE}":
         return Step("leave", op.arguments["path"], results=tuple(op.arguments["results"]))
     return Step("compute", op.module, op.parameters, op)
-
-
-def _own_seats(trace: Trace) -> list[Seat] | None:
-    if trace.blocks[-1].name is None:
-        return None
-    seat, seats = Seat(0, 0), []
-    for op in trace.ops:
-        if op.block is not None:
-            seat = Seat(op.block.stage, op.block.ipu)
-        seats.append(seat)
-    return seats
 
 
 def _as_declared(model: nn.Module, outline: Outline) -> Subject:

@@ -7,11 +7,16 @@ from typing import TYPE_CHECKING, Any
 from ipuopts.api import load
 from ipuopts.diagnostics import ConfigError, errors_in, mode_named
 from ipuopts.fit import report
-from ipuopts.fit.bound import Bound, lower_bound
-from ipuopts.fit.costs import Load
+from ipuopts.fit.placing import Subject, lower_bound
 from ipuopts.fit.suggest import Suggestion
 from ipuopts.fit.suggest import suggest as suggestion_for
-from ipuopts.fit.target import Target, Verdict, target_of
+from ipuopts.rules.bound.costs import Load
+from ipuopts.rules.bound.loads import (
+    Bound,
+    Verdict,
+)
+from ipuopts.rules.job import Job, job_of
+from ipuopts.rules.run import check_job
 
 if TYPE_CHECKING:
     from torch import nn
@@ -20,8 +25,8 @@ if TYPE_CHECKING:
 class MemoryBound:
     """The least that each IPU must hold. `str()` gives the text of `ipuopts fit`, and `to_dict()` its JSON."""
 
-    def __init__(self, bound: Bound, suggestion: Suggestion | None) -> None:
-        self._bound, self._suggestion = bound, suggestion
+    def __init__(self, subject: Subject, bound: Bound, suggestion: Suggestion | None = None) -> None:
+        self._subject, self._bound, self._suggestion = subject, bound, suggestion
 
     @property
     def verdict(self) -> Verdict:
@@ -46,10 +51,10 @@ class MemoryBound:
 
     def to_dict(self) -> dict[str, Any]:
         """Return all that `ipuopts fit --format json` prints."""
-        return report.as_data(self._bound, self._suggestion)
+        return report.as_data(self._subject, self._bound, self._suggestion)
 
     def __str__(self) -> str:
-        return report.as_text(self._bound, self._suggestion)
+        return report.as_text(self._subject, self._bound, self._suggestion)
 
     def __repr__(self) -> str:
         return f"<MemoryBound {self.verdict}: {self._bound.fullest:,} bytes on the fullest of {len(self.ipus)} IPUs>"
@@ -69,15 +74,16 @@ def memory_bound(
     if not isinstance(model, nn.Module):
         raise TypeError(f"memory_bound takes a torch.nn.Module first, not {type(model).__name__}")
     config = load(source, **overrides)
-    target = target_of(config, config.modes[0] if mode is None else mode_named(mode))
-    if target.mode not in config.modes:
-        raise ConfigError(errors_in(target.diagnostics))
-    return measure(model, inputs, target, suggest)
+    job = job_of(config, config.modes[0] if mode is None else mode_named(mode))
+    if job.mode not in config.modes:
+        raise ConfigError(errors_in(check_job(job)))
+    return measure(model, inputs, job, suggest)
 
 
-def measure(model: nn.Module, inputs: object, target: Target, suggest: bool) -> MemoryBound:
+def measure(model: nn.Module, inputs: object, job: Job, suggest: bool) -> MemoryBound:
     """Trace a model and count its memory. Raises `ModelError` or `ConfigError`."""
     from ipuopts.fit.following import follow
 
-    bound = lower_bound(follow(model, inputs, target.settings.plan.settings), target)
-    return MemoryBound(bound, suggestion_for(bound, target) if suggest else None)
+    subject = follow(model, inputs, job.plan.settings)
+    bound = lower_bound(subject, job)
+    return MemoryBound(subject, bound, suggestion_for(subject, bound, job) if suggest else None)

@@ -22,15 +22,18 @@ class Cost(NamedTuple):
 
     work: int = 0
     bytes: int = 0
+    one_op: int = 0
+    """The part of `bytes` that its largest op holds. Only one op runs at a time."""
 
 
 class Item(NamedTuple):
-    """One block. The last two fields are its activations for one micro batch."""
+    """One block. `when_first` and `when_following` are the activations that it keeps for one micro batch."""
 
     work: int
     bytes: int
     when_first: int = 0
     when_following: int = 0
+    one_op: int = 0
 
 
 class Slot(NamedTuple):
@@ -90,6 +93,7 @@ class _Search:
             [0, *itertools.accumulate(getattr(item, field) for item in items)]
             for field in ("work", "bytes", "when_following")
         )
+        self._one_op = [item.one_op for item in items]
         self._ahead = [set(ipus[stage:]) for stage in range(len(ipus) + 1)]
         self._revisited = [sorted(ahead.intersection(ipus[:stage])) for stage, ahead in enumerate(self._ahead)]
 
@@ -169,7 +173,8 @@ class _Search:
             return cost
         activations = self._problem.items[start].when_first + self._following[end] - self._following[start + 1]
         size = self._bytes[end] - self._bytes[start] + slot.copies * activations
-        return Cost(cost.work + self._work[end] - self._work[start], cost.bytes + size)
+        one_op = max(cost.one_op, *self._one_op[start:end])
+        return Cost(cost.work + self._work[end] - self._work[start], cost.bytes + size + one_op - cost.one_op, one_op)
 
     def _thinned(self, states: dict[_State, tuple[int, list[int]]], stage: int) -> dict[_State, tuple[int, list[int]]]:
         """Of too many partial cuts, keep those that are nearest to an even pace."""

@@ -18,15 +18,8 @@ from ipuopts.diagnostics import ERROR, ConfigError, Diagnostic
 from ipuopts.model import names
 from ipuopts.model.outline import Outline, Part, Step, is_inside
 from ipuopts.options.pipeline import EXPLICIT_STAGES, LAYER_MODULES, LAYERS, PINS, SPLITS, divided_stages
-from ipuopts.sdk.layout import Layout
+from ipuopts.sdk.layout import Layout, Seat
 from ipuopts.wording import counted, listed, shown
-
-
-class Seat(NamedTuple):
-    """Where one step runs. `stage` is PopTorch's id, before neighbours on one IPU are merged."""
-
-    stage: int
-    ipu: int
 
 
 class Placement(NamedTuple):

@@ -5,6 +5,13 @@ from __future__ import annotations
 from typing import NamedTuple
 
 
+class Seat(NamedTuple):
+    """Where one op runs. `stage` is PopTorch's id, before neighbours on one IPU are merged."""
+
+    stage: int
+    ipu: int
+
+
 class Layout(NamedTuple):
     """Where the stages of one replica run."""
 

@@ -3,11 +3,10 @@
 import pytest
 
 import ipuopts
-from ipuopts.fit.bound import lower_bound
-from ipuopts.fit.remarks import assumptions, warnings_of
-from ipuopts.fit.subject import Subject
-from ipuopts.fit.target import target_of
+from ipuopts.fit import report
+from ipuopts.fit.placing import Subject, lower_bound
 from ipuopts.model.outline import Outline, Part, Tensor
+from ipuopts.rules.job import job_of
 
 N = 10_000
 ADAM = {"optimizer": "adam", "gradient_accumulation": 8}
@@ -33,16 +32,25 @@ STACK = Outline(
 )
 
 
-def bound_of(outline, config, mode="train"):
+def measured(outline, config, mode="train"):
     parts = [
         part._replace(tensors=tuple(one._replace(name=f"{part.name}.{n}") for n, one in enumerate(part.tensors)))
         for part in outline.parts
     ]
-    return lower_bound(Subject.declared(outline._replace(parts=tuple(parts))), target_of(ipuopts.load(config), mode))
+    subject = Subject.declared(outline._replace(parts=tuple(parts)))
+    return subject, lower_bound(subject, job_of(ipuopts.load(config), mode))
+
+
+def bound_of(outline, config, mode="train"):
+    return measured(outline, config, mode)[1]
+
+
+def alone(tensor):
+    return Outline((Part("", (tensor,)),))
 
 
 def of_one(tensor, config, mode="train"):
-    return bound_of(Outline((Part("", (tensor,)),)), config, mode)
+    return bound_of(alone(tensor), config, mode)
 
 
 @pytest.mark.parametrize(
@@ -78,7 +86,7 @@ def of_one(tensor, config, mode="train"):
     ids=str,
 )
 def test_bytes_of_weights_accumulators_and_state(config, per_element):
-    assert of_one(Tensor(N, 2), config).loads == [(N, *(N * size for size in per_element), 0, 0)]
+    assert of_one(Tensor(N, 2), config).loads == [(N, *(N * size for size in per_element), 0, 0, 0)]
 
 
 @pytest.mark.parametrize(
@@ -135,10 +143,10 @@ def test_the_verdict_turns_at_the_last_byte_of_the_chip(config, mib):
 
 
 def test_only_what_is_absent_is_listed_as_assumed():
-    bare = " ".join(assumptions(of_one(Tensor(N, 2), {"gradient_accumulation": 2})))
+    bare = " ".join(report.assumptions(*measured(alone(Tensor(N, 2)), {"gradient_accumulation": 2})))
     assert all(word in bare for word in ("layout", "Mk2", "precision", "optimizer", "accum_type", "momentum"))
     full = {"pipeline_splits": [], "system": "pod4", "precision": "16.16", "optimizer": "sgd", "momentum": 0}
-    assert list(assumptions(of_one(Tensor(N, 2), full))) == [
+    assert list(report.assumptions(*measured(alone(Tensor(N, 2)), full))) == [
         "the forward pass uses every parameter, in the order that the model declares them"
     ]
 
@@ -173,9 +181,9 @@ def test_parameters_on_each_ipu(config, parameters):
 def test_an_unknown_split_is_spread_evenly_but_a_tensor_stays_whole():
     small = Outline((Part("", (Tensor(1, 1),) * 11),))
     assert sorted(load.bytes for load in bound_of(small, {"ipus_per_replica": 4}).loads) == [5, 5, 6, 6]
-    bound = bound_of(STACK, {"ipus_per_replica": 3})
+    subject, bound = measured(STACK, {"ipus_per_replica": 3})
     assert [load.parameters for load in bound.loads] == [1000, 301, 300]
-    assert "even spread" in next(assumptions(bound))
+    assert "even spread" in next(report.assumptions(subject, bound))
 
 
 @pytest.mark.parametrize(
@@ -202,8 +210,8 @@ def test_a_layout_that_does_not_match_the_model(config, message):
 
 def test_weights_above_two_gibibytes_need_a_file():
     def is_hinted(elements, **config):
-        bound = of_one(Tensor(elements, 4), {"weight_location.on_chip": False, **config})
-        return "saveInitializersToFile" in " ".join(warnings_of(bound))
+        subject, bound = measured(alone(Tensor(elements, 4)), {"weight_location.on_chip": False, **config})
+        return "saveInitializersToFile" in " ".join(report.warnings_of(subject, bound))
 
     assert is_hinted(2**29 + 1) and not is_hinted(2**29)
     assert not is_hinted(2**29 + 1, precision="16.16")

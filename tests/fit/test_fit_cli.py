@@ -31,11 +31,12 @@ def test_json_gives_each_term_for_each_ipu(cli, write):
             "weights": 2 * n,
             "accumulators": 2 * n,
             "optimizer_state": 8 * n,
-            "activations": stash,
+            "activations": stash + one_op,
+            "one_op": one_op,
             "multiply_adds": work,
-            "bytes": 12 * n + stash,
+            "bytes": 12 * n + stash + one_op,
         }
-        for ipu, (n, stash, work) in enumerate([(50_000, 3 * 4, 40_000), (81_000, 0, 81_000)])
+        for ipu, (n, stash, one_op, work) in enumerate([(50_000, 3 * 4, 200, 40_000), (81_000, 0, 200, 81_000)])
     ]
 
 
@@ -57,9 +58,9 @@ def test_a_refused_config_exits_1_and_each_suggestion_can_be_passed_back(cli, wr
 @pytest.mark.parametrize(
     ("width", "status", "bar", "is_warned"),
     [
-        (100, 0, "|#=+" + " " * 37 + "|", False),
-        (2500, 0, "|####=====+++++++++++++++++" + " " * 14 + "|", True),
-        (4000, 1, "|#######======+++++++++++|++++++++++++++++", False),
+        (100, 0, "|#=+~" + " " * 36 + "|", False),
+        (2500, 0, "|####=====+++++++++++++++++~" + " " * 13 + "|", True),
+        (4000, 1, "|#######======+++++++++++|++++++++++++++++~", False),
     ],
 )
 def test_text_draws_bars_names_what_is_left_out_and_never_says_fits(cli, write, width, status, bar, is_warned):
@@ -90,10 +91,10 @@ def test_the_printed_suggestion_is_yaml_for_the_config(layout, cli, write):
 
 
 @needs_torch
-def test_inference_takes_its_own_section_and_counts_only_weights(cli, write):
+def test_inference_takes_its_own_section_and_counts_only_weights_and_one_op(cli, write):
     config = write(SMALL + "inference: {layers_per_ipu: [6]}\n")
     data = json.loads(cli("fit", config, *STACK, "--mode", "inference", "--format", "json").out)
-    assert [ipu["bytes"] for ipu in data["ipus"]] == [2 * 131_000]
+    assert [ipu["bytes"] for ipu in data["ipus"]] == [2 * 131_000 + 200]
 
 
 @needs_torch

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 import ipuopts
-from ipuopts.fit.bound import lower_bound
-from ipuopts.fit.remarks import warnings_of
+from ipuopts.fit import report
+from ipuopts.fit.placing import lower_bound
 from ipuopts.fit.suggest import suggest
-from ipuopts.fit.target import target_of
+from ipuopts.rules.job import job_of
 
 pytest.importorskip("torch")
 
@@ -77,11 +77,12 @@ def subject(function, micro_batch_size, sequence):
 
 def bound_of(function, source, batch=(1, 128), **overrides):
     config = ipuopts.load(source, **overrides)
-    return lower_bound(subject(function, *batch), target_of(config, config.modes[0]))
+    return lower_bound(subject(function, *batch), job_of(config, config.modes[0]))
 
 
-def suggestion_for(bound):
-    return suggest(bound, bound.target)
+def suggestion_for(function, source, **overrides):
+    bound = bound_of(function, source, **overrides)
+    return suggest(subject(function, 1, 128), bound, bound.job)
 
 
 def without_activations(bound):
@@ -126,7 +127,7 @@ def test_a_preset_gives_the_published_figures(entry):
     # Activations grow with the tokens of a micro batch, so one trace of one short sample serves every preset.
     sequence = next((length for length in (384, 512) if str(length) in entry["config"]), 128)
     scale = ipuopts.load(preset).micro_batch_size * sequence // 128
-    assert max(load.bytes + (scale - 1) * load.activations for load in bound.loads) < bound.target.capacity
+    assert max(load.bytes + (scale - 1) * load.activations for load in bound.loads) < bound.capacity
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "adamw", "lamb"])
@@ -148,7 +149,7 @@ def test_bert_large_by_where_its_state_lives(optimizer, overrides, mib, verdict)
 def test_the_suggested_split_is_as_good_as_the_published_one():
     published = bound_of("bert_large_pretraining", "bert-large:128-pod16")
     uneven = bound_of("bert_large_pretraining", "bert-large:128-pod16", layers_per_ipu=[6, 6, 6, 6])
-    proposed = suggestion_for(uneven).split.bound
+    proposed = suggestion_for("bert_large_pretraining", "bert-large:128-pod16", layers_per_ipu=[6, 6, 6, 6]).split.bound
     assert uneven.busiest > published.busiest == proposed.busiest
     assert proposed.fullest <= published.fullest
 
@@ -156,11 +157,13 @@ def test_the_suggested_split_is_as_good_as_the_published_one():
 def test_bert_large_stashes_a_checkpoint_of_each_layer_for_each_micro_batch_in_flight():
     bound = bound_of("bert_large_pretraining", BERT_LARGE, (8, 128), checkpoint_modules=["encoder.layer.*"])
     one = 8 * 128 * 1024 * 2
-    assert [load.activations for load in bound.loads[1:]] == [7 * one * in_flight for in_flight in (7, 5, 3)]
+    assert [load.activations - load.one_op for load in bound.loads[1:]] == [
+        7 * one * in_flight for in_flight in (7, 5, 3)
+    ]
 
 
 def test_bert_large_is_brought_under_the_bound_by_an_ipu_or_a_setting():
-    suggestion = suggestion_for(bound_of("bert_large_pretraining", BERT_LARGE))
+    suggestion = suggestion_for("bert_large_pretraining", BERT_LARGE)
     assert suggestion.fewest_ipus.changes["stage_ipus"] == [0, 1, 2, 3, 4, 0]
     assert [remedy.changes for remedy in suggestion.settings] == [
         {"enable_optimizer_rts": True},
@@ -177,12 +180,12 @@ def test_resnet_50_without_recomputation_outgrows_an_ipu_at_21_images():
     bound = bound_of("resnet50", "resnet50:pod16", recompute_mode="none")
     (load,) = bound.loads
     assert load.multiply_adds == pytest.approx(4.09e9, rel=0.01)  # as torchvision publishes
-    assert (bound.target.capacity - load.bytes) // load.activations + 1 == 20
+    assert (bound.capacity - load.bytes) // load.activations + 1 == 20
 
 
 @pytest.mark.parametrize("layout", [{"pipeline_splits": ["layer2", "layer3", "layer4"]}, {"ipus_per_replica": 4}])
 def test_resnet_101_is_cut_between_blocks_into_even_work(layout):
-    split = suggestion_for(bound_of("resnet101", {**ADAMW, **layout})).split
+    split = suggestion_for("resnet101", {**ADAMW, **layout}).split
     work = [load.multiply_adds for load in bound_of("resnet101", {**ADAMW, **layout}, **split.changes).loads]
     assert max(work) < 0.28 * sum(work)
     assert split.value in (["layer3", "layer3/9", "layer3/18"], [7, 9, 9, 8])
@@ -198,8 +201,8 @@ def test_mt5_small_with_its_state_on_chip_cannot_fit():
 def test_an_encoder_and_a_decoder_are_one_run_and_get_their_tied_weights_together(function, layers):
     config = {**ADAMW, "layers_per_ipu": layers}
     bound = bound_of(function, config)
-    assert "which a pipeline refuses" in " ".join(warnings_of(bound))
-    changes = suggestion_for(bound).split.changes
+    assert "which a pipeline refuses" in " ".join(report.warnings_of(subject(function, 1, 128), bound))
+    changes = suggestion_for(function, config).split.changes
     model, inputs = build_on_meta(getattr(fit_models, function), ipuopts.load({}))
     found = ipuopts.check_model(ipuopts.prepare_model(model, config, **changes), inputs, {**config, **changes})
     assert {one.rule for one in found if one.severity == "error"} <= {"no-loss"}

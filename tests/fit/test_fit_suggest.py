@@ -7,12 +7,12 @@ import pytest
 
 import ipuopts
 from ipuopts.fit import partition as partitioning
-from ipuopts.fit.bound import lower_bound
 from ipuopts.fit.partition import Cost, Item, Problem, Slot, most_even, smallest
-from ipuopts.fit.subject import Subject
+from ipuopts.fit.placing import Subject, lower_bound
 from ipuopts.fit.suggest import suggest as suggestion_for
-from ipuopts.fit.target import target_of
 from ipuopts.model.outline import Outline, Part, Tensor
+from ipuopts.rules.job import job_of
+from ipuopts.rules.run import check_job
 
 MILLION = 10**6
 ADAM = {"optimizer": "adam", "gradient_accumulation": 64, "precision": "16.16"}
@@ -30,11 +30,11 @@ def stack(first, blocks, last):
 
 
 def bound_of(outline, config, **overrides):
-    return lower_bound(Subject.declared(outline), target_of(ipuopts.load(config, **overrides), "train"))
+    return lower_bound(Subject.declared(outline), job_of(ipuopts.load(config, **overrides), "train"))
 
 
-def suggest(bound):
-    return suggestion_for(bound, bound.target)
+def suggest(outline, bound):
+    return suggestion_for(Subject.declared(outline), bound, bound.job)
 
 
 def every_count(items, stages):
@@ -46,12 +46,13 @@ def peaks(problem, counts):
     """The work of the busiest IPU, and the bytes of the fullest."""
     costs, rest = dict(problem.fixed), iter(problem.items)
     for slot, count in zip(problem.slots, counts):
-        work, size = costs.get(slot.ipu, (0, 0))
+        work, size, one_op = costs.get(slot.ipu, Cost())
         for index, item in enumerate(itertools.islice(rest, count)):
             work += item.work
             size += item.bytes + slot.copies * (item.when_following if index else item.when_first)
-        costs[slot.ipu] = work, size
-    return tuple(map(max, zip(*costs.values())))
+            size, one_op = size + max(0, item.one_op - one_op), max(one_op, item.one_op)
+        costs[slot.ipu] = work, size, one_op
+    return tuple(map(max, zip(*costs.values())))[:2]
 
 
 def is_allowed(problem, counts):
@@ -63,7 +64,7 @@ def is_allowed(problem, counts):
 def test_partitions_equal_brute_force(seed):
     rng = random.Random(seed)
     for _ in range(80):
-        items = [Item(*rng.choices([0, 1, 2, 3, 5, 8, 20], k=4)) for _ in range(rng.randint(1, 7))]
+        items = [Item(*rng.choices([0, 1, 2, 3, 5, 8, 20], k=5)) for _ in range(rng.randint(1, 7))]
         stages = rng.randint(1, 5)
         path = rng.choice([list(range(stages)), [rng.randrange(4) for _ in range(stages)]])
         slots = [Slot(ipu, int(rng.random() < 0.3), rng.randrange(3)) for ipu in path]
@@ -108,7 +109,7 @@ def test_layers_equal_brute_force_and_bound_an_unknown_split(seed):
     bounds = [
         bound_of(outline, config, layers_per_ipu=counts) for counts in every_count(len(outline.block_lists[0]), stages)
     ]
-    split = suggest(rng.choice(bounds)).split
+    split = suggest(outline, rng.choice(bounds)).split
     assert split.bound.fullest == min(bound.fullest for bound in bounds)
     assert bound_of(outline, config, layers_per_ipu=split.value).fullest == split.bound.fullest
     assert bound_of(outline, config).fullest <= split.bound.fullest
@@ -121,7 +122,7 @@ def test_names_equal_brute_force_between_blocks(seed):
     config = {**ADAM, "stage_ipus": rng.choice([[0, 1, 2], [0, 1, 0]])}
     names = [*outline.block_lists[0], "last"]
     bounds = [bound_of(outline, config, pipeline_splits=pair) for pair in itertools.combinations(names, 2)]
-    split = suggest(rng.choice(bounds)).split
+    split = suggest(outline, rng.choice(bounds)).split
     assert split.bound.fullest == min(bound.fullest for bound in bounds)
     assert bound_of(outline, config, pipeline_splits=split.value).fullest == split.bound.fullest
 
@@ -137,7 +138,7 @@ def test_fewest_ipus_equal_brute_force(seed):
         for counts in every_count(blocks, ipus)
         if bound_of(outline, config, layers_per_ipu=counts).verdict == "not-ruled-out"
     )
-    remedy = suggest(bound_of(outline, config)).fewest_ipus
+    remedy = suggest(outline, bound_of(outline, config)).fewest_ipus
     assert (remedy.ipus if remedy else 1) == fewest
 
 
@@ -156,27 +157,28 @@ def test_fewest_ipus_equal_brute_force(seed):
 def test_every_remedy_passes_the_check_and_gives_the_bytes_it_states(layout):
     outline = stack(20 * MILLION, [20 * MILLION] * 12, MILLION)
     config = {"optimizer": "adam", "replicas": 4, "auto_round_ipus": True, **layout}
-    suggestion = suggest(bound_of(outline, config))
+    suggestion = suggest(outline, bound_of(outline, config))
     assert suggestion.fewest_ipus and suggestion.settings
     for remedy in (suggestion.fewest_ipus, *suggestion.settings):
         mended = bound_of(outline, config, **remedy.changes)
         assert (mended.verdict, mended.fullest, len(mended.loads)) == ("not-ruled-out", remedy.fullest, remedy.ipus)
-    rules = {found.rule for found in bound_of(outline, config, **suggestion.fewest_ipus.changes).target.diagnostics}
+    rules = {found.rule for found in check_job(bound_of(outline, config, **suggestion.fewest_ipus.changes).job)}
     assert rules.isdisjoint({"layout-conflict", "pipeline-accumulation-too-small"})
 
 
 def test_a_c600_is_never_told_to_offload():
-    suggestion = suggest(bound_of(stack(2, [100 * MILLION], 2), {**ADAM, "system": "c600", "layers_per_ipu": [1]}))
+    outline = stack(2, [100 * MILLION], 2)
+    suggestion = suggest(outline, bound_of(outline, {**ADAM, "system": "c600", "layers_per_ipu": [1]}))
     assert (suggestion.fewest_ipus, suggestion.settings) == (None, [])
 
 
 def test_among_equal_splits_it_keeps_the_current_one_or_leaves_no_stage_idle():
     outline = stack(0, [10] * 5, 0)
-    assert suggest(bound_of(outline, {"layers_per_ipu": [1, 1, 1, 2]})).split.value == [1, 1, 1, 2]
-    assert sorted(suggest(bound_of(outline, {"layers_per_ipu": [5, 0, 0, 0]})).split.value) == [1, 1, 1, 2]
+    assert suggest(outline, bound_of(outline, {"layers_per_ipu": [1, 1, 1, 2]})).split.value == [1, 1, 1, 2]
+    assert sorted(suggest(outline, bound_of(outline, {"layers_per_ipu": [5, 0, 0, 0]})).split.value) == [1, 1, 1, 2]
 
 
 def test_names_are_the_outermost_and_keep_the_separator_of_the_config():
     outline = stack(10, [10] * 4, 10)
-    assert suggest(bound_of(outline, {"pipeline_splits": ["blocks/0/b"]})).split.value == ["blocks/2"]
-    assert suggest(bound_of(outline, {"pipeline_splits": ["blocks.0.b"]})).split.value == ["blocks.2"]
+    assert suggest(outline, bound_of(outline, {"pipeline_splits": ["blocks/0/b"]})).split.value == ["blocks/2"]
+    assert suggest(outline, bound_of(outline, {"pipeline_splits": ["blocks.0.b"]})).split.value == ["blocks.2"]

@@ -54,6 +54,10 @@ def terms(model, term, inputs=X, **config):
     return [getattr(load, term) for load in ipuopts.memory_bound(model, inputs, {**TRAIN, **config}).ipus]
 
 
+def kept(model, **config):
+    return [load.activations - load.one_op for load in ipuopts.memory_bound(model, X, {**TRAIN, **config}).ipus]
+
+
 def test_order_is_that_of_execution_and_unused_parameters_are_dropped():
     bound = ipuopts.memory_bound(Net(), X, {**TRAIN, "layers_per_ipu": [2, 4]})
     assert [load.parameters for load in bound.ipus] == [256, 520]
@@ -101,16 +105,16 @@ def test_a_model_that_cannot_be_traced_is_said_to_be():
     ids=str,
 )
 def test_activations_in_rows(config, rows):
-    assert terms(Net(), "activations", **config) == [count * ROW for count in rows]
+    assert kept(Net(), **config) == [count * ROW for count in rows]
 
 
 def test_frozen_stages_keep_no_activations_or_state():
     model = Net()
     model.blocks[:2].requires_grad_(False)
-    assert terms(model, "activations", layers_per_ipu=[2, 2, 2]) == [0, 3 * ROW, 0]
+    assert kept(model, layers_per_ipu=[2, 2, 2]) == [0, 3 * ROW, 0]
     model = Net()
     model.blocks[1].register_forward_hook(lambda module, inputs, output: output.detach())
-    assert terms(model, "activations", layers_per_ipu=[2, 2, 2]) == [0, 3 * ROW, 0]
+    assert kept(model, layers_per_ipu=[2, 2, 2]) == [0, 3 * ROW, 0]
 
 
 def test_what_may_be_a_view_on_an_ipu_counts_once():
@@ -122,7 +126,7 @@ def test_what_may_be_a_view_on_an_ipu_counts_once():
         def forward(self, x):
             return self.second(torch.cat([x.clone(), self.first(x)], 1))
 
-    assert terms(Dense(), "activations") == [2 * ROW]
+    assert kept(Dense()) == [2 * ROW]
 
 
 @pytest.mark.parametrize(

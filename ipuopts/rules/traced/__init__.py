@@ -7,6 +7,7 @@ from ipuopts.rules.traced import (  # noqa: F401  (importing a topic registers i
     inputs,
     layers,
     losses,
+    memory,
     ops,
     overlap,
     scripts,

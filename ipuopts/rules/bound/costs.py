@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, Iterable, Mapping, NamedTuple, Sequence
 
-from ipuopts.model.outline import Tensor
 from ipuopts.rules.job import Job
+from ipuopts.sdk.graph import Value
 from ipuopts.wording import counted, listed
 
 _BYTES = {"float16": 2, "float32": 4}
-_WIDEST = 4  # PopTorch narrows 64-bit types
 _FIRST, _SECOND = "first_order_momentum_accum_type", "second_order_momentum_accum_type"
 
 
@@ -23,6 +23,8 @@ class Load(NamedTuple):
     activations: int = 0
     multiply_adds: int = 0
     """Of the forward pass, for one micro batch."""
+    one_op: int = 0
+    """The part of `activations` that one op holds beyond what is kept for the backward pass."""
 
     @property
     def bytes(self) -> int:
@@ -43,13 +45,13 @@ class Location(NamedTuple):
     least_sharded: int
 
     @classmethod
-    def of(cls, settings: Job, kind: str) -> Location:
+    def of(cls, job: Job, kind: str) -> Location:
         """Read the location of "weight", "accumulator" or "optimizer" tensors."""
-        stated = settings.poptorch.get(f"location_{kind}") or {}
+        stated = job.poptorch.get(f"location_{kind}") or {}
         return cls(
             # Any field of a location takes away phased execution's off-chip default.
-            bool(stated.get("onChip", bool(stated) or not settings.phased)),
-            settings.replicas if stated.get("useReplicatedTensorSharding") else 1,
+            bool(stated.get("onChip", bool(stated) or not job.phased)),
+            job.replicas if stated.get("useReplicatedTensorSharding") else 1,
             stated.get("minElementsForOffChip", 2),
             stated.get("minElementsForReplicatedTensorSharding", 8192),
         )
@@ -84,52 +86,60 @@ class Costs(NamedTuple):
     assumptions: tuple[str, ...]
     """What stands in for each fact that the config lacks."""
 
-    def weight_size(self, tensor: Tensor) -> int:
+    def weight_size(self, weight: Value) -> int:
         """Where the model's type and the config's precision differ, the narrower keeps the bound true."""
-        return min(tensor.element_bytes, self.widest_float if tensor.is_float else _WIDEST)
+        bits = re.search(r"\d+", weight.dtype)
+        return min(int(bits[0]) // 8 if bits else 1, self.widest_float if "float" in weight.dtype else 4)
 
-    def _training_sizes(self, tensor: Tensor) -> tuple[int, int]:
+    def whole(self, weight: Value) -> int:
+        return self.weight_size(weight) * weight.elements
+
+    def fetched(self, weight: Value) -> int:
+        """Return the bytes of a weight that are on chip only while an op reads it."""
+        return self.whole(weight) - self.of(weight).weights
+
+    def _training_sizes(self, weight: Value) -> tuple[int, int]:
         """Return the size of a tensor's accumulator and of its optimizer state."""
-        if not tensor.is_trainable:
+        if not weight.requires_grad:
             return 0, 0
-        weight = self.weight_size(tensor)
+        size = self.weight_size(weight)
         if self.combined_tensors:
-            combined = weight * self.combined_tensors
+            combined = size * self.combined_tensors
             return (combined, 0) if self.accumulates else (0, combined)
         if self.accumulates:
-            return self.accumulator_size or weight, self.state_size
+            return self.accumulator_size or size, self.state_size
         return 0, self.state_size
 
-    def of(self, tensor: Tensor) -> Load:
+    def of(self, weight: Value) -> Load:
         """Return what one replica keeps on chip for a parameter."""
-        accumulator, state = self._training_sizes(tensor)
+        accumulator, state = self._training_sizes(weight)
         return Load(
-            parameters=tensor.elements,
-            weights=self.weight_size(tensor) * self.weight_location.kept(tensor.elements),
-            accumulators=accumulator * self.accumulator_location.kept(tensor.elements),
-            optimizer_state=state * self.state_location.kept(tensor.elements),
+            parameters=weight.elements,
+            weights=self.weight_size(weight) * self.weight_location.kept(weight.elements),
+            accumulators=accumulator * self.accumulator_location.kept(weight.elements),
+            optimizer_state=state * self.state_location.kept(weight.elements),
         )
 
-    def describe(self, tensors: Sequence[Tensor]) -> dict[str, str]:
+    def describe(self, weights: Sequence[Value]) -> dict[str, str]:
         """Say for each term what a parameter costs, and where."""
-        trained = [self._training_sizes(tensor) for tensor in tensors if tensor.is_trainable]
+        trained = [self._training_sizes(weight) for weight in weights if weight.requires_grad]
         return {
-            "weights": _described({self.weight_size(tensor) for tensor in tensors}, self.weight_location),
+            "weights": _described({self.weight_size(weight) for weight in weights}, self.weight_location),
             "accumulators": _described({accumulator for accumulator, _ in trained}, self.accumulator_location),
             "optimizer_state": _described({state for _, state in trained}, self.state_location),
         }
 
 
-def costs_of(settings: Job) -> Costs:
+def costs_of(job: Job) -> Costs:
     """Read the precision, the optimizer and the tensor locations."""
-    given, assumptions = settings.given, []
+    given, assumptions = job.given, []
     if "precision" not in given:
         assumptions.append("precision is not given, so weights have the types that the model function gave")
-    if settings.training and "optimizer" not in given:
+    if job.training and "optimizer" not in given:
         assumptions.append("optimizer is not given, so it is SGD, PopTorch's default")
     optimizer = given.get("optimizer", "sgd")
 
-    accumulates = settings.training and _accumulates(settings, assumptions)
+    accumulates = job.training and _accumulates(job, assumptions)
     accumulator_size = None
     if accumulates and optimizer != "sgd_combined":
         accumulator_size = _BYTES.get(given.get("accum_type", ""))
@@ -137,36 +147,36 @@ def costs_of(settings: Job) -> Costs:
             assumptions.append(
                 "accum_type is not given, so accumulators have the weights' type; PopTorch's default is float32"
             )
-    state_size = _state_size(optimizer, given, assumptions) if settings.training else 0
+    state_size = _state_size(optimizer, given, assumptions) if job.training else 0
 
-    state_location = Location.of(settings, "optimizer")
+    state_location = Location.of(job, "optimizer")
     # PopART reads no size thresholds for accumulators, except the optimizer's for a combined tensor.
-    accumulator_location = Location.of(settings, "accumulator")._replace(least_off_chip=0, least_sharded=0)
+    accumulator_location = Location.of(job, "accumulator")._replace(least_off_chip=0, least_sharded=0)
     combined_tensors = 0
-    if settings.training and optimizer == "sgd_combined" and given.get("momentum"):
+    if job.training and optimizer == "sgd_combined" and given.get("momentum"):
         combined_tensors = 2 if given.get("nesterov") else 1
         accumulator_location = accumulator_location._replace(
             least_off_chip=state_location.least_off_chip, least_sharded=state_location.least_sharded
         )
     return Costs(
-        widest_float=2 if given.get("precision") == "16.16" else _WIDEST,
+        widest_float=2 if given.get("precision") == "16.16" else 4,
         accumulates=accumulates,
         accumulator_size=accumulator_size,
         state_size=state_size,
         combined_tensors=combined_tensors,
-        weight_location=Location.of(settings, "weight"),
+        weight_location=Location.of(job, "weight"),
         accumulator_location=accumulator_location,
         state_location=state_location,
         assumptions=tuple(assumptions),
     )
 
 
-def _accumulates(settings: Job, assumptions: list[str]) -> bool:
-    is_stated = "gradient_accumulation" in settings.given or "global_batch_size" in settings.given
-    if not is_stated and settings.pipelined and settings.layout.is_spread:
+def _accumulates(job: Job, assumptions: list[str]) -> bool:
+    is_stated = "gradient_accumulation" in job.given or "global_batch_size" in job.given
+    if job.accumulation == 1 and not is_stated and job.pipelined and job.layout.is_spread:
         assumptions.append("gradient_accumulation is not given, but no pipeline trains without it")
         return True
-    return settings.accumulation > 1
+    return job.accumulation > 1
 
 
 def _state_size(optimizer: str, given: Mapping[str, Any], assumptions: list[str]) -> int:
