@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ipuopts.model.ops.recording import active_computation, computing_for
-from ipuopts.model.ops.structure import tensors_in
+from ipuopts.model.ops.structure import map_tensors, tensors_in
 from ipuopts.sdk.graph import Trace
 from ipuopts.standin.computing.dtypes import IpuTypes
 
@@ -28,7 +28,7 @@ class MicroBatches:
     """Runs the micro batches of one compiled model. PopTorch's ops know it as the active computation."""
 
     def __init__(self, trace: Trace, device: torch.device, trains: bool) -> None:
-        self.device = device
+        self.device, self.trains = device, trains
         self.is_rehearsal = True
         self._loss_function: str | None = None
         if trains:
@@ -132,6 +132,9 @@ class _IpuFunctions(TorchFunctionMode):
             func, args, kwargs = Tensor.to, (args[0], self._real_device(_IPU)), {}
         elif name == "one_hot" and args and args[0].dtype != torch.int64:  # it tests the type before any op runs
             args, self.has_acted = (args[0].long(), *args[1:]), True
+        elif name == "batch_norm" and not self._micro_batches.trains and _uses_batch_statistics(args, kwargs):
+            # PopART updates the running statistics as a part of the backward pass (ir.cpp:3041).
+            args, self.has_acted = (args[0], *map_tensors(args[1:], Tensor.clone)), True
         elif name == "multi_head_attention_forward":  # unwatched, it may take a fused path that zeroes the padding
             self.has_acted = True
         if "device" in kwargs:
@@ -147,6 +150,10 @@ class _IpuFunctions(TorchFunctionMode):
             self.has_acted = True
             return self._micro_batches.device
         return device
+
+
+def _uses_batch_statistics(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    return bool(args[5] if len(args) > 5 else kwargs.get("training"))
 
 
 def _is_the_models(module: str) -> bool:

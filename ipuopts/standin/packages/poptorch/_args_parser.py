@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import inspect
 from dataclasses import dataclass
-from typing import Any, Callable, Iterator, Mapping, NamedTuple, Sequence
+from typing import Any, Callable, Iterator, Mapping, Sequence
 
 import torch
 
 from ipuopts.model.ops.structure import map_tensors, tensors_in
 from ipuopts.standin.lacking import module_getattr
+from ipuopts.wording import counted
 
 
 class ArgsParser:
@@ -54,42 +55,44 @@ class ArgsParser:
         return ArgsParser.Args(list(args), names[: len(args)], dict(kwargs))
 
 
-class _Leaf(NamedTuple):
-    """What PopTorch compares of one value."""
-
-    kind: type
-    value: Any  # of a tensor, its type and shape; of a container, nothing
-
-    def __str__(self) -> str:
-        if issubclass(self.kind, torch.Tensor):
-            return f"{self.value[0]} {list(self.value[1])}"
-        return f"a {self.kind.__name__}" if self.value is ... else repr(self.value)
-
-
 def first_difference(compiled: ArgsParser.Args, given: ArgsParser.Args) -> str | None:
-    """Say how a call differs from the compiled one, if it does. It names a value as in `batch['mask']`."""
-    before, after = (
-        dict(
-            leaf for name, one in [*zip(call.arg_names, call.args), *call.kwargs.items()] for leaf in _leaves(name, one)
-        )
-        for call in (compiled, given)
-    )
-    for name in (*before, *after):
-        was, now = before.get(name), after.get(name)
-        if was != now:
-            return f"the model was compiled with {was or 'nothing'} for {name}, and this call passes {now or 'nothing'}"
-    return None
+    """Say how a call differs from the compiled one, if it does, under the headings that PopTorch's errors have."""
+    if len(compiled.args) != len(given.args):
+        expected = counted(len(compiled.args), "argument")
+        return f"Number of positional arguments mismatch: expected {expected} but got {len(given.args)}"
+    named = (dict(zip(call.arg_names, call.args), **call.kwargs) for call in (compiled, given))
+    return next(_differences_of_parts("", *named), None)
 
 
-def _leaves(name: str, value: Any) -> Iterator[tuple[str, _Leaf]]:
-    if isinstance(value, torch.Tensor):
-        yield name, _Leaf(torch.Tensor, (str(value.dtype).rpartition(".")[2], value.shape))
+def _differences_of_parts(owner: str, was: Mapping[Any, Any], now: Mapping[Any, Any]) -> Iterator[str]:
+    for heading, keys in (("Missing", was.keys() - now.keys()), ("Unexpected", now.keys() - was.keys())):
+        if keys:
+            where = f"{owner} has other items than" if owner else "The call has other names than"
+            yield f"{heading} arguments: {', '.join(sorted(map(str, keys)))}. {where} at the compile"
+    for key in was:
+        yield from _differences(f"{owner}[{key!r}]" if owner else key, was[key], now[key])
+
+
+def _differences(name: str, was: Any, now: Any) -> Iterator[str]:
+    if isinstance(was, torch.Tensor) and isinstance(now, torch.Tensor):
+        compared = [("Data type", was.dtype, now.dtype), ("Shape", was.shape, now.shape)]
+    elif type(was) is not type(now):
+        compared = [("Type", type(was).__name__, type(now).__name__)]
+    elif parts := _parts_of(was):
+        yield from _differences_of_parts(name, parts, _parts_of(now))
         return
-    # Of a list or a custom type that holds tensors, PopTorch compares only its type and those.
-    parts = value if isinstance(value, (dict, tuple)) else tensors_in(value) or None
-    yield name, _Leaf(type(value), value if parts is None else ...)
-    for key, part in parts.items() if isinstance(parts, dict) else enumerate(parts or ()):
-        yield from _leaves(f"{name}[{key!r}]", part)
+    else:
+        compared = [] if was is now else [("Value", was, now)]
+    for aspect, expected, got in compared:
+        if expected != got:
+            yield f"{aspect} mismatch for {name}: expected {expected} but got {got}"
+
+
+def _parts_of(value: Any) -> Mapping[Any, Any]:
+    """Of a list or a custom type that holds tensors, PopTorch compares only those."""
+    if isinstance(value, dict):
+        return value
+    return dict(enumerate(value if isinstance(value, tuple) else tensors_in(value)))
 
 
 __getattr__ = module_getattr("poptorch._args_parser")

@@ -223,7 +223,9 @@ class PoplarExecutor(DeviceMethods):
             fix = (
                 "give every call the same shapes, types and plain values: pad the samples, and drop a short last batch"
             )
-            raise current.refuse(refusal("inputs-differ-from-compile", difference, fix))
+            raise current.refuse(
+                refusal("inputs-differ-from-compile", f"this call differs from the compiled one. {difference}", fix)
+            )
         if self._training:
             self._advise_on_unsent_change()
             self._link_optimizer()
