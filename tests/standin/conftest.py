@@ -77,3 +77,19 @@ def traced(stand_ins, write, monkeypatch):
         return Traced(compiles, diagnostics, endings[0])
 
     return traced
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def poptorch(request, stand_ins, monkeypatch):
+    """The stand-in as `ipuopts run --device` gives it."""
+    import torch
+
+    if request.param == "cuda":
+        if not torch.cuda.is_available():
+            pytest.skip("torch has no CUDA device")
+        monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+        monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    monkeypatch.setattr(session, "_current", None)
+    session.compute_on(request.param)
+    torch.manual_seed(0)
+    return __import__("poptorch")

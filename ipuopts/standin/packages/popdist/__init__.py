@@ -6,6 +6,7 @@ import os
 from typing import Any, Callable, Collection
 
 from ipuopts.config.launch import Launch, poprun_launch
+from ipuopts.standin import collectives
 from ipuopts.standin.lacking import module_getattr
 
 
@@ -14,11 +15,12 @@ def _launch() -> Launch:
 
 
 def init() -> None:
-    """There are no other instances to connect to."""
+    """The instances meet at their first exchange."""
 
 
 def synchronize() -> None:
-    """There are no other instances to wait for."""
+    """Wait for the other instances."""
+    collectives.gather(None)
 
 
 def isPopdistEnvSet() -> bool:

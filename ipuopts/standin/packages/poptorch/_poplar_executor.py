@@ -144,18 +144,20 @@ class PoplarExecutor(DeviceMethods):
         """A script that calls `setOptimizer` at all chooses its moments."""
         if self._sends_changes:
             return
-        sent, now = self._optimizer_values, self._optimizer.param_groups
-        for was, group in zip(sent.groups, now):
-            for name, value in was.values.items():
-                if group.get(name, value) != value and name != "velocity_scaling":
-                    message = (
-                        f"the optimizer's {name} has changed from {value} to {group[name]}, "
-                        f"and the IPU was never told, so it goes on with {value}"
-                    )
-                    fix = "call the model's setOptimizer(optimizer) after each change, such as a scheduler's step"
-                    session.current().advise(finding_here("optimizer-change-not-sent", message, fix), self._ignore)
-                    self._sends_changes = True  # once is enough
-                    return
+        try:
+            now = optim.values_of(self._optimizer, self._options)
+        except (AssertionError, ValueError):  # PopTorch would refuse the values only in setOptimizer
+            return
+        for sent, group in zip(self._optimizer_values.groups, now.groups):
+            for name in sorted(name for name, value in sent.values.items() if group[name] != value):
+                message = (
+                    f"the optimizer's {name} has changed from {sent[name]} to {group[name]}, "
+                    f"and the IPU was never told, so it goes on with {sent[name]}"
+                )
+                fix = "call the model's setOptimizer(optimizer) after each change, such as a scheduler's step"
+                session.current().advise(finding_here("optimizer-change-not-sent", message, fix), self._ignore)
+                self._sends_changes = True  # once is enough
+                return
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """Trace the model with one step's inputs. Raises `poptorch.Error` for what the SDK would refuse."""
