@@ -13,7 +13,8 @@ LAYERS = [
     "diagnostics",
     "sdk",
     "options offline",
-    "sources formats",
+    "sources",
+    "formats",
     "config",
     "rules",
     "backends caching fix",
@@ -43,7 +44,7 @@ def imported_parts(path):
 @pytest.mark.parametrize("path", MODULES, ids=lambda path: str(path.relative_to(PACKAGE)))
 def test_imports_point_downward(path):
     part = path.relative_to(PACKAGE).with_suffix("").parts[0]
-    own = next((pair for pair in ({"sources", "formats"}, {"model", "trace"}) if part in pair), {part})
+    own = next((pair for pair in ({"model", "trace"},) if part in pair), {part})
     assert [other for other in imported_parts(path) if other not in own and LEVEL[other] >= LEVEL[part]] == []
 
 

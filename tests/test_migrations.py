@@ -250,7 +250,7 @@ def test_another_builder_is_checked_saved_and_exported(habit, expected, write, c
 
 def test_an_ambiguous_layout_is_not_guessed_at():
     args = Namespace(replica=2, ga=16, di=3, pipeline=[2, 2], ipus=2)
-    assert rules(args, mode="train") == ["ambiguous-key", "ambiguous-key"]
+    assert rules(args, mode="train") == ["other-spelling", "other-spelling"]
     with pytest.warns(ipuopts.ConfigWarning, match="went unread"):
         config = ipuopts.load(args)
     assert (config.replicas, config.gradient_accumulation, config.device_iterations) == (2, 16, 3)

@@ -10,12 +10,11 @@ from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED, WRONG_USAGE
 from ipuopts.config import Config
 from ipuopts.config.loading import OVERRIDE, Loader
 from ipuopts.diagnostics import ERROR, WARNING, ConfigError, Diagnostic, Mode, errors_in
-from ipuopts.options.dialects import split_overrides
+from ipuopts.formats.optimum import split_overrides
 from ipuopts.report.text import render, wants_colour
 from ipuopts.rules.rule import NO_VERDICT
-from ipuopts.rules.run import examine, reading_problems
+from ipuopts.rules.run import examine
 from ipuopts.sources.text import ReadBytes
-from ipuopts.sources.unread import failing_unread
 from ipuopts.sources.yaml_tree import parse_value
 from ipuopts.wording import printable
 
@@ -64,14 +63,6 @@ def load_one(
         if errors:
             raise ConfigError(errors)
     return config, mode
-
-
-def require_whole(config: Config) -> Config:
-    """Return the config, unless some of its IPU options went unread, so that any verdict on it would be a guess."""
-    errors = errors_in(failing_unread(reading_problems(config)))
-    if errors:
-        raise ConfigError(errors)
-    return config
 
 
 def status_of(diagnostics: Sequence[Diagnostic], strict: bool = False) -> int:

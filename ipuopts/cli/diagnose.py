@@ -12,7 +12,7 @@ import os
 import sys
 
 from ipuopts.cli import FINDINGS, NOT_CHECKED
-from ipuopts.cli.common import load_one, require_whole
+from ipuopts.cli.common import load_one
 from ipuopts.cli.parsers import DEFAULT_MODE, SOURCE_HELP, add_source_flags
 from ipuopts.compile import formats, target
 from ipuopts.compile.diagnosis import diagnose
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _task_of_source(args: argparse.Namespace) -> Task:
     config, mode = load_one(args, args.source, takes_run_folder=True)
-    examination = examine(require_whole(config), mode)
+    examination = examine(config, mode)
     diagnostics = [found for found in examination.diagnostics if found.severity != NOTE]
     return Task(str(config.name), mode, target.offline_config(examination.config), diagnostics, log=args.log)
 

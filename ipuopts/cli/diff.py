@@ -13,7 +13,7 @@ import os
 import sys
 
 from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED
-from ipuopts.cli.common import load_one, require_whole, tell
+from ipuopts.cli.common import load_one, tell
 from ipuopts.cli.parsers import SOURCE_HELP, add_source_flags, positive
 from ipuopts.diagnostics import INFERENCE
 from ipuopts.diff.comparing import Change, compare
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
         return _ranks_differ(args)
     if args.selected_ranks or args.mismatch_cap or args.allow_incomplete_ranks:
         args.parser.error("the flags for ranks need one run folder, not two configs")
-    old, new = (require_whole(load_one(args, name, takes_run_folder=True)[0]) for name in (args.old, args.new))
+    old, new = (load_one(args, name, takes_run_folder=True)[0] for name in (args.old, args.new))
     changes = compare(old, new, args.mode)
     if args.format == "json":
         sys.stdout.write(as_json({"changes": [change._asdict() for change in changes]}))

@@ -13,7 +13,7 @@ import os
 import sys
 
 from ipuopts.cli import FINDINGS
-from ipuopts.cli.common import complain, load_one, overrides_of, require_whole, status_of, tell
+from ipuopts.cli.common import complain, load_one, overrides_of, status_of, tell
 from ipuopts.cli.parsers import DEFAULT_MODE, SOURCE_HELP, add_source_flags, positive
 from ipuopts.cli.show import FORMATS, show
 from ipuopts.config import Config
@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
         args.parser.error(f"--output saves a file that extends the source; for --format {args.format}, redirect with >")
     read_bytes = reading_once(MOST_BYTES + 1)
     config, mode = load_one(args, args.source, read_bytes=read_bytes)
-    scaling = scaling_to(require_whole(config), mode, args.ipus)
+    scaling = scaling_to(config, mode, args.ipus)
     if not scaling.is_exact and not args.nearest:
         tell(f"error: {scaling.refusal()}")
         tell("The nearest choices (--nearest takes the first):", *("  " + scaling.describe(c) for c in scaling.choices))

@@ -23,7 +23,6 @@ from ipuopts.report import export
 from ipuopts.report.machine import as_json
 from ipuopts.report.overview import overview
 from ipuopts.rules.rule import RULES
-from ipuopts.sources.unread import failing_unread
 
 FORMATS = ("text", "json", "yaml", "python", "poprun")
 
@@ -46,7 +45,6 @@ def show(args: argparse.Namespace, config: Config, mode: Mode, more_overrides: S
     if not any(found.rule in RULES and RULES[found.rule].firm for found in errors_in(diagnostics)):
         assignments = [*(f"{key}={value}" for key, value in args.set), *more_overrides]
         sys.stdout.write(_formatted(args, config, build, assignments))
-    diagnostics = failing_unread(diagnostics)
     complain(diagnostics)
     return status_of(diagnostics)
 

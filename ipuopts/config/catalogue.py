@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ipuopts.config import Config
+from ipuopts.config.documents import shipped
 from ipuopts.config.loading import Loader
-from ipuopts.sources.documents import shipped
 from ipuopts.sources.presets import APPLICATION_BASES, preset_files
 
 
@@ -14,7 +14,7 @@ def presets(bases: bool = False) -> list[Config]:
     """Return the presets of models, or else the applications' bases that they extend."""
     loader = Loader()
     documents = [shipped(name) for name in preset_files() if (name == APPLICATION_BASES) == bases]
-    return [loader.entry(document, entry) for document in documents for entry in document.entries]
+    return [loader.entry(document, entry).config for document in documents for entry in document.entries]
 
 
 def figures(config: Config) -> dict[str, Any]:

@@ -24,6 +24,7 @@ class ConfigFields:
     anchored_tensors: Mapping[str, Any]
     pipeline_splits: tuple[str, ...]
     layers_per_ipu: tuple[int | str, ...]
+    leftover_layers: str
     stage_ipus: tuple[int, ...]
     layer_modules: tuple[str, ...]
     pinned_modules: Mapping[str, Any]

@@ -14,6 +14,7 @@ from typing import Any, Collection, Mapping
 from ipuopts.config import Config
 from ipuopts.diagnostics import ERROR, ConfigError, Origin
 from ipuopts.options.schema.nodes import to_python
+from ipuopts.sources.guesses import KEY_RULES, options_lost
 from ipuopts.sources.layer import Layer, covers
 from ipuopts.sources.yaml_limits import repeats_too_much
 
@@ -84,6 +85,11 @@ def require_read(config: Config, options: Collection[str]) -> None:
 
     The optimizer's keys and other facts stop no build, so the function that uses them calls this.
     """
-    unread = [found for found in config.diagnostics if found.key in options and found.key not in config.given]
+    ignored = set(KEY_RULES) if "all" in config.ignore else set(KEY_RULES).intersection(config.ignore)
+    unread = [
+        found.replace(severity=ERROR, details=())
+        for found in config.diagnostics
+        if found.rule not in ignored and any(key in options for key in options_lost(found)[:1])
+    ]
     if unread:
-        raise ConfigError(found.replace(severity=ERROR, details=()) for found in unread)
+        raise ConfigError(unread)

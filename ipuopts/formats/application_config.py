@@ -7,21 +7,17 @@ if config.is_on("half"):
 
 from __future__ import annotations
 
-from itertools import islice
-from typing import Any, Iterable, Mapping, Sequence
+from typing import Any, Mapping, Sequence
 
 from ipuopts.diagnostics import ERROR, ConfigError, Diagnostic, Origin
-from ipuopts.fixes import rename_key
+from ipuopts.options.names import canonical_key
 from ipuopts.options.schema.kinds import BOOL, Kind, Unreadable
 from ipuopts.options.schema.nodes import is_null
+from ipuopts.sources.dotted import find
 from ipuopts.sources.layer import Layer
-from ipuopts.sources.native import canonical_key, read_native
-from ipuopts.sources.unknown_keys import MOST_KEYS_JUDGED
-from ipuopts.sources.unread import as_unread
-from ipuopts.wording import edits, shown
+from ipuopts.sources.native import read_native
 
 APPLICATION = Origin("the application's code")
-_SHORTEST_WITH_SLIPS = 8  # a shorter key is one letter away from many other words
 
 
 class ApplicationConfig:
@@ -38,10 +34,8 @@ class ApplicationConfig:
 
     def raw(self, path: str) -> Any:
         """Return the node at a dotted path, or None."""
-        node: object = self.content
-        for key in path.split("."):
-            node = node.get(key) if isinstance(node, Mapping) else None
-        return None if is_null(node) else node
+        found = find(self.content, path)
+        return None if found is None or is_null(found.value) else found.value
 
     def has(self, *paths: str) -> bool:
         """Say whether any of these paths has a value."""
@@ -71,20 +65,6 @@ class ApplicationConfig:
     def refusal(self, raw: object, message: str, name: str) -> ConfigError:
         """Return the error for a node that the application could not use either."""
         return ConfigError([Diagnostic.at(self.origin.at(raw), "invalid-value", ERROR, message, name)])
-
-    def report_slips(self, paths: Iterable[str]) -> None:
-        """Report each key that stands, slightly misspelt, where one of these paths would be."""
-        for path in paths:
-            folder, dot, meant = path.rpartition(".")
-            siblings = self.raw(folder) if folder else self.content
-            if len(meant) < _SHORTEST_WITH_SLIPS or not isinstance(siblings, Mapping) or meant in siblings:
-                continue
-            for key in islice(siblings, MOST_KEYS_JUDGED):
-                if isinstance(key, str) and key[:1] == meant[0] and edits(key, meant, 1) == 1:
-                    message = f"the application does not read {shown(key)}; did you mean {meant}?"
-                    at, fix = self.origin.at(key), rename_key(str(key), meant)
-                    self.layer.report(as_unread(Diagnostic.at(at, "unknown-key-typo", ERROR, message, str(key), fix)))
-                    self.disowned.append(folder + dot + key)
 
     def value(self, key: str, default: object = None) -> Any:
         """Return an option's value so far."""

@@ -14,10 +14,10 @@ from ipuopts.formats.application_config import APPLICATION, ApplicationConfig
 from ipuopts.options import OPTIONS
 from ipuopts.options.schema.kinds import Choice, Float, Int, List, Text
 from ipuopts.options.schema.structures import IPU
-from ipuopts.sources.documents import shipped
+from ipuopts.sources.key_maps import KeyMap, typos_of
 from ipuopts.sources.layer import SECTION, Layer
 from ipuopts.sources.native import read_native
-from ipuopts.sources.presets import APPLICATION_BASES
+from ipuopts.sources.presets import APPLICATION_BASES, preset_entries
 from ipuopts.wording import counted, shown
 
 _HALF = {"precision": "16.16", "half_partial": True, "enable_stochastic_rounding": True}
@@ -26,20 +26,20 @@ _PRECISION = OPTIONS["precision"].kind
 _MODEL_SIZE = ("hidden_size", "num_hidden_layers")
 
 
-def derive(name: str, content: Mapping[str, object], origin: Origin, stated: Layer) -> tuple[Layer, list[str]]:
-    """Return the options that an application computes from a config, and the dotted paths that this accounts for."""
+def derive(key_map: KeyMap, content: Mapping[str, object], origin: Origin, stated: Layer) -> ApplicationConfig:
+    """Compute the options that the key map's application computes from a config, given those that it states."""
     config = ApplicationConfig(content, origin, stated)
     if _changes_another_config(config):
-        return config.layer, []  # the application's defaults would hide that config's values
+        return config  # the application's defaults would hide that config's values
     try:
-        _APPLICATIONS[name](config)
+        _APPLICATIONS[str(key_map.derive)](config)
     except ConfigError as error:
         config.layer.report(*error.diagnostics)
     if _is_applications_file(config):
-        key_map = shipped(APPLICATION_BASES).entries[name]["key_map"]
-        mapped = [path for key, path in key_map.items() if key != "derive"]
-        config.report_slips(dict.fromkeys([*mapped, *config.used]))
-    return config.layer, [*config.used, *config.disowned]
+        typos = list(typos_of(dict.fromkeys([*key_map.option_paths, *config.used]), content, origin))
+        config.layer.report(*typos)
+        config.disowned += [str(typo.key) for typo in typos]
+    return config
 
 
 def _changes_another_config(config: ApplicationConfig) -> bool:
@@ -141,7 +141,7 @@ def _mae_finetuning(config: ApplicationConfig) -> None:
 
 def _switch_base(config: ApplicationConfig, wrong_name: str, right_name: str) -> None:
     """Give the values of one base, whichever of the two the config extends."""
-    bases = shipped(APPLICATION_BASES).entries
+    bases = preset_entries(APPLICATION_BASES)
     wrong, right = (
         read_native({key: raw for key, raw in bases[name].items() if key != "key_map"}, APPLICATION).values
         for name in (wrong_name, right_name)

@@ -11,16 +11,15 @@ accelerator:
 from __future__ import annotations
 
 import re
-from typing import Iterator, Mapping, NamedTuple, Sequence
+from typing import Any, Iterator, Mapping, NamedTuple
 
 from ipuopts.diagnostics import ERROR, NOTE, ConfigError, Diagnostic, Origin
-from ipuopts.formats.linked_files import find_linked, open_linked
-from ipuopts.formats.replay import Replay
+from ipuopts.formats.setter_calls import Replay
 from ipuopts.options.schema.nodes import is_null, to_python
 from ipuopts.options.tuning import is_for_training
+from ipuopts.sources.files import open_linked
 from ipuopts.sources.layer import SECTION, Layer
 from ipuopts.sources.native import read_native
-from ipuopts.sources.tree import Sheet
 from ipuopts.wording import shown
 
 _ACCUMULATION = "gradient_accumulation"
@@ -87,18 +86,22 @@ def _children(parts: tuple[_Given, ...], key: str) -> list[_Given]:
     return children
 
 
-def read(content: Mapping[str, object], origin: Origin, hints: Mapping[str, object]) -> Layer:
+def recognises(content: Mapping[Any, Any], file_name: str) -> bool:
+    constants, accelerator = content.get("constants"), content.get("accelerator")
+    if isinstance(constants, Mapping) and isinstance(constants.get("config_override"), str):
+        return True
+    if isinstance(accelerator, Mapping) and accelerator.get("type") == "ipu" and "config_override" in accelerator:
+        return True
+    return any(
+        isinstance(part, Mapping) and isinstance(part.get("ipu_config"), list) for part in (content, accelerator)
+    )
+
+
+def read(content: Mapping[str, object], origin: Origin) -> Layer:
     """Read a whole config, or the file of one accelerator from graphium's Hydra folder."""
-    return read_sheets([Sheet(content, origin)], hints)
-
-
-def read_sheets(sheets: Sequence[Sheet], hints: Mapping[str, object]) -> Layer:
-    """Read a config that Hydra composes of several files. Later sheets win."""
     layer = Layer()
-    layer.report(*(problem for sheet in sheets for problem in sheet.problems))
-    config = _Merged(tuple(_Given(sheet.content, sheet.origin) for sheet in sheets))
-    config = _with_overrides(_with_base(config, layer), layer)
-    replay = Replay.start(sheets[-1].origin)
+    config = _with_overrides(_with_base(_Merged((_Given(content, origin),)), layer), layer)
+    replay = Replay.start(origin)
     _run_calls(replay, config, "ipu_config")
     _run_loader_calls(replay, config)
     layer.put_all(replay.layer())
@@ -113,7 +116,7 @@ def read_sheets(sheets: Sequence[Sheet], hints: Mapping[str, object]) -> Layer:
     kind = config.find("accelerator.type", "type")
     if kind and kind.raw != "ipu":
         message = f"the accelerator's type is {shown(kind.raw)}, so graphium does not use these IPU options"
-        layer.report(Diagnostic.at(kind.origin, "foreign-value", NOTE, message))
+        layer.report(Diagnostic.at(kind.origin, "no-ipu-options", NOTE, message))
     return layer
 
 
@@ -122,11 +125,10 @@ def _with_base(config: _Merged, layer: Layer) -> _Merged:
     name = config.find("constants.config_override")
     if name is None:
         return config
-    path = find_linked(str(name.raw), name.origin)
-    if path is None:
+    base = open_linked(str(name.raw), name.origin)
+    if base is None:
         message = f"there is no file {shown(name.raw)} in this folder, above it, or in the current folder"
         raise ConfigError.at(name.origin, "source-not-found", message, "constants.config_override")
-    base = open_linked(path)
     layer.report(*base.problems)
     return _Merged((_Given(base.content, base.origin), *config.parts))
 

@@ -6,30 +6,51 @@ keys, it turns a trainer's `n_ipu` into replicas, and it applies `ipu_config_ove
 
 from __future__ import annotations
 
-from typing import Iterator, Mapping, Sequence
+import re
+from typing import Any, Iterable, Iterator, Mapping, NamedTuple, Sequence
 
-from ipuopts.diagnostics import ERROR, WARNING, ConfigError, Diagnostic, Origin, Severity
+from ipuopts.diagnostics import ERROR, ConfigError, Diagnostic, Origin
 from ipuopts.fixes import rename_key
 from ipuopts.options import SPELLINGS
-from ipuopts.options.dialects import OPTIMUM_KEYS, split_assignments
+from ipuopts.options.names import near_miss
 from ipuopts.options.pipeline import layout_of
 from ipuopts.options.schema.kinds import Choice, Unreadable
 from ipuopts.options.schema.nodes import is_null, to_python
 from ipuopts.sdk.settings import TEMPORARY_FILE
+from ipuopts.sources.files import Sheet
+from ipuopts.sources.guesses import TYPO
 from ipuopts.sources.layer import SECTION, Layer
-from ipuopts.sources.native import ARGUMENTS, read_native
-from ipuopts.sources.tree import Sheet
-from ipuopts.sources.unknown_keys import MOST_KEYS_JUDGED
+from ipuopts.sources.native import leave_to_application, read_native
+from ipuopts.sources.unread import MOST_KEYS_GUESSED
 from ipuopts.sources.yaml_tree import parse_value
-from ipuopts.wording import counted, edits, listed, shown
+from ipuopts.wording import counted, listed, shown
 
 DEFAULTS = Origin("optimum's default")
 _PROPORTION = "available_memory_proportion"
 _OVERRIDES = "ipu_config_overrides"
+_SHARDING = "replicated_tensor_sharding"
+_PER_MODE = """replication_factor device_iterations layers_per_ipu ipus_per_replica matmul_proportion parallelize_kwargs
+embedding_serialization_factor projection_serialization_factor serialized_embedding_splits_per_ipu
+serialized_projection_splits_per_ipu""".split()
+_FOR_BOTH_MODES = """gradient_accumulation_steps optimizer_state_offchip replicated_tensor_sharding enable_half_partials
+recompute_checkpoint_every_layer output_mode seed auto_loss_scaling executable_cache_dir explicit_ir_inference
+decompose_grad_sum sharded_execution_for_inference execute_encoder_on_cpu_for_generation""".split()
+CHOOSE_THE_IPUS = ("pod_type", "n_ipu", _OVERRIDES)
+BATCH_SIZES = ("per_device_train_batch_size", "per_device_eval_batch_size")
+# The keys of optimum-graphcore's IPUConfig, and the trainer's arguments that change one.
+_KEYS = frozenset(
+    (*_PER_MODE, *(f"inference_{key}" for key in _PER_MODE), *_FOR_BOTH_MODES, *CHOOSE_THE_IPUS, *BATCH_SIZES)
+)
+_ONLY_IN_OPTIMUM = frozenset(
+    ("optimum_version", "sharded_execution_for_inference", *(f"inference_{key}" for key in _PER_MODE[:5]))
+)
+ONLY_IN_NATIVE = frozenset(("extends", "replicas", "gradient_accumulation", "micro_batch_size", "tuning", "popart"))
+_DEPRECATED = ("enable_half_first_order_momentum", "sharded_execution_for_inference")
 _FIXED = {
     "tuning": "none",
     "auto_round_ipus": True,
     "auto_stage": "auto_increment",
+    "leftover_layers": "last",
     "half_partial": True,
     "enable_stochastic_rounding": True,
     _PROPORTION: 0.2,
@@ -60,47 +81,91 @@ _RENAMED = {
 _N_IPU = Choice(*(str(2**power) for power in range(7)))
 
 
-def read(content: Mapping[str, object], origin: Origin, hints: Mapping[str, object]) -> Layer:
-    """Put the file's keys over optimum's defaults. The `system` and `replicas` of later layers count."""
+class Hints(NamedTuple):
+    """What other layers say, on which the meaning of optimum's files depends."""
+
+    system: str | None = None
+    """It picks from the per-pod maps."""
+    ipu_config_name: str | None = None
+    """An override of the file that a trainer's arguments name."""
+
+
+def recognises(content: Mapping[Any, Any], file_name: str) -> bool:
+    is_alike = "ipu_config" in file_name or ("gradient_accumulation_steps" in content and "layers_per_ipu" in content)
+    is_optimums = not _ONLY_IN_OPTIMUM.isdisjoint(content) or (file_name.endswith(".json") and is_alike)
+    return is_optimums and ONLY_IN_NATIVE.isdisjoint(content)
+
+
+def read(content: Mapping[str, object], origin: Origin, hints: Hints) -> Layer:
+    """Put the file's keys over optimum's defaults."""
     return read_sheets([Sheet(content, origin)], hints)
 
 
-def read_sheets(sheets: Sequence[Sheet], hints: Mapping[str, object]) -> Layer:
-    """Read an `IPUConfig`, and the trainer's arguments that change it. Later sheets win."""
+def read_sheets(sheets: Sequence[Sheet], hints: Hints) -> Layer:
+    """Read an `IPUConfig`, and then the trainer's arguments that change it."""
     layer = read_native(_FIXED, DEFAULTS)
-    system = hints.get("system") or _system_of(sheets)
+    system = hints.system or system_in(sheets[0].content)
     for sheet in sheets:
         layer.add(_read_sheet(sheet, system))
     _derive_inference_layout(layer, _lists_proportions(sheets, system))
+    layer.report(*_wrong_lengths(sheets[0], layer, system))
     for sheet in sheets:
         layer.put_all(_replicas_that_fill(sheet, layer))
     for sheet in sheets:
         _apply_overrides(layer, sheet)
-    _place_optimizer(layer, hints)
+    for key in ("offload_optimizer", "enable_optimizer_rts"):  # both modes carry the optimizer's location
+        if key in layer.values:
+            layer.put(SECTION + key, layer.values[key], layer.origins[key])
     return layer
 
 
-def read_overrides(content: Mapping[str, object], origin: Origin, source: Layer) -> Layer:
+def read_overrides(content: Mapping[str, object], origin: Origin, hints: Hints, source: Layer) -> Layer:
     """Read the overrides of a `source` in this dialect. They may use optimum's keys beside ipuopts' own."""
-    sheet = Sheet({key: raw for key, raw in content.items() if key in OPTIMUM_KEYS or _intended(key)}, origin)
-    native = read_native({key: raw for key, raw in content.items() if key not in sheet.content}, origin)
-    system = native.values.get("system") or _system_of([sheet]) or source.values.get("system")
+    sheet = Sheet({key: raw for key, raw in content.items() if key in _KEYS or _intended(key)}, origin)
+    native = {key: raw for key, raw in content.items() if key not in sheet.content}
     layer = _replicas_that_fill(sheet, source)
+    system = hints.system or source.values.get("system")
     layer.add(_read_overriding_text(sheet)).add(_read_overriding_sheet(sheet, system))
     # An override reaches inference too, and this one is not meant to.
     batch = SECTION + "micro_batch_size"
     if "per_device_train_batch_size" in content and batch in source.values and batch not in layer.values:
         layer.put(batch, source.values[batch], source.origins[batch])
-    layer.extra.update({key: (raw, origin) for key, raw in sheet.content.items() if key not in SPELLINGS})
-    return layer.add(native)
+    layer.add(read_native(native, origin))
+    layer.extra.pop("ipu_config_name", None)  # it came as a hint
+    return layer
 
 
-def _system_of(sheets: Sequence[Sheet]) -> object:
-    for content, origin, _ in reversed(sheets):
-        for key in ("pod_type", "system"):
-            if not is_null(content.get(key)):
-                return read_native({"system": content[key]}, origin).values.get("system")
-    return None
+def shard_only_over_replicas(layer: Layer) -> None:
+    """optimum shards the optimizer only where there are replicas, which the last layer decides."""
+    values = layer.values
+    for prefix in ("", SECTION):
+        key = prefix + "enable_optimizer_rts"
+        replicas = values.get(prefix + "replicas", values.get("replicas", 1))
+        if values.get(key) and layer.origins[key].spelling == _SHARDING and replicas == 1:
+            values[key] = False
+
+
+def system_in(content: Mapping[Any, Any]) -> str | None:
+    """Return the system that a source names, under optimum's key or ours."""
+    stated = next(
+        (content[key] for key in ("system", "pod_type") if key in content and not is_null(content[key])), None
+    )
+    return None if stated is None else read_native({"system": stated}, DEFAULTS).values.get("system")
+
+
+def split_overrides(overrides: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+    """Take apart each `--set` that joins several overrides with commas, if it starts with one of optimum's keys."""
+    for key, text in overrides:
+        if key in _KEYS and key != _OVERRIDES and not text.startswith(("'", '"', "{")):
+            yield from _assignments(f"{key}={text}")
+        else:
+            yield key, text
+
+
+def _assignments(text: str) -> list[tuple[str, str]]:
+    """Return the keys and values of optimum's overrides, as in "device_iterations=4,layers_per_ipu=[0 4 4 4]"."""
+    parts = [part.partition("=") for part in re.split(r",(?=\s*\w+=)", text)]
+    return [(key.strip(), value) for key, _, value in parts]
 
 
 def _lists_proportions(sheets: Sequence[Sheet], system: object) -> bool:
@@ -115,31 +180,17 @@ def _read_sheet(sheet: Sheet, system: object) -> Layer:
         value = _for_system(raw, system)
         if value is None and isinstance(raw, Mapping):
             problems.append(_lacks_system(key, raw, system, sheet.origin))
-        if _is_stated(key, value):
+        if _is_stated(key, value) and key not in ("n_ipu", _OVERRIDES):
             native[_native_key(key)] = _respelled(key, value)
     layer = read_native(native, sheet.origin)
     for key, raw in sheet.content.items():
         option = _native_key(key)
         if str(key).endswith("layers_per_ipu") and option in layer.values:
             layer.origins[option] = sheet.origin.at(raw)
-        if key in _RENAMED and not is_null(raw):
-            _keep_for_trainer(layer, str(key), sheet)
-    layer.also_read.update(key for key in ("n_ipu", _OVERRIDES) if key in sheet.content)
+        if key in _RENAMED and option in layer.values:
+            layer.origins[option] = layer.origins[option].replace(spelling=key)
     layer.report(*problems)
     return layer
-
-
-def _keep_for_trainer(layer: Layer, key: str, sheet: Sheet) -> None:
-    """Keep a renamed key in `extra` under optimum's name, unless it became a PopART key."""
-    option = _RENAMED[key]
-    if option in layer.values:
-        if "popart" in option:
-            return
-        layer.origins[option] = layer.origins[option].replace(spelling=key)
-    elif option not in sheet.content:
-        layer.extra.pop(option, None)  # a value that could not be read passed through under the option's name
-    layer.extra[key] = (sheet.content[key], sheet.origin.at(key))
-    layer.also_read.add(key)
 
 
 def _read_overriding_sheet(sheet: Sheet, system: object) -> Layer:
@@ -192,22 +243,37 @@ def _lacks_system(key: str, by_pod: Mapping[str, object], system: object, origin
 
 
 def _intended(key: object) -> str | None:
-    """Return the key of optimum's that `key` is a slip of. The native reader finds those of ipuopts' spellings."""
-    if not isinstance(key, str) or key in OPTIMUM_KEYS or _native_key(key) != key or key in SPELLINGS:
+    """Return the key of optimum's that `key` is a typo of. Those of ipuopts' spellings are found as in any source."""
+    if not isinstance(key, str) or key in _KEYS or _native_key(key) != key or key in SPELLINGS:
         return None
-    distances = [(edits(key, name, 2), name) for name in OPTIMUM_KEYS if len(name) >= 8 and name not in SPELLINGS]
-    distance, name = min(distances)
-    return name if distance <= 2 else None
+    return near_miss(key, sorted(_KEYS.difference(SPELLINGS)))
 
 
 def _typos(sheet: Sheet) -> Iterator[Diagnostic]:
-    severity: Severity = WARNING if sheet.origin.label == ARGUMENTS else ERROR
-    for key in list(sheet.content)[:MOST_KEYS_JUDGED]:
-        name = _intended(key)
+    for key, raw in list(sheet.content.items())[:MOST_KEYS_GUESSED]:
+        name = None if is_null(raw) else _intended(key)
         if name:
             message = f"{shown(key)} is not one of optimum's keys; did you mean {name}?"
-            fix = rename_key(str(key), name)
-            yield Diagnostic.at(sheet.origin.at(key), "unknown-key-typo", severity, message, str(key), fix)
+            fixes = rename_key(str(key), name), leave_to_application(key)
+            yield Diagnostic.at(sheet.origin.at(key), TYPO, ERROR, message, str(key)).replace(fixes=fixes)
+
+
+def _wrong_lengths(sheet: Sheet, layer: Layer, system: object) -> Iterator[Diagnostic]:
+    """Report each list that does not have one item for each IPU, as optimum does (ipu_configuration.py:508)."""
+    content = sheet.content
+    # Before that check, a single proportion in a list was repeated. Files of that time have keys that went with it.
+    is_early = any(key in content for key in _DEPRECATED) or isinstance(content.get("replication_factor"), Mapping)
+    for key, raw in content.items():
+        items = _respelled(key, _for_system(raw, system))
+        name = str(key).replace("inference_", "", 1)
+        if not isinstance(items, list) or not items or not (name.endswith("_per_ipu") or name == "matmul_proportion"):
+            continue
+        ipus = _ipus(layer, "" if name == key else SECTION)
+        is_repeated = items == ["auto"] or (is_early and len(items) == 1 and name == "matmul_proportion")
+        if key in _KEYS and len(items) != ipus and not is_repeated:
+            message = f"{key} has {counted(len(items), 'item')} for {counted(ipus, 'IPU')}, which optimum refuses"
+            fix = f"give {ipus}, one for each IPU" + (", or a number without brackets" * (name == "matmul_proportion"))
+            yield Diagnostic.at(sheet.origin.at(raw), "optimum-list-length", ERROR, message, str(key), fix)
 
 
 def _ipus(layer: Layer, prefix: str) -> int:
@@ -270,8 +336,8 @@ def _read_overriding_text(sheet: Sheet) -> Layer:
         return Layer()
     origin, content = sheet.origin.at(text), {}
     try:
-        for key, value in split_assignments(str(text)):
-            if not value or not (key in OPTIMUM_KEYS or key in SPELLINGS or _intended(key)):
+        for key, value in _assignments(str(text)):
+            if not value or not (key in _KEYS or key in SPELLINGS or _intended(key)):
                 message = f"{_OVERRIDES} takes KEY=VALUE with optimum's keys, not {shown(key)}"
                 raise ConfigError.at(origin, "invalid-value", message)
             content[key] = to_python(parse_value(value, origin.replace(file=None)))
@@ -291,14 +357,3 @@ def _apply_overrides(layer: Layer, sheet: Sheet) -> None:
         if key in overrides.values and key in layer.values and SECTION + key not in layer.values:
             layer.put(SECTION + key, layer.values[key], layer.origins[key])
     layer.add(overrides)
-
-
-def _place_optimizer(layer: Layer, hints: Mapping[str, object]) -> None:
-    """Both modes carry the optimizer's location, and sharding only where there are replicas to shard over."""
-    values = layer.values
-    sharded, origin = values.get("enable_optimizer_rts", False), layer.origins.get("enable_optimizer_rts", DEFAULTS)
-    if "offload_optimizer" in values:
-        layer.put(SECTION + "offload_optimizer", values["offload_optimizer"], layer.origins["offload_optimizer"])
-    for prefix in ("", SECTION):
-        replicas = hints.get(prefix + "replicas", hints.get("replicas")) or values.get(prefix + "replicas", 1)
-        layer.put(prefix + "enable_optimizer_rts", sharded and replicas != 1, origin)

@@ -6,60 +6,58 @@
 from __future__ import annotations
 
 import os
-from typing import Mapping
+from typing import Any, Mapping
 
-from ipuopts.diagnostics import WARNING, Diagnostic, Origin
-from ipuopts.formats.linked_files import find_linked, open_linked
-from ipuopts.formats.optimum import DEFAULTS, read_overrides, read_sheets
+from ipuopts.diagnostics import ERROR, Diagnostic, Origin
+from ipuopts.formats import optimum
 from ipuopts.options.schema.nodes import is_null, to_python
+from ipuopts.sources.files import Sheet, open_linked
 from ipuopts.sources.layer import Layer
-from ipuopts.sources.native import ARGUMENTS, read_native
-from ipuopts.sources.tree import Sheet
-from ipuopts.sources.unread import as_unread
+from ipuopts.sources.native import ARGUMENTS, leave_to_application, read_native
 from ipuopts.wording import shown
 
-__all__ = ["read", "read_overrides"]
-
-_NAME = "ipu_config_name"
-_DEFAULT_ARGUMENTS = {"seed": 42, "per_device_eval_batch_size": 1}
-_DEFAULT_BETAS = {"adam_beta1": 0.9, "adam_beta2": 0.999}
-_OPTIMIZER_KEYS = ("adam_epsilon", "fp32", "lamb", "lamb_no_bias_correction", *_DEFAULT_BETAS)
+LINK = "ipu_config_name"
+_DEFAULTS = {"seed": 42, "per_device_eval_batch_size": 1, "learning_rate": 5e-5, "weight_decay": 0.0}
+_BETAS = {"adam_beta1": 0.9, "adam_beta2": 0.999}
+_TRANSLATED = (LINK, "adam_epsilon", "fp32", "lamb", "lamb_no_bias_correction", *_BETAS)
 
 
-def read(content: Mapping[str, object], origin: Origin, hints: Mapping[str, object]) -> Layer:
+def recognises(content: Mapping[Any, Any], file_name: str) -> bool:
+    is_alike = all(any(key in content for key in keys) for keys in (optimum.CHOOSE_THE_IPUS, optimum.BATCH_SIZES))
+    is_trainers = bool(content.get(LINK)) or (
+        is_alike and bool(file_name) and not optimum.recognises(content, file_name)
+    )
+    return is_trainers and optimum.ONLY_IN_NATIVE.isdisjoint(content)
+
+
+def read(content: Mapping[str, object], origin: Origin, hints: optimum.Hints) -> Layer:
     """Read a trainer's JSON file, or its `IPUTrainingArguments`."""
-    name = hints.get(_NAME) or content.get(_NAME)
-    path = None if is_null(name) else _find_ipu_config(str(name), origin)
-    if path is None:
+    name = hints.ipu_config_name or content.get(LINK)
+    paths = () if is_null(name) else (str(name), os.path.join(str(name), "ipu_config.json"))
+    ipu_config = next(filter(None, (open_linked(path, origin) for path in paths)), None)
+    if ipu_config is None:
         layer = read_native(content, origin)
-        problem = _not_found(name, origin)
-        layer.report(problem if origin.label == ARGUMENTS else as_unread(problem))
+        layer.report(_not_found(name, origin))
         return layer
-
     arguments = {key: raw for key, raw in content.items() if _reaches_the_config(key, raw, content, origin)}
-    sheets = [Sheet(_DEFAULT_ARGUMENTS, DEFAULTS), Sheet({**_optimizer(content), **arguments}, origin)]
-    layer = read_sheets([open_linked(path), *sheets], hints)
-    layer.extra = {key: entry for key, entry in layer.extra.items() if entry[1] != DEFAULTS}
-    layer.extra.update({str(key): (raw, origin.at(key)) for key, raw in content.items() if key not in arguments})
-    layer.also_read.update(key for key in (_NAME, *_OPTIMIZER_KEYS) if key in content)
+    defaults = Sheet({**_DEFAULTS, **_optimizer(content)}, optimum.DEFAULTS)
+    stated = Sheet({**_stated_for_optimizer(content), **arguments}, origin)
+    layer = optimum.read_sheets([ipu_config, defaults, stated], hints)
+    layer.extra.update({key: (content[key], origin.at(key)) for key in ["max_grad_norm"] if key in content})
     return layer
-
-
-def _find_ipu_config(name: str, origin: Origin) -> str | None:
-    return find_linked(name, origin) or find_linked(os.path.join(name, "ipu_config.json"), origin)
 
 
 def _not_found(name: object, origin: Origin) -> Diagnostic:
     if is_null(name):
-        message = f"the trainer's arguments have no {_NAME}, so its IPU config went unread"
+        message = f"the trainer's arguments have no {LINK}, so its IPU config went unread"
     else:
-        message = f"{_NAME} is {shown(name)}, which is no local file or folder, so the IPU config went unread"
-    fix = f"set {_NAME} to a local ipu_config.json; nothing is downloaded from the Hub"
-    return Diagnostic.at(origin.at(name), "source-not-found", WARNING, message, _NAME, fix)
+        message = f"{LINK} is {shown(name)}, which is no local file or folder, so the IPU config went unread"
+    fixes = f"set {LINK} to a local ipu_config.json; nothing is downloaded from the Hub", leave_to_application(LINK)
+    return Diagnostic.at(origin.at(name), "source-not-found", ERROR, message, LINK).replace(fixes=fixes)
 
 
 def _reaches_the_config(key: str, raw: object, content: Mapping[str, object], origin: Origin) -> bool:
-    if key == "max_grad_norm":  # the trainer does not clip
+    if key in _TRANSLATED or key == "max_grad_norm":  # the trainer does not clip
         return False
     if key == "auto_loss_scaling":  # it can only switch scaling on
         return to_python(raw) is not False
@@ -68,20 +66,26 @@ def _reaches_the_config(key: str, raw: object, content: Mapping[str, object], or
     return True
 
 
+def _is_on(content: Mapping[str, object], key: str) -> bool:
+    return to_python(content.get(key)) is True
+
+
 def _optimizer(content: Mapping[str, object]) -> dict[str, object]:
-    """Return the trainer's choice of optimizer and precision under ipuopts' keys."""
+    """Return what the trainer's code chooses for its optimizer and its precision (trainer.py:870)."""
+    name = next((key for key in ("lamb_no_bias_correction", "lamb") if _is_on(content, key)), "adamw")
+    dtype, precision = ("float32", "32.32") if _is_on(content, "fp32") else ("float16", "16.16")
+    return {
+        "optimizer": name,
+        "optimizer_eps": 1e-8,
+        "precision": precision,
+        "accum_type": dtype,
+        "first_order_momentum_accum_type": dtype,
+        "second_order_momentum_accum_type": "float32",
+    }
 
-    def is_on(key: str) -> bool:
-        return to_python(content.get(key)) is True
 
-    keys: dict[str, object] = {"optimizer_eps": content.get("adam_epsilon"), "precision": "16.16"}
-    if is_on("fp32"):
-        keys["precision"] = "32.32"
-    if is_on("lamb_no_bias_correction"):
-        keys["optimizer"] = "lamb_no_bias_correction"
-    elif is_on("lamb"):
-        keys["optimizer"] = "lamb"
-    else:
-        keys["optimizer"] = "adamw"
-        keys["betas"] = [content.get(key, default) for key, default in _DEFAULT_BETAS.items()]
-    return keys
+def _stated_for_optimizer(content: Mapping[str, object]) -> dict[str, object]:
+    """The trainer gives LAMB no betas."""
+    is_lamb = _is_on(content, "lamb") or _is_on(content, "lamb_no_bias_correction")
+    betas = None if is_lamb else [content.get(key, default) for key, default in _BETAS.items()]
+    return {"optimizer_eps": content.get("adam_epsilon"), "betas": betas}

@@ -175,7 +175,7 @@ def layer_blocks(outline: Outline, config: Config, layout: Layout) -> list[Part]
 
 
 def layer_counts(blocks: Sequence[Part], config: Config, layout: Layout) -> list[int]:
-    """Return `layers_per_ipu` as whole numbers. The last of the `auto` stages take what does not divide evenly."""
+    """Return `layers_per_ipu` as whole numbers."""
     stated = stated_counts(config, layout)
     counts = [0 if item == "auto" else int(item) for item in stated]
     autos = [stage for stage, item in enumerate(stated) if item == "auto"]
@@ -189,7 +189,8 @@ def layer_counts(blocks: Sequence[Part], config: Config, layout: Layout) -> list
         raise _conflict(config, LAYERS, message, fix)
     share, rest = divmod(len(blocks) - placed, len(autos) or 1)
     for index, stage in enumerate(reversed(autos)):
-        counts[stage] = share + (index < rest)
+        leftover = rest * (index == 0) if config.leftover_layers == "last" else index < rest
+        counts[stage] = share + leftover
     return counts
 
 

@@ -39,7 +39,9 @@ gradient_accumulation = Option(
         "gradientAccumulation",
         "accumulate_grad_batches",
         Alias("ga", weak=True),
-        *(Alias(name, also_extra=True) for name in ("grad_accum", "grad_accum_steps", "gradient_accumulation_factor")),
+        "grad_accum",
+        "grad_accum_steps",
+        "gradient_accumulation_factor",
     ),
     replaces=("global_batch_size",),
 )
@@ -62,7 +64,7 @@ output_mode = Option(
     "reference, and all for inference.",
     sets="output_mode",
     scope=TRAINING_FIRST,
-    aliases=(Alias("anchor_mode", also_extra=True),),
+    aliases=("anchor_mode",),
 )
 output_return_period = Option(
     Int(min=1, rule="every-n-needs-period"),

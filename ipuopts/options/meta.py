@@ -2,50 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Iterator
-
 from ipuopts.diagnostics import MODES
-from ipuopts.options.dialects import APPLICATIONS, DIALECTS
-from ipuopts.options.maps import POPART
-from ipuopts.options.schema.kinds import Choice, Int, Kind, List, Text, Unreadable
+from ipuopts.options.schema.kinds import Choice, Int, List, Text, Unreadable
 from ipuopts.options.schema.maps import SPELLED, Map, PassedThrough, Section
 from ipuopts.options.schema.option import META, Option
 from ipuopts.options.schema.paths import Folder
-from ipuopts.wording import nearest, shown, suggestion
+from ipuopts.wording import nearest
 
 FORMAT_VERSION = 2
-
-
-class _Key(Text):
-    """A config key in any spelling, read as the flat key that a config stores."""
-
-    def parse(self, raw: object) -> str:
-        from ipuopts.options.names import canonical_key  # it needs every option, and so this module
-
-        return canonical_key(super().parse(raw))
-
-
-class _Unset(Option):
-    def objections(self, value: tuple[str, ...]) -> Iterator[Unreadable]:
-        for key in value:
-            hint = _hint_for_misspelt(key)
-            if hint:
-                yield Unreadable(f"names {shown(key)}, which is no key{hint}", rule="unknown-key-typo")
-
-
-def _hint_for_misspelt(key: str) -> str:
-    """Any name may be one of the application's keys, so only a near miss or an unknown PopART key is a fault."""
-    from ipuopts.options import OPTIONS
-    from ipuopts.options.names import near_miss
-
-    head, _, entry = key.partition(".")
-    if head == inference.name and entry:
-        head, _, entry = entry.partition(".")
-    if head == "popart" and entry:
-        if any(name.startswith(entry) or entry.startswith(name + ".") for name in POPART.known):
-            return ""
-        return suggestion(entry, POPART.known) or "; see `ipuopts explain popart`"
-    return suggestion(head, OPTIONS) if head not in OPTIONS and near_miss(head) else ""
+# What `key_map: {derive: NAME}` takes. formats/applications.py has a function for each.
+APPLICATIONS = tuple(
+    "bert clip cnns conformer dino frozen-in-time hydronet mae mini-dalle nbfnet swin vit yolo-v4".split()
+)
 
 
 class _LaterFormat(Unreadable):
@@ -72,13 +40,6 @@ class _Version(Option):
         return in_arguments or not isinstance(problem, _LaterFormat)
 
 
-class _Tuning(Option):
-    """An application may have its own `--tuning standard`, which it still finds in `.extra`."""
-
-    def passes_through(self, value: str, in_arguments: bool) -> bool:
-        return in_arguments and value == "standard"
-
-
 class _Mode(Option):
     def is_foreign(self, problem: Unreadable, in_arguments: bool) -> bool:
         """`mode: min` is the application's, and `mode: training` a mistake."""
@@ -90,22 +51,6 @@ class _Mode(Option):
         )
 
 
-class _KeyMap(Map):
-    """Each key names an option, and each value is a dotted path."""
-
-    expected = "a map of options to dotted paths"
-
-    def kind_of(self, key: str) -> Kind:
-        from ipuopts.options import OPTIONS
-        from ipuopts.options.names import named_by, near_miss
-
-        name = key[len("inference.") :] if key.startswith("inference.") else key
-        if key in self.special or named_by(name):
-            return super().kind_of(key)
-        rule = "unknown-key-typo" if near_miss(name) else None
-        raise Unreadable(f"names no option{suggestion(name, OPTIONS)}", rule=rule)
-
-
 extends = Option(
     List(Text("a preset, a file or an entry"), split=False),
     "What this config builds on; later ones win. A sibling entry beats a file, which beats a preset. A file is "
@@ -113,8 +58,8 @@ extends = Option(
     role=META,
     top_level_only=True,
 )
-unset = _Unset(
-    List(_Key("a key")),
+unset = Option(
+    List(Text("a key")),
     "Keys to clear from what was inherited or tuned. Dots reach into maps.",
     default=(),
     role=META,
@@ -134,7 +79,7 @@ inference = Option(
     shared="everywhere",
     top_level_only=True,
 )
-tuning = _Tuning(
+tuning = Option(
     Choice(
         "standard",
         "reference",
@@ -145,13 +90,14 @@ tuning = _Tuning(
     "outputs and leaves optimizer state out of checkpoints. With none, only what the config says is set.",
     default="standard",
     role=META,
-    shared="in arguments",
 )
 dialect = Option(
-    Choice("native", *DIALECTS, also={alias: name for name, known in DIALECTS.items() for alias in known.aliases}),
+    Choice(
+        *"native graphium poptorch_json optimum_trainer optimum poptorch_calls".split(),
+        also={"huggingface": "optimum", "calls": "poptorch_calls", "poptorch": "poptorch_calls"},
+    ),
     "The format of the source. It is inferred from the content, or from the name ipu_config.json.",
     role=META,
-    shared="in arguments",
     top_level_only=True,
 )
 ignore = Option(
@@ -171,20 +117,21 @@ version = _Version(
 )
 application_keys = Option(
     PassedThrough(SPELLED),
-    "Keys for the application alone, passed through unread even if they look like options.",
+    "Keys for the application alone, passed through unread even if they look like options: a list of their dotted "
+    "paths, or a map that holds them.",
     role=META,
     top_level_only=True,
 )
 key_map = Option(
-    _KeyMap(
+    Map(
         Text("a dotted path"),
+        expected="a map of options to dotted paths",
         special={"application_keys": List(Text("a dotted path")), "derive": Choice(*APPLICATIONS)},
     ),
     "Where the application keeps each option, as a dotted path. Its entry application_keys lists paths that hold no "
     "option, and derive names an application whose code computes some.",
     role=META,
     top_level_only=True,
-    also_extra=True,
 )
 
 # Those of this topic that may stand under `inference`.

@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
+import difflib
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Iterable, NamedTuple
 
 from ipuopts.options import SPELLINGS
 from ipuopts.options.schema.maps import Map, Section
-from ipuopts.options.schema.option import FACT, Alias, Option
+from ipuopts.options.schema.option import Alias, Option
 from ipuopts.wording import edits, shown
 
 _SHORTEST_NAME = 8  # a shorter name has too many neighbours for a typo to be told from another word
-# Words in their own right that happen to lie within two edits of an option, or of a part of one.
-_OTHER_WORDS = frozenset(
-    """reference executor exception moment moments decision replicate replicated replaces pattern optimize optimized
-    macro min delay""".split()
-)
-_MISSPELLABLE = [
-    name
-    for name, (option, alias) in SPELLINGS.items()
-    if len(name) >= _SHORTEST_NAME and not option.also_extra and not (alias and (alias.weak or alias.also_extra))
-]
+_MISSPELLABLE = ("tuning", *(name for name in SPELLINGS if len(name) >= _SHORTEST_NAME))
+_OTHER_WORDS = frozenset(("local", "macro", "patch", "delay"))  # as in local_batch_size, which is no typo
 
 
 class Named(NamedTuple):
@@ -32,9 +25,8 @@ class Named(NamedTuple):
     """What follows the first dot, in a map option."""
 
     @property
-    def also_extra(self) -> bool:
-        """Whether the key may be an application's, and so reaches `Config.extra` even when it is read."""
-        return self.option.also_extra or (self.alias is not None and self.alias.also_extra)
+    def is_weak(self) -> bool:
+        return self.alias is not None and self.alias.weak
 
 
 def spelled(key: object) -> str:
@@ -67,31 +59,20 @@ def canonical_key(name: str) -> str:
     return option.name + dot + rest
 
 
-def is_ipu_option(key: object) -> bool:
-    """Say whether a key marks its file as an IPU config, which `lr` or `batch_size` alone does not."""
-    option, alias = SPELLINGS.get(spelled(key).partition(".")[0], (None, None))
-    if option is None or (alias and alias.weak):
-        return False
-    return option.name not in ("version", "data", "mode", "ignore", "run_dir", "seed") and option.role != FACT
-
-
-@lru_cache(maxsize=4096)
-def near_miss(key: str) -> str | None:
-    """Return the spelling of an option that `key` is a slip for: at most two edits away, and not another word."""
-    word = key.lower()
+def near_miss(key: str, names: Iterable[str] = _MISSPELLABLE) -> str | None:
+    """Return the name that a key is a typo of: one that is nine tenths the same, or one keystroke away."""
+    word = key[:100].lower()
+    if not _OTHER_WORDS.isdisjoint(word.split("_")):
+        return None
     letters = set(word)
-    distances = [
-        (edits(word, name.lower(), 2), name)
-        for name in _MISSPELLABLE
-        if abs(len(name) - len(word)) <= 2 and len(letters.difference(name.lower())) <= 2
-    ]
-    slips = [(count, name) for count, name in distances if count <= 2 and _is_slip(word, name.lower(), count)]
-    return min(slips)[1] if slips else None
-
-
-def _is_slip(word: str, name: str, distance: int) -> bool:
-    if word == "application_key" or not _OTHER_WORDS.isdisjoint(set(word.split("_")) - set(name.split("_"))):
-        return False
-    if word.startswith(name):  # a stuck key or a plural is a slip, and `optimizer_g` or `momentum2` is not
-        return set(word[len(name) :]) <= {name[-1], "s", "_"} or (distance == 1 and word[-1].isalpha())
-    return distance < 2 or word[0] == name[0]
+    # Most keys are like no name, which their length and their letters tell far sooner than difflib does.
+    alike = {
+        name.lower(): name
+        for name in names
+        if abs(len(name) - len(word)) <= len(word) // 4 and len(letters.difference(name.lower())) <= 2
+    }
+    close = difflib.get_close_matches(word, alike, n=1, cutoff=0.9)
+    close = close or [name for name in alike if len(name) >= _SHORTEST_NAME and edits(word, name, 1) == 1]
+    if not close or (word[:-1].rstrip("_") == close[0] and word[-1] not in ("s", "_", word[-2])):
+        return None  # optimizer_g and momentum2 are a second one
+    return alike[close[0]]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Iterable, Mapping, Sequence
 
-from ipuopts.options.schema.kinds import BOOL, Choice, Int, List, Or, Text
+from ipuopts.options.schema.kinds import BOOL, Choice, Int, List, Or, Text, Unreadable
 from ipuopts.options.schema.maps import Map
 from ipuopts.options.schema.option import Alias, Option
 from ipuopts.options.schema.plan import Plan
@@ -19,6 +19,13 @@ LAYER_MODULES, PINS, CHECKPOINTS = "layer_modules", "pinned_modules", "checkpoin
 THE_LAYERS = "<layers>"
 EXPLICIT_STAGES = ("execution_stages", "execution_phases")
 
+
+class _Execution(Option):
+    def is_foreign(self, problem: Unreadable, in_arguments: bool) -> bool:
+        """A script's own `execution` that is not even text is no attempt at a strategy."""
+        return in_arguments and not isinstance(problem.node, str)
+
+
 pipeline_splits = Option(
     List(Text("a module name")),
     "The module that starts each stage after the first. prepare_model marks them, or your model code does.",
@@ -29,6 +36,12 @@ layers_per_ipu = Option(
     "Repeated blocks on each stage; auto takes an even share of the rest. It fills the leading stages of "
     "stage_ipus. A single count beside ipus_per_replica is repeated.",
     default=(),
+)
+leftover_layers = Option(
+    Choice("spread", "last"),
+    "Who takes the blocks that the auto stages cannot share evenly: each of the last ones takes one, or, as in "
+    "optimum-graphcore, the very last takes them all.",
+    default="spread",
 )
 ipus_per_replica = Option(
     Int(min=1, max=MOST_IPUS_PER_REPLICA, rule="count-not-positive"),
@@ -41,28 +54,22 @@ layer_modules = Option(
     "The blocks that layers_per_ipu divides, such as [encoder.layer.*]. Without it, the model's lists of repeated "
     "blocks, in the order of their declaration.",
     default=(),
-    also_extra=True,
 )
 pinned_modules = Option(
     Map(IPU, expected="a map of module names to IPUs"),
     "Modules that start a stage on a given IPU, such as {wpe: 1, lm_head: 0}.",
-    also_extra=True,
 )
 checkpoint_modules = Option(
     List(Text("a module name")),
     "Modules whose outputs are kept for recomputation. <layers> stands for the blocks that layers_per_ipu divides, "
     "and !NAME removes earlier matches.",
     default=(),
-    aliases=(
-        Alias("recompute_checkpoint_every_layer", lambda raw: [THE_LAYERS] if BOOL.parse(raw) else [], also_extra=True),
-    ),
-    also_extra=True,
+    aliases=(Alias("recompute_checkpoint_every_layer", lambda raw: [THE_LAYERS] if BOOL.parse(raw) else []),),
 )
-execution = Option(
+execution = _Execution(
     Choice(*_STRATEGIES, also={name + "_execution": name for name in _STRATEGIES}),
     "The execution strategy. The phased ones need execution_phases.",
     default="pipelined",
-    shared="in arguments",
 )
 auto_stage = Option(
     Choice("same_as_ipu", "auto_increment", enum="AutoStage"),

@@ -18,7 +18,7 @@ half_partial = Option(
     aliases=(
         "half_partials",
         "enable_half_partials",
-        Alias("partials_type", lambda raw: _PARTIALS.parse(raw) == "half", also_extra=True),
+        Alias("partials_type", lambda raw: _PARTIALS.parse(raw) == "half"),
     ),
     replaces=("popart.partialsTypeMatMuls", "convolution_options.partialsType"),
 )

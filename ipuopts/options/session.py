@@ -28,18 +28,8 @@ _CACHE = Folder(off=False)
 class _Data(Option):
     """Any data set but `synthetic` is the application's business."""
 
-    def passes_through(self, value: str, in_arguments: bool) -> bool:
-        return in_arguments and not is_synthetic({self.name: value})
-
     def overrules(self, value: str) -> tuple[str, ...]:
         return self.replaces if is_synthetic({self.name: value}) else ()
-
-
-def _unless_false(raw: object) -> object:
-    """An application's own `profile_path=False` names no folder, and stays the application's."""
-    if raw is False:
-        raise PATH.refuse(raw)
-    return raw
 
 
 model_cache_path = Option(
@@ -69,13 +59,13 @@ profile = Option(
     BOOL,
     "Write a PopVision profile, on rank 0 only.",
     default=False,
-    aliases=(Alias("enable_profiling", weak=True), Alias("enable_profile", weak=True, also_extra=True)),
+    aliases=(Alias("enable_profiling", weak=True), Alias("enable_profile", weak=True)),
 )
 profile_dir = Option(
     Folder(),
     "The profile's folder. Giving it turns profiling on, unless profile is false.",
     default=DEFAULT_PROFILE_DIR,
-    aliases=(Alias("profile_path", _unless_false, weak=True),),
+    aliases=(Alias("profile_path", lambda raw: None if raw is False else raw, weak=True),),
     replaces=("engine_options.autoReport.directory",),
 )
 log_cycle_count = Option(

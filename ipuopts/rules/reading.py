@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipuopts.config.documents import NO_HYDRA
 from ipuopts.diagnostics import ERROR, NOTE, WARNING
 from ipuopts.rules.rule import FILE, declare
 
@@ -77,97 +78,92 @@ declare(
 declare(
     "unknown-key-typo",
     ERROR,
-    "A key at most two edits from an option of eight letters or more, which is not set beside it, is taken for"
-    " a typo, unless it is another word: an error in a file, a warning in a Namespace.",
+    "A key that is one keystroke from an option, or nine tenths the same, is taken for a typo, unless that option is "
+    "set beside it.",
     bad="device_iteratons: 4",
     good="device_iteratons: null, device_iterations: 4",
 )
 declare(
-    "unknown-keys",
-    NOTE,
-    "Other keys belong to the application, and pass through to Config.extra.",
-    bad="replicas: 4, epochs: 90",
-    good="epochs: null",
-)
-declare(
-    "ambiguous-key",
-    WARNING,
-    "Applications mean different things by pipeline, amp, half, ipus and num_ipus, so none is guessed at. "
-    "A layout that goes unread in a file fails a check.",
-    bad="replicas: 1, amp: 0.2",
-    good="amp: null, available_memory_proportion: 0.2",
-)
-declare(
     "other-spelling",
-    WARNING,
-    "eps, wd, beta2, max_norm, accum_steps and the like probably mean an option, but a script may "
-    "have its own use for them. They are not read, and the warning ends once the option is given.",
-    bad="replicas: 1, wd: 0.01",
-    good="weight_decay: 0.01",
+    ERROR,
+    "accum_steps, eval_device_iterations and the like probably mean an option, but a script may have its own use for "
+    "them, so they are not read. A word with several meanings, such as amp, is a warning. So is a key for the "
+    "optimizer, such as eps, which only build_optimizer refuses.",
+    bad="replicas: 1, accum_steps: 4",
+    good="gradient_accumulation: 4",
+    formerly=("ambiguous-key",),
 )
 declare(
     "nested-options",
     ERROR,
-    "Options are read at the top level, in sections whose names say IPU or PopTorch, and where key_map says. "
-    "Any others fail a check; a builder warns, and goes on without them.",
+    "Options are read at the top level, in sections whose names say IPU or PopTorch, and where key_map says, and a raw "
+    "key only in its map. Anywhere else they would set nothing.",
     bad="seed: 1, hardware: {replicas: 4}",
     good="key_map: {replicas: hardware.replicas}",
-    firm=True,
+    formerly=("misplaced-key",),
 )
 declare(
-    "misplaced-key",
-    ERROR,
-    "A raw key outside its map, or a setter's name among the options, sets nothing. A builder only warns.",
-    bad="replicas: 1, outlineThreshold: 10",
-    good="outlineThreshold: null, popart: {outlineThreshold: 10}",
-    firm=True,
+    "unknown-keys",
+    NOTE,
+    "Other keys belong to the application, and pass through to Config.extra. So does what only shares an option's "
+    "name, such as a section called data, or mode: min.",
+    bad="replicas: 4, epochs: 90",
+    good="epochs: null",
+    formerly=("foreign-value",),
 )
 declare(
     "key-map-dead-end",
     WARNING,
-    "A path of key_map that no entry of the source has is probably misspelt.",
-    bad="replicas: 1, steps: 4, key_map: {device_iterations: step}",
+    "A path of key_map that no entry of the source has is probably misspelt. It is an error if a key is very like it.",
+    bad="replicas: 1, steps: 4, key_map: {device_iterations: repeats}",
     good="key_map: {device_iterations: steps}",
 )
 declare(
     "unread-defaults",
     ERROR,
-    "The files of Hydra's defaults list are read too. One that is not there, such as a config that the "
-    "script registers in code, may hold options. A builder only warns.",
+    "Hydra composes a file that has a defaults list. A default that has no file, such as a config that the script "
+    "registers in code, may hold options.",
     form=FILE,
     bad="replicas: 2; defaults: [machine, _self_]",
     good="replicas: 2; defaults: [_self_]",
+)
+declare(
+    NO_HYDRA,
+    ERROR,
+    "A file with a defaults list cannot be read without the hydra extra, so a command exits with 3.",
+    form=FILE,
+    bad="replicas: 2; defaults: [_self_]",
+    good="replicas: 2",
     firm=True,
 )
 declare(
     "unresolved-reference",
     ERROR,
-    "ipuopts fills in no ${...}, and makes no folder of that name. A builder warns, and leaves the value out.",
+    "Only in a file that Hydra composes is ${...} filled in. No folder of that name is made.",
     bad="model_cache_path: '${root}/cache'",
     good="model_cache_path: cache",
-    firm=True,
-)
-declare(
-    "foreign-value",
-    NOTE,
-    "A section that only shares an option's name, such as data, optimizer or execution, is the "
-    "application's. So is a value that the option cannot take, such as mode: min.",
-    bad="replicas: 1, data: {path: images}",
-    good="data: synthetic",
 )
 declare(
     "unread-value",
-    WARNING,
-    "Applications may use keys such as grad_accum or execution for something of their own, so a value that "
-    "cannot be read is left out, and never stops a build.",
+    ERROR,
+    "Applications may use keys such as grad_accum or execution for something of their own. If so, application_keys "
+    "has to say it.",
     bad="replicas: 1, grad_accum: 2.5",
     good="grad_accum: 2",
 )
 declare(
+    "optimum-list-length",
+    ERROR,
+    "optimum-graphcore wants one item for each IPU in layers_per_ipu, matmul_proportion and the serialized splits.",
+    form=FILE,
+    bad="dialect: optimum; ipus_per_replica: 1; matmul_proportion: [0.2, 0.2]",
+    good="dialect: optimum; ipus_per_replica: 1; matmul_proportion: [0.2]",
+)
+declare(
     "unreadable-fact",
     WARNING,
-    "precision, system and the like only inform checks, so a value that cannot be read never stops a build. "
-    "In a Namespace it is a note.",
+    "precision, lr and the like set no option, so a value that cannot be read stops only the function that would use "
+    "it, such as prepare_model or build_optimizer. In a Namespace it is a note.",
     bad="replicas: 1, system: pod17",
     good="system: pod16",
 )

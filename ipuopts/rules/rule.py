@@ -13,6 +13,7 @@ import sys
 from dataclasses import dataclass
 from typing import Any, Callable, Final, Iterator, Literal, Mapping, Sequence
 
+from ipuopts.config.documents import NO_HYDRA
 from ipuopts.diagnostics import Mode, Origin, Severity
 from ipuopts.fixes import Fix, advice
 from ipuopts.rules.job import Job
@@ -35,7 +36,7 @@ SCRIPT: Final = "script"  # Python that `ipuopts trace` runs, with "; " between 
 # These rules say that there is no verdict, so a command exits with "could not be checked".
 NOT_TRACED = "model-not-traced"
 SCRIPT_NOT_TRACED = "script-not-traced"
-NO_VERDICT = (NOT_TRACED, SCRIPT_NOT_TRACED)
+NO_VERDICT = (NO_HYDRA, NOT_TRACED, SCRIPT_NOT_TRACED)
 
 
 class Finding:

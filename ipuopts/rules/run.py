@@ -7,7 +7,7 @@ from typing import Collection, Iterable, Iterator, NamedTuple
 
 from ipuopts.config import Config
 from ipuopts.config.internal import application_entries, is_base_entry, is_stated_elsewhere, start_of
-from ipuopts.diagnostics import DEFAULT, ERROR, NOTE, WARNING, Diagnostic, Mode
+from ipuopts.diagnostics import DEFAULT, ERROR, NOTE, WARNING, Diagnostic, Mode, errors_in
 from ipuopts.options import OPTIONS
 from ipuopts.options.pipeline import LAYOUT_KEYS
 from ipuopts.options.schema.plan import Plan
@@ -16,6 +16,7 @@ from ipuopts.rules.placing import diagnostic_of
 from ipuopts.rules.rule import INPUTS, OPTIONS_ONLY, RULES, Finding, Rule
 from ipuopts.rules.unchecked import NEEDS
 from ipuopts.rules.verify import with_verified_fixes
+from ipuopts.sources.guesses import options_lost
 from ipuopts.wording import listed, shown, suggestion
 
 _MOST_UNKNOWN_RULES = 20
@@ -61,7 +62,7 @@ def run_rules(job: Job) -> list[Diagnostic]:
     problems = list(reading_problems(job.config))
     if job.mode not in job.source.modes and not job.context.by_hand:
         return [*problems, _mode_not_served(job)]
-    unreadable = {problem.key for problem in problems if problem.severity == ERROR}
+    unreadable = {key for problem in errors_in(problems) for key in options_lost(problem)}
     found = [
         diagnostic_of(rule, finding, job)
         for rule in RULES.values()
@@ -78,7 +79,7 @@ def _applies(rule: Rule, job: Job) -> bool:
     return rule.needs == OPTIONS_ONLY or (job.traced is not None and (job.context.is_whole or rule.needs == INPUTS))
 
 
-def _is_wanted(rule: Rule, finding: Finding, job: Job, unreadable: set[str | None]) -> bool:
+def _is_wanted(rule: Rule, finding: Finding, job: Job, unreadable: set[str]) -> bool:
     """Leave out what only repeats the error about an unreadable value, or faults a key that something else may give."""
     if not unreadable.isdisjoint(finding.keys):
         return False

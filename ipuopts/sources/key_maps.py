@@ -1,102 +1,104 @@
-"""`key_map` says where an application keeps its options.
+"""`key_map` says where an application keeps its options, and `application_keys` which keys are its own.
 
 >>> key_map = KeyMap((("gradient_accumulation", "schedule.accum"),))
->>> key_map.read({"schedule": {"accum": 8}}, OVERRIDE).layer.values
+>>> key_map.read({"schedule": {"accum": 8}}, OVERRIDE).values
 {'gradient_accumulation': 8}
 """
 
 from __future__ import annotations
 
-from typing import Any, Collection, Iterable, Iterator, Mapping, NamedTuple
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Collection, Iterable, Iterator, Mapping
 
-from ipuopts.diagnostics import WARNING, Diagnostic, Origin
+from ipuopts.diagnostics import ERROR, WARNING, Diagnostic, Origin
+from ipuopts.fixes import rename_key
 from ipuopts.options.names import canonical_key
 from ipuopts.sources.dotted import find
+from ipuopts.sources.guesses import TYPO
 from ipuopts.sources.layer import Layer, covers
-from ipuopts.sources.native import read_native
-from ipuopts.wording import shown
+from ipuopts.sources.native import leave_to_application, read_native
+from ipuopts.sources.objects import as_map
+from ipuopts.wording import edits, shown
 
 PREFIX = "key_map."
-_DERIVE, _APPLICATION_KEYS = "derive", "application_keys"
+_MOST_SIBLINGS = 2000
+_SHORTEST_WITH_TYPOS = 8  # a shorter key is one letter away from many other words
 
 
-class Mapped(NamedTuple):
-    """What a key map took from a source."""
-
-    layer: Layer
-    read: list[tuple[Any, ...]]
-    """The places that gave values, each as the keys that lead to it."""
-    disowned: list[tuple[Any, ...]]
-    """The places that are the application's alone, whatever they look like."""
-
-
-class KeyMap(NamedTuple):
-    """The entries of `key_map` over all layers. Each is an option's flat key, and its dotted path."""
+@dataclass(frozen=True)
+class KeyMap:
+    """The entries of `key_map` over all layers."""
 
     paths: tuple[tuple[str, str], ...] = ()
+    """Each is an option's flat key, and its dotted path."""
     application_keys: tuple[str, ...] = ()
+    """The dotted paths that hold no option, whatever they look like."""
     derive: str | None = None
     """The application whose computed values are wanted too."""
 
-    def __bool__(self) -> bool:
-        return any(map(bool, self))
-
     @classmethod
-    def of(cls, layer: Layer) -> KeyMap:
-        """Return the map that a layer states."""
-        entries = {key[len(PREFIX) :]: value for key, value in layer.values.items() if key.startswith(PREFIX)}
-        application_keys, derive = entries.pop(_APPLICATION_KEYS, ()), entries.pop(_DERIVE, None)
-        return cls(tuple(sorted(entries.items())), application_keys, derive)
+    def of(cls, layers: Iterable[Layer]) -> KeyMap:
+        """Return the map that these layers state together. Later ones win."""
+        paths, application_keys, derive = {}, set(), None
+        for layer in layers:
+            entries = {key[len(PREFIX) :]: value for key, value in layer.values.items() if key.startswith(PREFIX)}
+            application_keys.update(entries.pop("application_keys", ()))
+            derive = entries.pop("derive", derive)
+            paths.update({canonical_key(key): path for key, path in entries.items()})
+        return cls(tuple(sorted(paths.items())), tuple(sorted(application_keys)), derive)
 
-    def under(self, later: KeyMap) -> KeyMap:
-        """Return this map with a later layer's entries over it."""
-        paths = {canonical_key(key): path for key, path in (*self.paths, *later.paths)}
-        application_keys = tuple(sorted({*self.application_keys, *later.application_keys}))
-        return KeyMap(tuple(sorted(paths.items())), application_keys, later.derive or self.derive)
+    @property
+    def option_paths(self) -> list[str]:
+        return [path for _, path in self.paths]
 
     def reaches(self, content: object) -> bool:
         """Say whether any option's path leads somewhere in this map."""
-        return any(find(content, path) for _, path in self.paths)
+        return any(find(content, path) for path in self.option_paths)
 
-    def read(self, content: Mapping[Any, Any], origin: Origin) -> Mapped:
+    def read(self, content: Mapping[Any, Any], origin: Origin) -> Layer:
         """Read the values at the paths. One that leads nowhere gives nothing, as entries often leave keys out."""
-        layer, places = Layer(), []
+        layer = Layer()
         for key, path in self.paths:
             found = find(content, path)
             if found:
                 one = read_native({key: found.value}, origin)
-                one.origins = {
-                    name: place.replace(spelling=_spelling(name, key, path)) for name, place in one.origins.items()
-                }
+                for name, place in one.origins.items():  # a stored key is longer than a mapped one that is a map
+                    is_respelled = covers(key, name) and path != key
+                    one.origins[name] = place.replace(spelling=path + name[len(key) :] if is_respelled else None)
                 one.extra.clear()
                 layer.put_all(one)
-                places.append(found.keys)
-        return Mapped(layer, places, _places(content, self.application_keys))
-
-    def derived(self, content: Mapping[Any, Any], origin: Origin, stated: Layer) -> Mapped:
-        """Return what the application's code computes from a source, given what the source states."""
-        from ipuopts.formats.applications import derive
-
-        layer, paths = derive(str(self.derive), content, origin, stated)
-        return Mapped(layer, _places(content, paths), [])
+        return layer
 
 
-def _spelling(name: str, key: str, path: str) -> str | None:
-    """Return the path of a stored key, which is longer than the mapped one where that is a map."""
-    return path + name[len(key) :] if covers(key, name) and path != key else None
-
-
-def _places(content: object, paths: Iterable[str]) -> list[tuple[Any, ...]]:
-    return [found.keys for found in (find(content, path) for path in paths) if found]
+def typos_of(paths: Iterable[str], content: Mapping[Any, Any], origin: Origin) -> Iterator[Diagnostic]:
+    """Report each key that stands, slightly misspelt, where one of an application's paths would be."""
+    for path in paths:
+        parent, dot, meant = path.rpartition(".")
+        key = _typo_beside(content, path) if len(meant) >= _SHORTEST_WITH_TYPOS else None
+        if key:
+            message = f"the application does not read {shown(key)}; did you mean {meant}?"
+            fixes = rename_key(str(key), meant), leave_to_application(parent + dot + key)
+            yield Diagnostic.at(origin.at(key), TYPO, ERROR, message, parent + dot + key).replace(fixes=fixes)
 
 
 def dead_ends(layer: Layer, contents: Collection[object]) -> Iterator[Diagnostic]:
-    """Report each of the user's own paths that gave nothing, and that none of the source's entries has."""
-    if layer.extra.keys() <= {"key_map"}:
-        return  # a base that only carries the map has nothing to look in
-    for key, path in KeyMap.of(layer).paths:
-        origin = layer.origins[PREFIX + key]
-        is_used = any(covers(canonical_key(key), name) for name in layer.mapped)
-        if origin.label != "preset" and not is_used and not any(find(content, path) for content in contents):
+    """Report each of the user's own paths that none of these sources has."""
+    for name, path in layer.values.items() if layer.extra else ():  # a file with only the map has nothing to look in
+        key = name[len(PREFIX) :]
+        is_users = name.startswith(PREFIX) and layer.origins[name].label != "preset"
+        if is_users and key not in ("application_keys", "derive") and not any(find(one, path) for one in contents):
+            typo = next(filter(None, (_typo_beside(content, path) for content in contents)), None)
             message = f"key_map looks for {key} at {shown(path)}, and the source has no such key"
-            yield Diagnostic.at(origin, "key-map-dead-end", WARNING, message, PREFIX + key, "correct the path")
+            severity, hint = (ERROR, f", only {shown(typo)}") if typo else (WARNING, "")
+            yield Diagnostic.at(
+                layer.origins[name], "key-map-dead-end", severity, message + hint, name, "correct the path"
+            )
+
+
+def _typo_beside(content: object, path: str) -> str | None:
+    parent, _, meant = path.rpartition(".")
+    found = find(content, parent) if parent else None
+    siblings = as_map(found.value if found else None if parent else content) or {}
+    keys = [] if meant in siblings else [key for key in islice(siblings, _MOST_SIBLINGS) if isinstance(key, str)]
+    return next((key for key in keys if key[:1] == meant[:1] and edits(key, meant, 1) == 1), None)

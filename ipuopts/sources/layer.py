@@ -7,7 +7,7 @@ from typing import Any, Collection, Iterable
 from ipuopts.diagnostics import Diagnostic, Origin
 from ipuopts.options import OPTIONS, option_of
 from ipuopts.options.schema.option import TRAINING_FIRST
-from ipuopts.sources.unknown_keys import is_settled
+from ipuopts.sources.guesses import KEY_RULES, is_settled
 
 SECTION = "inference."
 _ACCUMULATED = [prefix + name for name, option in OPTIONS.items() if option.accumulates for prefix in ("", SECTION)]
@@ -75,16 +75,22 @@ class Layer:
     def report(self, *problems: Diagnostic) -> None:
         self.problems.update(dict.fromkeys(problems))
 
-    def drop_settled(self, given: Collection[str]) -> None:
-        """Forget the findings about keys that went unread, where these flat keys state what they were about."""
-        self.problems = {problem: None for problem in self.problems if not is_settled(problem, given)}
+    def disown(self, paths: Collection[str]) -> None:
+        """Forget that keys at these dotted paths went unread, since they are accounted for."""
+        self.problems = {
+            problem: None
+            for problem in self.problems
+            if problem.rule not in KEY_RULES or not any(covers(path, str(problem.key)) for path in paths)
+        }
 
     def add(self, later: Layer) -> Layer:
         """Put `later` over this layer, in place."""
         if self.values or self.extra:
             self._clear_for(later)
         if self.problems:
-            self.drop_settled(later.values)
+            self.problems = {problem: None for problem in self.problems if not is_settled(problem, later.values)}
+            passed = [key for key, (_, origin) in later.extra.items() if origin.spelling == "application_keys"]
+            self.disown([*passed, *later.values.get("unset", ())])
         for key in _ACCUMULATED:
             if key in later.values and key in self.values:
                 later = Layer().add(later)

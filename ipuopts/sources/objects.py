@@ -14,7 +14,7 @@ from typing import Any, Iterable
 
 from ipuopts.diagnostics import ConfigError, Origin
 from ipuopts.options import SPELLINGS
-from ipuopts.options.evidence import says_only_ipu
+from ipuopts.sources.evidence import says_only_ipu
 from ipuopts.wording import shown
 
 _PLAIN = (str, bytes, int, float, type(None), list, set, frozenset, type)
@@ -116,8 +116,7 @@ def _resolved_root(node: Any, origin: Origin) -> Mapping[Any, Any]:
         try:
             items[key] = _resolved(node[key])
         except sys.modules["omegaconf"].errors.OmegaConfBaseException as error:
-            option, alias = SPELLINGS.get(key, (None, None))
-            if option and not (option.also_extra or (alias and alias.also_extra)):
+            if key in SPELLINGS:
                 message = f"{key} cannot be resolved: {str(error).splitlines()[0]}"
                 raise ConfigError.at(origin, "invalid-value", message, key) from None
     return items

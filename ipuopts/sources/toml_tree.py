@@ -9,11 +9,13 @@ from typing import Any
 
 from ipuopts.diagnostics import ConfigError, Origin
 from ipuopts.options.schema.nodes import Plain, Scalar, Sequence, Table
-from ipuopts.sources.tree import Tree
 from ipuopts.sources.yaml_limits import MOST_DEPTH, MOST_WRITTEN, TOO_DEEP
+from ipuopts.sources.yaml_tree import Tree
 
-_KEY = r"""(?:[\w-]+|"[^"\n]*"|'[^'\n]*')"""
+_KEY = r"""(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')"""
 _DOTTED = rf"{_KEY}(?:[ \t]*\.[ \t]*{_KEY})*"
+# The parser's memory grows with the square of a key's parts, so such a key must not reach it.
+_TOO_MANY_PARTS = re.compile(rf"(?:^|[\[{{,])[ \t]*(?:{_KEY}[ \t]*\.[ \t]*){{{MOST_DEPTH + 1}}}", re.MULTILINE)
 _TOKEN = re.compile(
     rf"""^[ \t]*(?P<brackets>\[\[?)[ \t]*(?P<header>{_DOTTED})[ \t]*\]\]?[ \t]*(?:\#.*)?$
     | (?:^|(?<=[{{,]))[ \t]*(?P<key>{_DOTTED})[ \t]*=[ \t]*
@@ -32,6 +34,9 @@ def parse_toml(text: str, origin: Origin) -> Tree:
         raise ConfigError.at(origin, "invalid-syntax", message, fix="pip install tomli") from None
     if sum(map(text.count, "=,[.")) > MOST_WRITTEN:
         raise ConfigError.at(origin, "input-too-large", f"the file holds more than {MOST_WRITTEN:,} values")
+    deep = _TOO_MANY_PARTS.search(text)
+    if deep:
+        raise ConfigError.at(origin.replace(line=text.count("\n", 0, deep.end()) + 1), "input-too-large", TOO_DEEP)
     try:
         data = toml.loads(text)
     except RecursionError:

@@ -6,14 +6,13 @@ PyYAML's own composer loses an alias's line and recurses without limit, and its 
 from __future__ import annotations
 
 import re
-from typing import Any, Iterable, Iterator
+from typing import Any, Collection, Iterable, Iterator, NamedTuple
 
 import yaml
 
 from ipuopts.diagnostics import ERROR, WARNING, ConfigError, Diagnostic, Origin, Severity
 from ipuopts.fixes import advice, remove_keys
-from ipuopts.options.schema.nodes import Plain, Scalar, Sequence, Table, is_null, to_python
-from ipuopts.sources.tree import Tree
+from ipuopts.options.schema.nodes import Plain, Scalar, Sequence, Table, is_null, placed_like, to_python
 from ipuopts.sources.yaml_limits import MOST_DEPTH, MOST_WRITTEN, TOO_DEEP, enforce_limits, may_pass_a_limit
 from ipuopts.wording import shown
 
@@ -22,6 +21,17 @@ _TAGS = {"!", *(_STANDARD + name for name in "str int float bool null map seq me
 _PARSER: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _STRING_OR_COMMENT = r"""("[^"\\\n]*(?:\\.[^"\\\n]*)*"?|'[^'\n]*'|#.*)|(?<!:)//.*|/\*(?s:.*?)(?:\*/|\Z)"""
 _NO_KEYS: frozenset[str] = frozenset()
+
+
+class Tree(NamedTuple):
+    """A file's values, as nodes that know their line and column."""
+
+    root: object
+    """None for an empty file."""
+    problems: Collection[Diagnostic] = ()
+    """Faults that did not stop the parse, such as a key given twice."""
+    reused: Collection[int] = ()
+    """The ids of the maps that others merge or alias."""
 
 
 def parse_yaml(text: str, origin: Origin) -> Tree:
@@ -91,10 +101,26 @@ class _Builder:
                 children = []
                 stack.append((node, children))
         documents = [document for document in documents if not is_null(document)]
-        if len(documents) > 1:
-            fix = "make them named entries, or separate files"
-            raise self._refuse(documents[1], "invalid-syntax", "the file holds more than one YAML document", fix)
-        return Tree(documents[0] if documents else None, self.problems, self.reused)
+        root = self._joined(documents) if len(documents) > 1 else next(iter(documents), None)
+        return Tree(root, self.problems, self.reused)
+
+    def _joined(self, maps: list[Any]) -> Table:
+        """Return several documents as one. They may add to each other's maps, and a value given twice must agree."""
+        for node in maps:
+            if not isinstance(node, Table):
+                message = f"each of a file's YAML documents must be a map of keys to values, not {shown(node)}"
+                raise self._refuse(node, "invalid-syntax", message)
+        uses: dict[str, list[tuple[Scalar, Any]]] = {}
+        for key, value in [item for node in maps for item in node.items()]:
+            uses.setdefault(key, []).append((key, value))
+        items: list[Any] = []
+        for pairs in uses.values():
+            if len(pairs) > 1 and all(isinstance(value, Table) for _, value in pairs):
+                pairs = [(pairs[0][0], self._joined([value for _, value in pairs]))]
+            items += [node for pair in pairs for node in pair]
+        joined = placed_like(Table(), maps[0])
+        self._fill(joined, items)
+        return joined
 
     def _alias(self, name: Scalar, siblings: list[Any]) -> Any:
         if name not in self._anchors:

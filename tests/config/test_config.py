@@ -142,12 +142,12 @@ def test_typos(write):
         ConfigError, match=r"config.yaml:2:1: error: replicsa is not an option; did you mean replicas\?"
     ):
         load(write("extends: resnet50\nreplicsa: 8"))
-    with pytest.warns(ipuopts.ConfigWarning, match="did you mean device_iterations"):
+    with pytest.raises(ConfigError, match="did you mean device_iterations"):
         load(Namespace(device_iteration=2))
     with pytest.raises(ConfigError, match="did you mean replicas"):
         load("resnet50", replicaz=2)
     assert rules(write("momentum: 0.9\nmomentum2: 0.99\nreplicas: 1\nreference: x\nsead: 1")) == []
-    assert rules(write("a: &a {replicas: 2}\nb: {<<: *a, replicaz: 4}"), ["warning"]) == ["unknown-key-typo"]
+    assert rules(write("a: &a {replicas: 2}\nb: {<<: *a, replicaz: 4}"), ["error"]) == ["unknown-key-typo"]
     assert rules(write("replicas: 1\nunset: [popart.outlineTreshold]")) == ["unknown-key-typo"]
     assert load(write("replicas: 1\napplication_keys: {replicaz: 3}")).extra == {"replicaz": 3}
 

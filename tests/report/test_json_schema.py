@@ -56,7 +56,8 @@ def test_whatever_an_option_reads_is_valid(validator):
     read, refused = 0, []
     for value in VALUES:
         for line in [f"{name}: {value}" for name in OPTIONS if name not in ("extends", "dialect", "version", "unset")]:
-            if not Loader().load(yaml.safe_load(line)).diagnostics:
+            config = Loader().load(yaml.safe_load(line))
+            if not config.diagnostics and line.partition(":")[0] not in config.extra:
                 read += 1
                 refused += [line] if faults(validator, line) else []
     assert (read > 500, refused) == (True, [])

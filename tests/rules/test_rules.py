@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,10 @@ STATIC = {name: rule for name, rule in RULES.items() if rule.form not in (MODEL,
 
 def findings(rule, passing, write, monkeypatch, **overrides):
     file = write("".join(line + "\n" for line in example_lines(rule, passing)), "example")
+    if rule.id == "hydra-not-installed":
+        monkeypatch.setitem(sys.modules, "hydra", None)
+    elif rule.id == "unread-defaults":
+        pytest.importorskip("hydra")
     if rule.form == BY_HAND:
         return ipuopts.check(offline.Options().loadFromFile(file), "train")
     if rule.environment is None:

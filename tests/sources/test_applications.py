@@ -9,8 +9,8 @@ from records import build, rules
 
 import ipuopts
 from ipuopts import load
-from ipuopts.options.dialects import APPLICATIONS
-from ipuopts.sources.documents import shipped
+from ipuopts.config.documents import shipped
+from ipuopts.options.meta import APPLICATIONS
 
 pytestmark = pytest.mark.filterwarnings("ignore::ipuopts.ConfigWarning")
 
@@ -133,7 +133,7 @@ def test_too_little_accumulation_is_found_at_its_line(base, write, cli):
 def test_a_slip_in_one_of_its_keys_fails_the_check(base, key, write):
     file = write(PIPELINES[base].replace(key, key[:3] + key[4:]))
     (typo,) = [found for found in ipuopts.check(file, extends=f"app:{base}") if found.rule == "unknown-key-typo"]
-    assert (typo.severity, typo.fixes) == ("error", (f"rename it to {key}",))
+    assert (typo.severity, typo.fixes[0]) == ("error", f"rename it to {key}")
 
 
 def test_a_precision_that_decides_options_must_be_readable(write):

@@ -82,7 +82,8 @@ def test_values_as_typed(key, text, value, write):
         ("x: &x [*x]", "its own anchor"),
         ("x: !!python/object/apply:os.system [touch ran]", "holds only data"),
         ("x: \x07", "U+0007"),
-        ("--- {replicas: 2}", "more than one YAML document"),
+        ("--- {seed: 2}", "but 1 on line 1"),
+        ("--- [2]", "must be a map"),
         ("<<: 3", "merges maps"),
         ("[a]: 1", "plain text"),
         ("version: 3", "upgrade ipuopts"),
@@ -143,6 +144,7 @@ TOO_LARGE = {
     "extends": lambda: "a0: {replicas: 1}\n" + "".join(f"a{n}: {{extends: a{n - 1}}}\n" for n in range(1, 200)),
     "name": lambda: 'extends: "' + ":" * 8_000_000 + '"',
     "items": lambda: "layers_per_ipu: " + "1 " * 8_000_000,
+    "dotted key.toml": lambda: "replicas = 2\n" + "a." * 30_000 + "a = 1",
     "calls": lambda: "deviceIterations(1)\n" * 800_000,
 }
 MEASURED = """
@@ -153,10 +155,10 @@ print("[input-too-large]" in out, resource.getrusage(resource.RUSAGE_CHILDREN).r
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read in Linux's unit")
-@pytest.mark.parametrize("make", TOO_LARGE.values(), ids=TOO_LARGE)
-def test_past_a_limit_comes_a_refusal_in_bounded_memory(make, tmp_path):
-    (tmp_path / "big").write_text(make())
-    command = [sys.executable, "-c", MEASURED, str(tmp_path / "big")]
+@pytest.mark.parametrize("name", TOO_LARGE)
+def test_past_a_limit_comes_a_refusal_in_bounded_memory(name, tmp_path):
+    (tmp_path / name).write_text(TOO_LARGE[name]())
+    command = [sys.executable, "-c", MEASURED, str(tmp_path / name)]
     refused, mebibytes = subprocess.check_output(command, cwd=ROOT, text=True).split()
     assert (refused, int(mebibytes) < 200) == ("True", True), mebibytes
 
@@ -173,6 +175,11 @@ def test_a_large_file_is_held_to_the_limits_before_any_of_it_is_built(fault, wri
     refused_when_built = "x: !tag 1\n#" + "-" * 200_000 + "\n"
     (found,) = ipuopts.check(write(refused_when_built + fault))
     assert found.rule in ("input-too-large", "circular-reference")
+
+
+def test_several_yaml_documents_are_one_config(write):
+    config = load(write("model: {name: small}\nipu: {seed: 1}\n---\nipu:\n  replicas: 2\n"))
+    assert (config.to_dict(), config.origin("replicas").line) == ({"replicas": 2, "seed": 1}, 5)
 
 
 def test_an_alias_means_the_latest_anchor_of_its_name(write):

@@ -1,10 +1,13 @@
 """A defaults list gives the options of the config that Hydra itself composes."""
 
 import os
+import sys
 
 import pytest
 
-from ipuopts import check, load
+from ipuopts import ConfigError, check, load
+
+hydra = pytest.importorskip("hydra")
 
 GROUPS = {
     "ipu/small.yaml": "replicas: 2\ndevice_iterations: 3",
@@ -49,7 +52,6 @@ def test_the_composed_options(defaults, options, write):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("defaults", "options"), CASES)
 def test_hydra_composes_the_same(defaults, options, write):
-    hydra = pytest.importorskip("hydra")
     write(f"defaults: {defaults}", "main.yaml")
     with hydra.initialize_config_dir(os.getcwd(), version_base=None):
         assert dict(load(hydra.compose("main")).given) == options
@@ -59,7 +61,7 @@ def test_each_value_is_placed_in_its_own_file(write):
     config = load(write("defaults: [{ipu: large}, _self_]\nipu: {seed: 1}", "main.yaml"))
     places = [str(config.origin(key)) for key in ("device_iterations", "replicas", "seed")]
     assert places == ["ipu/small.yaml:2", "ipu/large.yaml:2", "main.yaml:2"]
-    assert config.extra["ipu"] == {"seed": 1}
+    assert config.extra["ipu"] == {"device_iterations": 3, "replicas": 4, "seed": 1}
 
 
 def test_an_experiment_read_alone_has_what_it_overrides():
@@ -69,3 +71,62 @@ def test_an_experiment_read_alone_has_what_it_overrides():
 def test_sections_of_two_files_that_disagree_are_alternatives(write):
     found = check(write("defaults: [{ipu@pod4.ipu: small}, {ipu@pod16.ipu: large}]"))
     assert {one.rule for one in found if one.severity == "error"} == {"nested-options"}
+
+
+def errors(source, **overrides):
+    return [(found.rule, found.line) for found in check(source, **overrides) if found.severity == "error"]
+
+
+def test_references_are_filled_in(write):
+    write("name: large", "system/large.yaml")
+    config = load(write("defaults: [{system@host: large}, {ipu: '${system@host}'}, _self_]\nn: 7\nseed: ${n}"))
+    assert dict(config.given) == {"replicas": 4, "device_iterations": 3, "seed": 7}
+    assert errors(write("defaults: [_self_]\nout: ${nowhere}\nreplicas: ${nowhere}")) == [("invalid-value", 3)]
+
+
+def test_presets_and_hydras_own_choices(write):
+    config = load(write("defaults: [{ipu: resnet50}, {override hydra/launcher: slurm}, {optional db: x}]"))
+    assert config.to_dict() == load("resnet50").to_dict()
+
+
+@pytest.mark.parametrize("item", ["absent", "config", "{ipu: '???'}"])
+def test_a_default_that_cannot_be_read_is_an_error(item, write):
+    file = write(f"replicas: 2\ndefaults: [{item}, _self_]")
+    assert errors(file) == [("unread-defaults", 2)]
+    assert load(file, ignore="unread-defaults").replicas == 2
+
+
+def test_the_other_defaults_are_read_beside_a_missing_one(write):
+    assert load(write("defaults: [schema, {ipu: small}]\nignore: unread-defaults")).replicas == 2
+
+
+def test_a_search_path_gives_folders_and_imports_nothing(write, monkeypatch):
+    monkeypatch.syspath_prepend(os.getcwd())
+    write("open('ran', 'w')", "its_configs/__init__.py")
+    write("replicas: 16", "shared/ipu/huge.yaml")
+    config = load(write("defaults: [{ipu: huge}]\nhydra: {searchpath: ['pkg://its_configs', 'file://shared']}"))
+    assert (config.replicas, os.path.exists("ran"), "hydra" in config.extra) == (16, False, False)
+
+
+def test_an_included_file_is_held_to_the_limits(write):
+    write("x: !!python/object/apply:pathlib.Path [a]", "tagged.yaml")
+    write("a: &a [" + "1," * 200 + "]\nb: [" + "*a," * 200 + "]", "aliased.yaml")
+    assert errors(write("replicas: 2\ndefaults: [tagged]")) == [("invalid-syntax", 1)]
+    assert errors(write("replicas: 2\ndefaults: [aliased]")) == [("input-too-large", None)]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_running_application_is_not_disturbed(write):
+    write("defaults: [{ipu: small}]", "main.yaml")
+    with hydra.initialize_config_dir(os.getcwd(), version_base="1.2"):
+        assert load(write("defaults: [{ipu: large}]")).replicas == 4
+        assert (hydra.compose("main").ipu.replicas, str(hydra.version.getbase())) == (2, "1.2")
+
+
+def test_without_hydra_the_file_could_not_be_checked(write, cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "hydra", None)
+    file = write("defaults: [top]\nseed: 1", "conf/main.yaml")
+    assert [cli(*argv).status for argv in (["check", file], ["check", "conf"], ["show", file])] == [3, 3, 3]
+    with pytest.raises(ConfigError, match="pip install hydra-core"):
+        load(file)
+    assert load(file, application_keys=["defaults"]).extra == {"defaults": ["top"]}

@@ -94,20 +94,11 @@ def both(config, key):
     return tuple(getattr(config.for_mode(mode), key) for mode in ("train", "inference"))
 
 
-@pytest.mark.parametrize(
-    ("key", "value"),
-    [("explicit_ir_inference", False), ("explicit_ir_inference", 0), ("pod_type", ""), ("pod_type", "ours")],
-)
-def test_a_value_that_sets_no_option_stays_in_extra_under_its_own_name(write, key, value):
-    config = load(write(json.dumps({**PIPELINE, key: value}), "ipu_config.json"))
-    assert dict(config.extra) == {key: value}
-
-
 def test_a_trainer_goes_over_the_config_that_it_names(write):
     config = load(trainer(write, pod_type="pod16", per_device_train_batch_size=2, lamb=True, output_dir="out"))
     assert (config.replicas, config.enable_optimizer_rts, config.system) == (4, True, "pod16")
     assert (config.seed, config.optimizer, both(config, "micro_batch_size")) == (42, "lamb", (2, 1))
-    assert (config.extra["output_dir"], config.extra["pod_type"]) == ("out", "pod16")
+    assert config.extra == {"output_dir": "out"}
     (error,) = errors(trainer(write, gradient_accumulation_steps=4))
     assert (error.rule, error.file, error.line) == ("pipeline-accumulation-too-small", "configs/run.json", 3)
 
@@ -129,7 +120,7 @@ def test_a_trainers_overrides(write):
 def test_a_config_on_the_hub_is_not_passed_unread(write):
     (error,) = errors(trainer(write, ipu_config_name="Someone/bert-ipu"))
     assert (error.rule, error.severity, error.line) == ("source-not-found", "error", 2)
-    assert rules(Namespace(ipu_config_name="Someone/bert-ipu"), "warning") == ["source-not-found"]
+    assert rules(Namespace(ipu_config_name="Someone/bert-ipu"), "error") == ["source-not-found"]
 
 
 def test_a_trainers_namespace(write):
@@ -168,3 +159,35 @@ def test_overrides_of_a_trainer(write):
     file = trainer(write, per_device_eval_batch_size=6, ipu_config_name="Someone/bert-ipu")
     config = load(file, per_device_train_batch_size=2, ipu_config_name="configs/ipu_config.json")
     assert (both(config, "micro_batch_size"), config.gradient_accumulation) == ((2, 6), 8)
+
+
+def test_a_trainer_has_the_optimizer_of_its_code(write):
+    config = load(trainer(write))
+    assert (config.optimizer, config.lr, config.weight_decay, config.optimizer_eps) == ("adamw", 5e-5, 0, 1e-8)
+    types = ("accum_type", "first_order_momentum_accum_type", "second_order_momentum_accum_type")
+    assert [getattr(config, key) for key in types] == ["float16", "float16", "float32"]
+    config = load(trainer(write, fp32=True, learning_rate=0.1, adam_beta2=0.5, adam_epsilon=1e-3))
+    assert (config.accum_type, config.lr, config.betas, config.optimizer_eps) == ("float32", 0.1, (0.9, 0.5), 1e-3)
+
+
+@pytest.mark.parametrize(
+    "key, value",
+    [
+        ("matmul_proportion", [0.2]),
+        ("matmul_proportion", [0.2] * 5),
+        ("inference_matmul_proportion", [0.2] * 3),
+        ("layers_per_ipu", [8]),
+        ("layers_per_ipu", [2, -1]),
+        ("serialized_embedding_splits_per_ipu", [1, 1]),
+    ],
+)
+def test_a_list_must_have_an_item_for_each_ipu(key, value, write):
+    content = {key: value, "ipus_per_replica": 4, "gradient_accumulation_steps": 8}
+    (error,) = [found for found in errors(optimum(write, **content)) if found.severity == "error"]
+    assert (error.rule, error.key, error.line) == ("optimum-list-length", key, 2)
+
+
+def test_the_lists_that_optimum_takes(write):
+    four = {"ipus_per_replica": 4, "gradient_accumulation_steps": 8}
+    assert errors(optimum(write, **four, layers_per_ipu=[-1], matmul_proportion=0.2)) == []
+    assert errors(optimum(write, **four, matmul_proportion=[0.2], sharded_execution_for_inference=True)) == []

@@ -8,7 +8,7 @@ import pytest
 from records import rules
 
 import ipuopts
-from ipuopts import ConfigError, ConfigWarning, check, load
+from ipuopts import ConfigError, check, load
 
 
 def errors(source, **overrides):
@@ -65,14 +65,15 @@ def test_a_section_of_setter_names_is_read(write):
         ("ipu_small: {device_iterations: 4}\nipu_large: {device_iterations: 8}", "ipu_small"),
     ],
 )
-def test_unread_options_fail_a_check_and_warn_a_builder(text, path, write, cli):
+def test_unread_options_fail_a_check_and_a_build(text, path, write, cli):
     file = write(f"replicas: 2\n{text}")
     found = errors(file)[0]
     assert (found.rule, found.line) == ("nested-options", 2)
     assert f"{file}:{path}" in str(found) and "key_map" in str(found)
     assert cli("show", file).status == cli("check", file).status == 1
-    with pytest.warns(ConfigWarning, match="went unread"):
-        assert ipuopts.build_train_options(file, backend="offline").device_iterations == 1
+    with pytest.raises(ConfigError, match="went unread"):
+        ipuopts.build_train_options(file, backend="offline")
+    assert errors(file, application_keys=[one.key for one in errors(file)]) == []
     assert errors(file, ignore="nested-options") == []
 
 
@@ -95,8 +96,9 @@ def test_a_mistake_is_not_taken_for_the_applications(line, write):
     assert rules(write(f"seed: 1\n{line}")) == ["invalid-value"]
 
 
-def test_a_word_that_is_none_of_ours_is_warned_of(write):
+def test_a_word_that_is_none_of_ours_may_be_the_applications(write):
     assert rules(write("seed: 1\nexecution: local\nprofile: production")) == ["unread-value"] * 2
+    assert rules("config.yaml", application_keys="execution profile") == []
     assert rules(write("seed: 1\nexecution: serial\nprofile: ture")) == ["invalid-value"] * 2
 
 
@@ -168,15 +170,16 @@ def test_a_mapped_path_beats_the_plain_reading_but_not_the_options_own_name():
 
 def test_faults_of_a_key_map(write):
     assert rules(write(KEYS)) == []
-    assert rules(write("steps: 4\nkey_map: {device_iterations: step}")) == ["key-map-dead-end"]
+    assert rules(write("steps: 4\nkey_map: {device_iterations: step}"), "error") == ["key-map-dead-end"]
+    assert rules(write("steps: 4\nkey_map: {device_iterations: loops}"), "warning") == ["key-map-dead-end"]
     assert [found.line for found in errors(write("key_map: {device_iterations: steps}\nsteps: many"))] == [2]
     assert "did you mean device_iterations" in str(errors(write("steps: 4\nkey_map: {device_iteration: steps}"))[0])
 
 
-@pytest.mark.parametrize("value", [3, ["a"], {"old": "new"}, {"a": {"b": 1}}, None])
-def test_an_applications_own_key_map_stays_its_own(value):
-    assert load({"replicas": 2, "key_map": value}).extra == {"key_map": value}
-    assert errors({"replicas": 2, "key_map": value}) == []
+@pytest.mark.parametrize("value", [3, ["a"], {"old": "new"}, {"a": {"b": 1}}])
+def test_an_applications_own_key_map_has_to_be_named(value):
+    assert rules({"replicas": 2, "key_map": value}) == ["unread-value"]
+    assert load({"replicas": 2, "key_map": value}, application_keys=["key_map"]).extra == {"key_map": value}
 
 
 def test_a_script_takes_a_file_with_a_section_and_a_key_map(write):
@@ -222,7 +225,7 @@ def test_a_folder_is_not_failed_by_another_tools_file(name, write, cli):
 def test_a_folder_never_skips_options(name, text, write):
     write("replicas: 2", "conf/flat.yaml")
     write(text, f"conf/{name}")
-    assert [found.file for found in errors("conf")] == [f"conf/{name}"]
+    assert {found.file for found in errors("conf")} == {f"conf/{name}"}
 
 
 @pytest.mark.parametrize(
@@ -231,31 +234,11 @@ def test_a_folder_never_skips_options(name, text, write):
         "popart:\noutlineThreshold: 10",
         "opt.useAutoloader: true",
         "optimizer_location:\non_chip: no",
-        "setAvailableMemoryProportion: 0.2",
+        "setExecutionStrategy: sharded",
     ],
 )
 def test_a_key_outside_its_map_fails_a_check(text, write):
-    assert [found.rule for found in errors(write(f"replicas: 2\n{text}"))] == ["misplaced-key"]
-
-
-def test_hydras_defaults_are_composed(write):
-    write("replicas: 4\ndevice_iterations: 2", "machine.yaml")
-    write("gradient_accumulation: 3", "ipu/small.yaml")
-    write("gradient_accumulation: 5", "ipu/large.yaml")
-    write("# @package _global_\ndefaults: [/machine, {/ipu: small}]\nseed: 7\nepochs: 1", "experiment/one.yaml")
-    text = (
-        "defaults: [{experiment: one}, {optional db: x}, {override ipu: large}, {hydra/job: x}]\ndevice_iterations: 8"
-    )
-    config = load(write(text))
-    assert config.to_dict() == {"replicas": 4, "device_iterations": 8, "gradient_accumulation": 5, "seed": 7}
-    assert (str(config.origin("replicas")), list(config.extra)) == ("machine.yaml:1", ["defaults"])
-    assert load(write("defaults: [_self_, machine]\ndevice_iterations: 8")).device_iterations == 2
-    assert load(write("defaults: [{ipu: resnet50}]")).to_dict() == load("resnet50").to_dict()
-
-
-@pytest.mark.parametrize("item", ["absent", "config", "{ipu: '???'}"])
-def test_a_default_that_cannot_be_read_fails_a_check(item, write):
-    assert {found.rule for found in errors(write(f"replicas: 2\ndefaults: [{item}, _self_]"))} == {"unread-defaults"}
+    assert [found.rule for found in errors(write(f"replicas: 2\n{text}"))] == ["nested-options"]
 
 
 TOML = """title = "replicas = 1 [x"  # [not.a.table]

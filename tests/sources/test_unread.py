@@ -1,8 +1,15 @@
 """What looks like an IPU option is never passed in silence, and other tools' files are left alone."""
 
-import pytest
+from argparse import Namespace
 
-from ipuopts import ConfigWarning, build_train_options, check, load
+import pytest
+import yaml
+from records import build, records, rules
+
+from ipuopts import ConfigError, build_train_options, check, load
+from ipuopts.config.internal import require_read
+from ipuopts.config.loading import Loader
+from ipuopts.options import optimizer
 
 
 def errors(source):
@@ -24,11 +31,11 @@ def errors(source):
         ("ipu_config: pod.yaml", "nested-options", "extends: ./pod.yaml"),
     ],
 )
-def test_it_fails_a_check_and_warns_a_builder_until_it_is_mended(text, rule, mended, write):
+def test_it_fails_a_check_and_a_build_until_it_is_mended(text, rule, mended, write):
     write("device_iterations: 4", "pod.yaml")
     file = write(f"replicas: 2\ntuning: none\n{text}")
     assert errors(file) == [(rule, 3)]
-    with pytest.warns(ConfigWarning, match="went unread"):
+    with pytest.raises(ConfigError, match="went unread"):
         build_train_options(file, backend="offline")
     assert errors(write(f"replicas: 2\n{text}\n{mended}")) == []
 
@@ -39,7 +46,9 @@ def test_it_fails_a_check_and_warns_a_builder_until_it_is_mended(text, rule, men
         "loader: {batch_size: 4, prefetch_factor: 2}",
         "site: {ga: UA-1}",
         "data: {pipeline: [crop, flip]}",
-        "eval_micro_batch_size: 4",
+        "eval_batch_size: 4",
+        "sr: 16000",
+        "data: {cache_dir: downloads}",
         "_base_: model.yaml",
         "inference:\nepochs: 3\ndevice_iterations: 2",
         "inference: null\ndevice_iterations: 2",
@@ -52,7 +61,7 @@ def test_the_applications_own_keys_pass(text, write):
 
 
 def test_an_option_left_unindented_below_inference(write):
-    assert errors(write("replicas: 2\ninference:\n# for serving\ndevice_iterations: 64")) == [("misplaced-key", 4)]
+    assert errors(write("replicas: 2\ninference:\n# for serving\ndevice_iterations: 64")) == [("nested-options", 4)]
 
 
 def test_an_inference_section_in_capitals(write):
@@ -62,15 +71,15 @@ def test_an_inference_section_in_capitals(write):
 
 def test_a_sections_value_that_is_not_used_stops_no_build():
     assert load({"replicas": 2, "ipu": {"replicas": "auto"}}).replicas == 2
-    with pytest.warns(ConfigWarning, match="profile must be"):
-        assert load({"ipu": {"replicas": 2, "profile": "out/run 1"}}).replicas == 2
+    with pytest.raises(ConfigError, match=r"application_keys: \[ipu.profile\]"):
+        load({"ipu": {"replicas": 2, "profile": "out/run 1"}})
+    assert load({"ipu": {"replicas": 2, "profile": "out/run 1"}}, application_keys=["ipu.profile"]).replicas == 2
 
 
-def test_a_trainers_file_that_names_the_hub_builds_with_a_warning(write):
+def test_a_trainers_file_that_names_the_hub_is_refused(write):
     file = write("replication_factor: 2\nipu_config_name: Graphcore/bert-base-ipu")
     assert errors(file) == [("source-not-found", 2)]
-    with pytest.warns(ConfigWarning, match="no local file"):
-        assert load(file).replicas == 2
+    assert load(file, application_keys=["ipu_config_name"]).replicas == 2
 
 
 @pytest.mark.parametrize(
@@ -114,3 +123,113 @@ def test_a_section_in_a_class_body_is_read_through_an_instance():
             return build_train_options(self)
 
     assert dict(load(Settings()).given) == {"replicas": 2, "device_iterations": 4}
+
+
+@pytest.mark.parametrize(
+    ("text", "path", "right_key"),
+    [
+        ("trainer: {gradient_accumulation: 16}", "trainer.gradient_accumulation", "gradient_accumulation"),
+        ("train: {gradient_acumulation: 16}", "train", "gradient_accumulation"),
+        ("train: {ga: 16}", "train.ga", "gradient_accumulation"),
+        ("gradient_acumulation: 16", "gradient_acumulation", "gradient_accumulation"),
+        ("replicaz: 2", "replicaz", "replicas"),
+        ("REPLICAS: 2", "REPLICAS", "replicas"),
+        ("tunning: none", "tunning", "tuning"),
+        ("pinned_module: {head: 0}", "pinned_module", "pinned_modules"),
+        ("exe_cache: folder", "exe_cache", "model_cache_path"),
+        ("eval_micro_batch_size: 4", "eval_micro_batch_size", "inference.micro_batch_size"),
+        ("ipu: {replicas: 4}\npoptorch: {replicas: 8}", "poptorch", "replicas"),
+        ("grad_accum: banana", "grad_accum", "whole number"),
+        ("grad_accum: ${n}", "grad_accum", "whole number"),
+        ("gradient_accumulation: 2\ngrad_accum: 8", "grad_accum", "gradient_accumulation"),
+        ("execution: local", "execution", "sharded"),
+        ("tuning: optuna", "tuning", "standard"),
+    ],
+)
+def test_a_builder_reads_a_value_or_raises_with_both_ways_out(text, path, right_key, write):
+    content = {"seed": 1, **yaml.safe_load(text)}
+    for source in (content, Namespace(**content), write(f"seed: 1\n{text}")):
+        with pytest.raises(ConfigError, match=right_key) as caught:
+            build(source)
+        assert f"application_keys: [{path}" in str(caught.value)
+        assert build(source, application_keys=[path]).random_seed == 1
+        assert path.partition(".")[0] in load(source, application_keys=[path]).extra
+
+
+@pytest.mark.parametrize("text", ["tuning: standrd", "execution: shardd", "dialect: optimun"])
+def test_a_misspelt_choice_in_arguments_is_refused(text):
+    assert rules(Namespace(**yaml.safe_load(text)), "error") == ["invalid-value"]
+
+
+@pytest.mark.parametrize("text", ["cache_dir: c", "fp16: true", "n_ipu: 16", "iterations: 8", "recompute: true"])
+def test_a_word_with_several_meanings_is_warned_of(text):
+    assert rules(Namespace(**yaml.safe_load(text)), "warning") == ["other-spelling"]
+
+
+def test_a_flag_that_asks_for_nothing_is_left_alone():
+    assert rules(Namespace(accum_steps=1, fp16=False, cache_dir=None, ipu_model=False, mode="eval")) == []
+
+
+def test_an_override_settles_what_it_wins_over_and_a_parent_does_not():
+    source = {"trainer": {"gradient_accumulation": 4}, "device_iters": 2}
+    assert rules(source, gradient_accumulation=4, device_iterations=2) == []
+    assert rules({"extends": "resnet50", "accum_steps": 16}, "error") == ["other-spelling"]
+
+
+def test_one_run_names_every_key_and_no_finding_rests_on_a_missing_one(write):
+    text = "layers_per_ipu: [1, 1, 1]\nfit:\n  train_global_batch_size: 96\n  train_micro_batch_size: 4\nreplicaz: 2"
+    assert errors(write(text)) == [("nested-options", 3), ("nested-options", 4), ("unknown-key-typo", 5)]
+
+
+@pytest.mark.parametrize(
+    ("text", "former_name"),
+    [("amp: 0.2", "ambiguous-key"), ("outlineThreshold: 10", "misplaced-key"), ("grad_accum: 2.5", "unread-value")],
+)
+def test_a_saved_ignore_keeps_its_effect(text, former_name, write):
+    assert rules(write(f"replicas: 1\n{text}")) != []
+    assert rules(write(f"replicas: 1\n{text}\nignore: [{former_name}]")) == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "eps: 1.0e-6",
+        "beta2: 0.95",
+        "optim: lion",
+        "weight_decy: 0.3",
+        "lr: fast",
+        "train: {lr: 0.1}",
+        "optimizer: {name: adamw}",
+    ],
+)
+def test_what_only_the_optimizer_would_use_stops_only_the_optimizer(text):
+    content = yaml.safe_load(text)
+    assert rules(content, "error") == []
+    with pytest.raises(ConfigError):
+        require_read(Loader().load(content), optimizer.KEYS)
+    require_read(Loader({"application_keys": list(content)}).load(content), optimizer.KEYS)
+    require_read(Loader().load(content), ["precision"])
+
+
+def test_a_layers_eps_is_not_the_optimizers():
+    require_read(Loader().load({"model": {"eps": 1e-5}, "lr": 0.1, "finetune": {"lr": 0.01}}), optimizer.KEYS)
+
+
+BASES = {"bert_pretraining": "bert", "bert_squad": "bert", "cnns_flags": "cnns", "yolo_v4": "yolo-v4"}
+
+
+@pytest.mark.parametrize(
+    "app", "bert_pretraining bert_squad clip cnns conformer dino gpt2 mae swin vit yolo_v4".split()
+)
+def test_real_applications_arguments_are_read(app):
+    for record in [record for record in records(app) if "args" in record]:
+        config = Loader({"extends": f"app:{BASES.get(app, app)}"}).load(Namespace(**record["args"]))
+        assert [found for found in config.diagnostics if found.severity == "error"] == []
+        assert config.replicas == record["options"]["replication_factor"] or record["mode"] != "train"
+
+
+def test_a_named_file_is_read_whatever_else_it_has(write):
+    assert load(write("lr: 0.1\nepochs: 3")).lr == 0.1
+    assert load(write("trainer: {accelerator: gpu}\nmicro_batch_size: 4")).micro_batch_size == 4
+    write("epochs: 3", "base.yaml")
+    assert load(write("extends: base.yaml\nreplicas: 2")).extra == {"epochs": 3}

@@ -11,7 +11,7 @@ import yaml
 from records import rules
 
 import ipuopts
-from ipuopts import ConfigError, ConfigWarning, check, load
+from ipuopts import ConfigError, check, load
 from ipuopts.config.internal import is_in_own_dialect, is_shadowing
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import fixes_of
@@ -28,24 +28,15 @@ from ipuopts.fixes import remove_keys, rename_key, set_key
         ("enable_profile", True, "profile", True),
     ],
 )
-def test_a_new_spelling_is_read_and_stays_in_extra(key, raw, option, value, write):
+def test_another_applications_spelling_is_read(key, raw, option, value, write):
     for source in (Namespace(**{key: raw}), write(f"{key}: {raw}")):
         config = load(source)
-        assert (dict(config.given), config.extra, config.diagnostics) == ({option: value}, {key: raw}, ())
-        assert load(write(ipuopts.dump(config), "dump.yaml")).extra == {key: raw}
+        assert (dict(config.given), config.extra, config.diagnostics) == ({option: value}, {}, ())
 
 
-def test_a_value_that_was_the_applications_own_stays_in_extra(write):
-    config = load(Namespace(tuning="standard", profile_path=False))
-    assert (dict(config.given), config.extra) == ({"tuning": "standard"}, {"tuning": "standard", "profile_path": False})
-    assert load(Namespace(tuning="standard")) == load(write("tuning: standard"))
-
-
-def test_a_new_spelling_never_breaks_an_applications_config(write):
-    config = load(write("gradient_accumulation: 2\ngrad_accum: 8\nanchor_mode: yolo\npartials_typ: 1"))
-    assert config.to_dict() == {"gradient_accumulation": 2}
-    assert list(config.extra) == ["grad_accum", "anchor_mode", "partials_typ"]
-    assert [found.rule for found in config.diagnostics] == ["unread-value"]
+def test_what_is_read_is_not_the_applications_too():
+    config = load(Namespace(tuning="none", profile_path=False, data="real"))
+    assert (dict(config.given), config.extra) == ({"tuning": "none", "data": "real"}, {})
 
 
 @pytest.mark.parametrize(
@@ -63,8 +54,8 @@ def test_a_new_spelling_never_breaks_an_applications_config(write):
 )
 def test_a_warning_ends_when_its_fix_is_applied(key, fix, write):
     base = write(f"replicas: 1\noptimizer: adamw\n{key}", "base.yaml")
-    assert rules(base) in (["other-spelling"], ["ambiguous-key"])
-    assert list(load(base).extra) == [key.partition(":")[0]]
+    assert rules(base) == ["other-spelling"]
+    assert list(Loader().load(base).extra) == [key.partition(":")[0]]
     assert rules(base, **yaml.safe_load(fix)) == []
     assert (
         rules(write(f"extends: base.yaml\n{fix}")) == rules(write(f"optimizer: adamw\n{key}\n{fix}\nreplicas: 1")) == []
@@ -125,11 +116,12 @@ def test_nested_objects_act_as_nested_dicts(make):
 
     given = source(make)
     before = repr(given)
-    assert load(given).to_dict() == load(source(dict)).to_dict()
-    assert load(given).for_mode("inference").device_iterations == 64
+    config, of_dicts = (load(one, application_keys=["trainer"]) for one in (given, source(dict)))
+    assert config.to_dict() == of_dicts.to_dict()
+    assert config.for_mode("inference").device_iterations == 64
     assert rules(given) == rules(source(dict)) == ["nested-options"]
     if make is not as_tuple:
-        assert yaml.safe_load(ipuopts.dump(given)) == yaml.safe_load(ipuopts.dump(source(dict)))
+        assert yaml.safe_load(ipuopts.dump(config)) == yaml.safe_load(ipuopts.dump(of_dicts))
     assert repr(given) == before
 
 
@@ -171,8 +163,9 @@ def test_the_home_folder_expands(monkeypatch):
 @pytest.mark.parametrize("key", ["model_cache_path", "profile_dir", "run_dir", "popart.cachePath"])
 def test_an_unresolved_reference_is_no_folder(key, write, cli):
     file = write(f"replicas: 1\n{key}: ${{root}}/x")
-    with pytest.warns(ConfigWarning, match="unresolved-reference"):
-        assert key not in load(file).given
+    with pytest.raises(ConfigError, match="unresolved-reference"):
+        load(file)
+    assert key not in load(file, ignore="unresolved-reference").given
     assert cli("check", file).status == 1
 
 

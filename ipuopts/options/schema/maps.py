@@ -60,7 +60,12 @@ class Section(Map):
 
 
 class PassedThrough(Map):
-    """A map whose entries go to the application, unread."""
+    """A map whose entries go to the application unread, or a list of the dotted paths that do."""
+
+    paths = List(Text("a dotted path"))
+
+    def schema(self) -> dict[str, Any]:
+        return {"anyOf": [{"type": "object"}, self.paths.schema()]}
 
 
 class Fields(Map):

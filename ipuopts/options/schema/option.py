@@ -5,7 +5,7 @@ device_iterations = Option(Int(min=1), "Batches for each call.", default=1, sets
 
 from __future__ import annotations
 
-from typing import Any, Callable, Final, Iterable, Literal, NamedTuple
+from typing import Any, Callable, Final, Literal, NamedTuple
 
 from ipuopts.options.schema.kinds import Kind, Unreadable
 
@@ -33,8 +33,6 @@ class Alias(NamedTuple):
     """Turns that application's value into the option's. None from it means "not given"."""
     weak: bool = False
     """Whether the name is common elsewhere too, so that it yields to any other spelling."""
-    also_extra: bool = False
-    """As for an `Option`. Such a spelling yields to any other too."""
 
 
 class Option:
@@ -45,8 +43,6 @@ class Option:
     - `replaces` lists inherited keys that it makes obsolete.
     - `accumulates` makes a list add to the inherited one.
     - `top_level_only` keeps it out of the `inference` section.
-    - `also_extra` is for every name that the first release did not have, since applications may be using it. The key
-      is read and still reaches `Config.extra`, no other key is a typo of it, and its value is never an error.
     """
 
     def __init__(
@@ -63,27 +59,17 @@ class Option:
         shared: Shared = "nowhere",
         accumulates: bool = False,
         top_level_only: bool = False,
-        also_extra: bool = False,
     ) -> None:
         self.kind, self.doc, self.default, self.sets, self.scope, self.role = kind, doc, default, sets, scope, role
         self.aliases = [Alias(alias) if isinstance(alias, str) else alias for alias in aliases]
         self.replaces = (*replaces, f"popart.{sets}") if sets else replaces
         self.shared, self.accumulates, self.top_level_only = shared, accumulates, top_level_only
-        self.also_extra = also_extra
         self.name = self.topic = ""  # filled in from the module that declares it
 
     def is_foreign(self, problem: Unreadable, in_arguments: bool) -> bool:
         """Say whether a value that cannot be read is the application's own, and so no mistake."""
         return self.shared == "everywhere" or (self.shared == "in arguments" and in_arguments)
 
-    def passes_through(self, value: Any, in_arguments: bool) -> bool:
-        """Say whether a value that was read reaches `Config.extra` as well."""
-        return False
-
     def overrules(self, value: Any) -> tuple[str, ...]:
         """Return the keys beside it that this value makes obsolete."""
-        return ()
-
-    def objections(self, value: Any) -> Iterable[Unreadable]:
-        """Return the faults of a value that is used all the same."""
         return ()

@@ -40,6 +40,6 @@ class Folder(Path):
 def resolved(text: str, raw: object) -> str:
     """Return text that is meant as it stands. Raises `Unreadable` if another program was to fill it in."""
     if is_unresolved(text):
-        problem = f"is {shown(text)}, which nothing has filled in, so it is left out"
+        problem = f"is {shown(text)}, which nothing has filled in"
         raise Unreadable(problem, raw, "unresolved-reference", "write the value out, or pass it as an override")
     return text

@@ -1,24 +1,23 @@
-"""Replay setter calls on offline options, and note which line gave each value.
+"""PopTorch's own two formats: a call on each line, and JSON of setter names.
 
-replay = Replay.start(origin)
-replay.run_line("deviceIterations(4)", origin.replace(line=3))
-replay.layer()  # device_iterations: 4, from line 3
+The calls are parsed, never executed, and are replayed on offline options to note which line gave each value.
 """
 
 from __future__ import annotations
 
 import warnings
-from typing import Any, Callable, Iterable, Iterator
+from typing import Any, Callable, Iterable, Iterator, Mapping
 
 from ipuopts.diagnostics import ERROR, WARNING, ConfigError, Diagnostic, Origin
 from ipuopts.fixes import Fix, advice
 from ipuopts.offline import Options, OutputMode, statements
-from ipuopts.options import OPTIONS
+from ipuopts.options import OPTIONS, RECOVERERS
+from ipuopts.options.schema.nodes import to_python
 from ipuopts.sdk.calls import Call
-from ipuopts.sdk.settings import LOCATIONS, NEVER_CONNECT, Settings
+from ipuopts.sdk.settings import DEFAULTS, LOCATIONS, NEVER_CONNECT, POPART_DEFAULTS, Settings
+from ipuopts.sources.evidence import is_setter
 from ipuopts.sources.layer import Layer
 from ipuopts.sources.native import read_native
-from ipuopts.sources.recovered import recover
 from ipuopts.wording import listed
 
 MOST_CALLS = 500
@@ -38,6 +37,51 @@ _OPTION_OF_SETTER = {
     "Training.gradientAccumulation": "gradient_accumulation",
 }
 _ENV_VARS = "distributed_env_vars"
+_ABSENT = object()
+
+
+def read_lines(text: object, origin: Origin) -> Layer:
+    """Read a file as `Options.loadFromFile` takes it."""
+    if not isinstance(text, str):
+        raise ConfigError.at(origin, "invalid-value", "the poptorch_calls dialect reads a file of calls", "dialect")
+    replay = Replay.start(origin)
+    for number, line in enumerate(text.split("\n"), 1):
+        call = line.lstrip()
+        if call and not call.startswith("#"):
+            replay.run_line(call, origin.replace(line=number, column=len(line) - len(call) + 1))
+    return replay.layer()
+
+
+def is_json(content: Mapping[Any, Any], file_name: str) -> bool:
+    keys = [key for key in content if isinstance(key, str) and key != "dialect"]
+    return not any(key.islower() and "." not in key for key in keys) and any(map(is_setter, keys))
+
+
+def read_json(content: Mapping[str, object], origin: Origin) -> Layer:
+    """Read what `Options.from_json` takes, as in `{"deviceIterations": 4, "Training.gradientAccumulation": 8}`."""
+    replay = Replay.start(origin)
+    for setter, value in content.items():
+        if setter != "dialect":
+            replay.run_setter(str(setter), to_python(value), origin.at(setter))
+    return replay.layer()
+
+
+def recover(settings: Settings) -> dict[str, Any]:
+    """Return, by flat key, the values that give these settings with `tuning: none`. Defaults are left out."""
+    left = Settings(
+        {key: value for key, value in settings.poptorch.items() if value != DEFAULTS.get(key, _ABSENT)},
+        {key: value for key, value in settings.popart.items() if value is not POPART_DEFAULTS.get(key, _ABSENT)},
+    )
+    values: dict[str, Any] = {}
+    for option in OPTIONS.values():
+        for held in (left.poptorch, left.popart):
+            if option.sets in held and (held is left.poptorch or option.sets not in DEFAULTS):
+                values[option.name] = option.kind.from_sdk(held.pop(option.sets))
+    if values.get("output_mode") == "every_n":
+        values.setdefault("output_return_period", 1)
+    for recover_topic in RECOVERERS:
+        recover_topic(left, values)
+    return values
 
 
 class _InertOptions(Options):
