@@ -2,6 +2,7 @@
 
 The script imports a stand-in for PopTorch, which traces the model where PopTorch would compile it.
 It stops at its first compile, and its own output goes to standard error. Flags after SCRIPT are its own.
+What it writes is discarded, and after its first compile it has no network.
 
   ipuopts trace train.py --config pod16
   ipuopts trace --compiles 2 --strict --format github -m my_project.train
@@ -21,9 +22,10 @@ from ipuopts.cli import FINDINGS, NOT_CHECKED, WRONG_USAGE
 from ipuopts.cli.common import status_of, tell
 from ipuopts.cli.findings import FORMATS, Report, Subject, write_report
 from ipuopts.cli.parsers import positive
-from ipuopts.cli.user_code import add_script_arguments, script_of
+from ipuopts.cli.user_code import add_confinement_flags, add_script_arguments, confinement_of, script_of
 from ipuopts.processes.command import Script
-from ipuopts.report import machine, text
+from ipuopts.processes.confinement import CannotConfine
+from ipuopts.report import text
 from ipuopts.rules import RULES
 from ipuopts.rules.rule import NO_VERDICT
 from ipuopts.standin.records import Compile, Limits
@@ -45,6 +47,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
         help="go on to this many compiles, with zeros as the model's results (default: 1)",
     )
     parser.add_argument("--save", type=Path, metavar="DIR", help="write each compile's config into this folder")
+    add_confinement_flags(parser)
     parser.add_argument("--format", choices=FORMATS, default="text")
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
     parser.add_argument(
@@ -96,7 +99,11 @@ def run(args: argparse.Namespace) -> int:
         tell(f"ipuopts trace needs torch, and {sys.executable} has none. Install it, with the script's other packages.")
         return NOT_CHECKED
     limits = Limits(args.compiles, args.timeout, args.budget_seconds, args.budget_calls, tuple(args.ignore))
-    trace = trace_script(script, limits)
+    try:
+        trace = trace_script(script, limits, confinement_of(args))
+    except CannotConfine as error:
+        tell(f"ipuopts trace did not start the script: {error}")
+        return NOT_CHECKED
     write_report(args, _report(script, trace))
     if args.save and not _save(trace, args.save):
         return WRONG_USAGE
@@ -126,14 +133,11 @@ def _summary(trace: ScriptTrace) -> list[str]:
     if trace.ending is not None and trace.ending.kind == "enough":
         example = ", to a validation model for example" if len(trace.compiles) == 1 else ""
         lines.append(f"The script was stopped there. --compiles all goes on{example}.")
-    files = _new_files(trace)
-    if files:
-        lines.append(f"After its first compile, with untrained weights, the script made {_named(files)}.")
+    if trace.was_refused_network:
+        lines.append("After its first compile, the script was refused a network connection. --allow-network lets it.")
+    if trace.new_files:
+        lines.append(f"After its first compile, with untrained weights, the script wrote {_named(trace.new_files)}.")
     return lines
-
-
-def _new_files(trace: ScriptTrace) -> list[str]:
-    return [machine.in_checkout(path) for path in dict.fromkeys(trace.new_files) if os.path.isfile(path)]
 
 
 def _named(files: list[str]) -> str:
@@ -157,7 +161,7 @@ def _report(script: Script, trace: ScriptTrace) -> Report:
     summary = "".join(printable(line) + "\n" for line in _summary(trace))
     names = ("mode", "stage_ipus", "micro_batch_size", "options")
     compiles = [{name: getattr(one, name) for name in names} for one, _ in trace.compiles]
-    return Report(trace.diagnostics, subjects, summary, {"compiles": compiles, "new_files": _new_files(trace)})
+    return Report(trace.diagnostics, subjects, summary, {"compiles": compiles, "new_files": trace.new_files})
 
 
 def _save(trace: ScriptTrace, folder: Path) -> bool:

@@ -14,6 +14,7 @@ from ipuopts.cli import NOT_CHECKED, WRONG_USAGE
 from ipuopts.cli.common import tell
 from ipuopts.model.function import ModelError, ModelFunction, load_function
 from ipuopts.processes.command import Script, UnreadableCommand, read_command
+from ipuopts.processes.confinement import Confinement
 
 
 def add_script_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,6 +32,31 @@ def script_of(args: argparse.Namespace) -> Script:
     except UnreadableCommand as error:
         parser: argparse.ArgumentParser = args.parser
         parser.error(str(error))
+
+
+def add_confinement_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that let a confined script change something."""
+    parser.add_argument(
+        "--write",
+        action="append",
+        default=[],
+        type=_folder,
+        metavar="DIR",
+        help="a folder where the script's writes are real, such as one for downloaded data; repeatable",
+    )
+    parser.add_argument("--allow-network", action="store_true", help="let it connect after its first compile too")
+
+
+def _folder(word: str) -> str:
+    folder = os.path.expanduser(word)
+    if not word or (os.path.exists(folder) and not os.path.isdir(folder)):  # an unset variable gives no word
+        raise argparse.ArgumentTypeError(f"expected a folder, not {word!r}")
+    return os.path.realpath(folder)
+
+
+def confinement_of(args: argparse.Namespace) -> Confinement:
+    """Return what those flags ask for."""
+    return Confinement(tuple(args.write), args.allow_network)
 
 
 class NoModel(Exception):

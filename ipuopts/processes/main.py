@@ -9,6 +9,7 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType, ModuleType, TracebackType
 
 from ipuopts.processes.command import Script
+from ipuopts.processes.confinement import as_the_worker_sees
 
 
 class _ScriptLoader(SourceFileLoader):
@@ -20,7 +21,8 @@ class _ScriptLoader(SourceFileLoader):
 def run_as_main(script: Script) -> None:
     """Run the script to its end. What it raises, `SystemExit` too, comes through."""
     os.environ.update(script.variables)
-    sys.argv[:] = [script.target, *script.arguments]
+    sys.argv[:] = map(as_the_worker_sees, [script.target, *script.arguments])
+    script = script._replace(target=sys.argv[0])
     if script.is_module:
         sys.path.insert(0, os.getcwd())
         runpy.run_module(script.target, run_name="__main__", alter_sys=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import io
 import os
 import pickle
 import signal
@@ -14,6 +15,7 @@ import threading
 from typing import IO, Any, Callable, Iterator, Mapping, Sequence
 
 import ipuopts
+from ipuopts.processes.confinement import CannotConfine, Confinement
 
 # The child gets this very ipuopts, and the working folder stays off its path until the user's code is imported.
 _START = """\
@@ -29,6 +31,11 @@ _SECONDS_TO_CLEAN_UP = 30.0
 POLL_SECONDS = 0.05
 
 
+class _EventUnpickler(pickle.Unpickler):
+    def persistent_load(self, text: str) -> str:
+        return text
+
+
 class Supervised:
     """A worker process, behind its guard. It needs POSIX."""
 
@@ -37,6 +44,7 @@ class Supervised:
         self._read = 0
         self._worker: int | None = None
         self._status: int | None = None
+        self.was_refused_network = False
 
     @classmethod
     def start(
@@ -45,11 +53,13 @@ class Supervised:
         arguments: Sequence[object],
         output: IO[bytes] | int,
         environment: Mapping[str, str] | None = None,
+        confinement: Confinement | None = None,
     ) -> Supervised:
         """Call `work(send, *arguments)` in a new interpreter, with both of its output streams going to `output`."""
         # Nameless files, unlike pipes, never block a writer, and they vanish however the command ends.
         events = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         with tempfile.TemporaryFile() as task:
+            pickle.dump(confinement, task)
             pickle.dump((work, arguments), task)
             task.seek(0)
             descriptors = task.fileno(), events.fileno()
@@ -82,12 +92,15 @@ class Supervised:
         return next((known.name for known in signal.Signals if known == -self.status), f"signal {-self.status}")
 
     def events(self) -> list[dict[str, Any]]:
-        """Return the keyword arguments of each `send` since the last call."""
+        """Return the keyword arguments of each `send` since the last call. Raises `CannotConfine` if it never ran."""
         descriptor = self._events.fileno()
         *lines, _ = os.pread(descriptor, os.fstat(descriptor).st_size - self._read, self._read).split(b"\n")
         self._read += sum(len(line) + 1 for line in lines)
-        events = [pickle.loads(base64.b64decode(line)) for line in lines]
+        events = [_EventUnpickler(io.BytesIO(base64.b64decode(line))).load() for line in lines]
         for event in events:
+            if "cannot_confine" in event:
+                raise CannotConfine(event["cannot_confine"])
+            self.was_refused_network |= event.pop("was_refused_network", False)
             self._worker, self._status = event.pop("worker", self._worker), event.pop("status", self._status)
         return [event for event in events if event]
 

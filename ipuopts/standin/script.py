@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import gc
+import io
 import os
 import re
 import signal
@@ -17,10 +19,10 @@ import ipuopts
 from ipuopts import diagnostics
 from ipuopts.diagnostics import ERROR, Diagnostic, Origin
 from ipuopts.model.callers import place_among, user_place
+from ipuopts.processes import confinement
 from ipuopts.processes.command import Script
 from ipuopts.processes.main import is_a_starter, run_as_main
 from ipuopts.standin import importing
-from ipuopts.standin.files import FileGuard, flush_open_files
 from ipuopts.standin.lacking import NotInStandIn
 from ipuopts.standin.records import Ending, Limits
 from ipuopts.standin.session import Session
@@ -44,7 +46,7 @@ def run(send: Callable[..., None], script: Script, limits: Limits) -> None:
 
     def stop(ending: Ending) -> NoReturn:
         # No exception would do: the script could catch it, or save its untrained weights in a `finally`.
-        flush_open_files()
+        _flush_open_files()
         if "tqdm" in sys.modules:
             _print(["\n"])  # a progress bar leaves its line open, and the first finding would follow it
         send(ending=ending)
@@ -56,8 +58,12 @@ def run(send: Callable[..., None], script: Script, limits: Limits) -> None:
         place = _last_line_of_the_user(stack)
         stop(Ending("cut short", file=place.file, line=place.line))
 
-    guard = FileGuard(tempfile.gettempdir(), lambda path: send(new_file=path))
-    session = Session(limits, send, stop, guard.start)
+    def seal() -> None:
+        confinement.seal()
+        with tempfile.TemporaryFile() as file:  # files are stamped by a clock that lags `time.time`
+            send(sealed_at=os.fstat(file.fileno()).st_ctime)
+
+    session = Session(limits, send, stop, seal)
     signal.signal(signals()[0], out_of_time)
     faulthandler.register(signals()[1])
     importing.install()
@@ -65,6 +71,14 @@ def run(send: Callable[..., None], script: Script, limits: Limits) -> None:
     ending = run_to_its_end(script, session)
     if ending is not None:
         stop(ending)
+
+
+def _flush_open_files() -> None:
+    """Write out what is buffered for a cache or a folder of `--write`, as the interpreter would at its exit."""
+    for thing in gc.get_objects():
+        if type(thing) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with contextlib.suppress(OSError, ValueError):
+                thing.flush()
 
 
 def run_to_its_end(script: Script, session: Session) -> Ending | None:
@@ -111,7 +125,7 @@ def _ending_by(error: BaseException, session: Session) -> Ending:
     if error in session.failures:
         return Ending("refused")
     if isinstance(error, SystemExit):
-        return Ending("cut short", f"exited with {error.code or 0!r}", "", place.file, place.line)
+        return Ending("cut short", f"exited with {error.code or 0!r}", _advice_on(error), place.file, place.line)
     headline = f"{type(error).__name__}: {str(error).strip().partition(os.linesep)[0][:300]}".rstrip(": ")
     return Ending("cut short", f"raised {headline}", _advice_on(error), place.file, place.line)
 
@@ -121,7 +135,7 @@ def _advice_on(error: BaseException) -> str:
         return f"install it for {sys.executable}, which runs the script"
     if _MISSING_LIBRARY.search(str(error)) and "shared object" not in str(error):  # which the system's loader says
         return "if that is a library of custom ops, make an empty file in its place: a trace does not load it"
-    return ""
+    return confinement.advice_on(_chain(error))
 
 
 def _chain(error: BaseException | None) -> list[BaseException]:

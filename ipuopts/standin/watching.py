@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import math
 import os
 import time
@@ -11,6 +12,7 @@ from typing import Any, Collection
 
 from ipuopts.diagnostics import ERROR, Diagnostic, Origin, errors_in
 from ipuopts.processes.command import Script
+from ipuopts.processes.confinement import Confinement
 from ipuopts.processes.supervised import POLL_SECONDS, Supervised, noting_signals
 from ipuopts.report.machine import in_checkout
 from ipuopts.rules.rule import RULES, SCRIPT_NOT_TRACED
@@ -31,7 +33,9 @@ class ScriptTrace:
     compiles: list[tuple[Compile, list[Diagnostic]]] = field(default_factory=list)  # each with its findings
     other_findings: list[Diagnostic] = field(default_factory=list)  # of setters, loaders and calls, and of the ending
     waiting: dict[int, Origin] = field(default_factory=dict)  # where each executor was made that has not compiled
-    new_files: list[str] = field(default_factory=list)  # made after the first compile
+    new_files: list[str] = field(default_factory=list)  # made in a folder of `--write` after the first compile
+    was_refused_network: bool = False
+    sealed_at: float | None = None  # when the first compile began
     ending: Ending | None = None
     signal: int | None = None  # the one that interrupted the command
 
@@ -46,15 +50,18 @@ class ScriptTrace:
         return list(merged.values())
 
 
-def trace_script(script: Script, limits: Limits) -> ScriptTrace:
-    """Run a script against the stand-ins, with its output going to standard error."""
+def trace_script(script: Script, limits: Limits, confinement: Confinement) -> ScriptTrace:
+    """Run a script against the stand-ins, with its output going to standard error. May raise `CannotConfine`."""
     trace = ScriptTrace()
     with noting_signals(lambda number: setattr(trace, "signal", number)):
-        process = Supervised.start(scripts.run, (script, limits), _STANDARD_ERROR)
+        process = Supervised.start(scripts.run, (script, limits), _STANDARD_ERROR, confinement=confinement)
         try:
             _Watch(process, trace, limits).until_it_ends()
         finally:
             process.stop()
+    trace.was_refused_network = process.was_refused_network
+    if trace.sealed_at is not None and (len(trace.compiles) > 1 or trace.ending != Ending("enough")):
+        trace.new_files = _files_written(confinement.writable, trace.sealed_at)
     # A builder warns of a config's faults, and the compile finds them again.
     known = {_gist(found) for _, findings in trace.compiles for found in findings}
     others = list({_gist(found): found for found in trace.other_findings if _gist(found) not in known}.values())
@@ -64,6 +71,17 @@ def trace_script(script: Script, limits: Limits) -> ScriptTrace:
         for one, findings in trace.compiles
     ]
     return trace
+
+
+def _files_written(folders: Collection[str], since: float) -> list[str]:
+    """Return the files that may hold untrained weights. The whole machine is too large to search."""
+    written = []
+    for parent, _, names in (found for folder in folders if folder != os.sep for found in os.walk(folder)):
+        for path in (os.path.join(parent, name) for name in names):
+            with contextlib.suppress(OSError):
+                if os.lstat(path).st_ctime >= since:
+                    written.append(in_checkout(path))
+    return sorted(set(written))
 
 
 def _gist(found: Diagnostic) -> tuple[object, ...]:
@@ -131,8 +149,8 @@ class _Watch:
         elif kind == "compile":
             trace.compiles.append(content)
             self._allow(self._limits.budget_seconds, "--budget-seconds", "on its way to another compile")
-        elif kind == "new_file":
-            trace.new_files.append(content)
+        elif kind == "sealed_at":
+            trace.sealed_at = trace.sealed_at or content
         elif kind == "ending":
             trace.ending = trace.ending or content
 

@@ -53,7 +53,9 @@ def test_it_stops_at_the_first_compile_even_beside_an_sdk(trace, write, monkeypa
     end = (
         "torch.ops.load_library('./absent.so')\ntry:\n    training(step)\nfinally:\n    torch.save(model, 'model.pt')\n"
     )
-    status, out, err = trace(start + MODEL + end, "--format", "json", "train.py", "4", "--s", "--strict")
+    status, out, err = trace(
+        start + MODEL + end, "--write", ".", "--format", "json", "train.py", "4", "--s", "--strict"
+    )
     (one,) = json.loads(out)["compiles"]
     assert (status, one["options"]["gradient_accumulation"]) == (0, 4)
     assert {**one, "options": None} == {"mode": "train", "stage_ipus": [0, 1], "micro_batch_size": 6, "options": None}
@@ -74,7 +76,7 @@ def test_all_compiles_are_reached_and_saved_and_checkpoints_survive(trace, write
     source = MODEL + "training(step)\n" + between + VALIDATION * 2 + "torch.save(step, 'new.pt')"
     status, out, _ = trace(source, "--compiles", "all", "--save", "out", "python", "-m", "train", "3")
     assert (status, Path("model.pt").read_text()) == (0, "trained")
-    assert out.endswith("After its first compile, with untrained weights, the script made new.pt.\n")
+    assert "Traced 3 compiles" in out and not Path("new.pt").exists()
     assert sorted(os.listdir("out")) == ["inference-2.yaml", "inference.yaml", "train.yaml"]
     train = ipuopts.load("out/train.yaml")
     assert (train.stage_ipus, train.micro_batch_size, train.optimizer, train.lr) == ((0, 1), 8, "adamw", 0.5)
@@ -129,10 +131,10 @@ def test_an_executor_that_a_whole_run_never_compiles_is_warned_of(trace):
 def test_many_new_files_are_counted_by_folder_and_named_in_json(trace):
     writes = "import os; os.mkdir('out')\nfor n in range(7): open(f'out/{n}.pt', 'w')\nopen('log', 'w')"
     status, out, err = trace(
-        MODEL + "training(step)\n" + writes, "--compiles", "all", "--format", "json", "train.py", "4"
+        MODEL + "training(step)\n" + writes, "--write", ".", "--compiles", "all", "--format", "json", "train.py", "4"
     )
-    assert status == 0 and "the script made 7 files in out/ and 1 file in ./;" in err
-    assert json.loads(out)["new_files"] == [*(f"out/{n}.pt" for n in range(7)), "log"]
+    assert status == 0 and "the script wrote 1 file in ./ and 7 files in out/;" in err
+    assert json.loads(out)["new_files"] == ["log", *(f"out/{n}.pt" for n in range(7))]
 
 
 def test_a_saved_config_outlives_the_temporary_file_of_its_trace(trace):
@@ -270,7 +272,9 @@ def test_a_signal_leaves_no_process_behind(number, status, write):
         "train.py",
     )
     environment = {**os.environ, "PYTHONPATH": str(ROOT)}
-    with subprocess.Popen([sys.executable, "-m", "ipuopts", "trace", "train.py"], env=environment) as command:
+    with subprocess.Popen(
+        [sys.executable, "-m", "ipuopts", "trace", "--write", ".", "train.py"], env=environment
+    ) as command:
         wait_until(Path("pids").exists)
         command.send_signal(number)
         assert command.wait(60) == status

@@ -1,0 +1,210 @@
+"""Keep a worker from changing the machine, native code and the programs that it starts included.
+
+    process = Supervised.start(work, arguments, output, confinement=Confinement(writable=["data"]))
+    seal()  # in the worker, before its first compile
+
+The kernel sends the worker's writes to a scratch layer (`overlay`), or where it will not, denies them (`denial`).
+Downloads work until `seal`, and the usual caches keep them. This guards against accidents, not against an attacker.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Callable, Sequence
+
+from ipuopts.processes import denial, overlay
+from ipuopts.processes.network import Gate
+from ipuopts.processes.overlay import is_within
+
+if sys.platform != "win32":  # where `run` imports this module, and nothing is confined
+    import fcntl
+
+_LOGGING_OFF = {
+    "WANDB_MODE": "disabled",
+    "SWANLAB_MODE": "disabled",
+    "NEPTUNE_MODE": "debug",
+    "CLEARML_OFFLINE_MODE": "1",
+    "COMET_MODE": "DISABLED",
+    "COMET_START_ONLINE": "0",
+    "DISABLE_MLFLOW_INTEGRATION": "TRUE",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+_CACHE_VARIABLES = """HF_HUB_CACHE HUGGINGFACE_HUB_CACHE TRANSFORMERS_CACHE HF_DATASETS_CACHE HF_MODULES_CACHE
+HF_XET_CACHE""".split()
+_DENIED_WRITES = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EOVERFLOW, errno.EXDEV, errno.EBUSY)
+
+
+@dataclass(frozen=True)
+class Confinement:
+    """What a confined worker may do all the same."""
+
+    writable: Sequence[str] = ()  # folders where its writes are real
+    allows_network: bool = False  # after `seal` too
+
+
+class CannotConfine(Exception):
+    """This system has no means to. The message says what the user can do."""
+
+
+def download_caches() -> list[str]:
+    """Return the folders where Hugging Face and torch hub keep what they have fetched."""
+    base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    homes = [os.environ.get("HF_HOME") or f"{base}/huggingface", os.environ.get("TORCH_HOME") or f"{base}/torch"]
+    named = [*homes, *(f"{home}/hub" for home in homes), *filter(None, map(os.environ.get, _CACHE_VARIABLES))]
+    folders = {os.path.realpath(os.path.expanduser(folder)) for folder in named}
+    # With TORCH_HOME=. the cache is ./hub, and the rest is the user's work.
+    work = os.getcwd(), os.path.realpath(os.path.expanduser("~"))
+    return _outermost([folder for folder in folders if not any(is_within(one, folder) for one in work)])
+
+
+def _outermost(folders: Sequence[str]) -> list[str]:
+    return sorted({one for one in folders if not any(one != other and is_within(one, other) for other in folders)})
+
+
+class Enclosure:
+    """One worker's confinement. The guard makes it, forks, and has the worker `enter` it."""
+
+    def __init__(self, confinement: Confinement, scratch: str) -> None:
+        self._scratch, self._allows_network = scratch, confinement.allows_network
+        self._writable = _outermost([os.path.realpath(folder) for folder in confinement.writable])
+        self._caches = [one for one in download_caches() if not any(is_within(one, real) for real in self._writable)]
+        self._made: list[str] = []
+        self._locks: dict[str, int] = {}
+        self._own_folders: list[str] = []
+        self._close_caches: Callable[[], None] | None = None
+        self.copy_root = ""  # if the worker is in a copy of its folder, what stands before that folder's own path
+        self.gate: Gate | None = None
+        if sys.platform != "darwin" and not self._allows_network:
+            try:
+                self.gate = Gate()
+            except OSError as error:
+                raise CannotConfine(
+                    f"this system cannot keep the script from the network (seccomp: {error.strerror}). "
+                    "To let it connect, give --allow-network"
+                ) from None
+
+    def make_real_folders(self) -> None:
+        """The kernel can make an exception only for a folder that exists."""
+        for folder in self._writable:
+            try:
+                os.makedirs(folder, exist_ok=True)
+            except OSError as error:
+                raise CannotConfine(f"--write {folder} cannot be made a folder: {error.strerror}") from None
+        for cache in self._caches:
+            self._made += [str(one) for one in (Path(cache), *Path(cache).parents) if not os.path.exists(one)]
+            with contextlib.suppress(OSError):  # as in a read-only home
+                os.makedirs(cache, exist_ok=True)
+                self._locks[cache] = os.open(cache, os.O_RDONLY)
+                fcntl.flock(self._locks[cache], fcntl.LOCK_SH | fcntl.LOCK_NB)
+        self._caches = list(self._locks)
+
+    def remove_empty_caches(self) -> None:
+        """Remove those that were made for the worker, unless another command may be about to download into them."""
+        for folder in sorted(self._made, reverse=True):
+            with contextlib.suppress(OSError):
+                if folder in self._locks:
+                    fcntl.flock(self._locks[folder], fcntl.LOCK_EX | fcntl.LOCK_NB)
+                os.rmdir(folder)
+
+    def enter(self, temporary: str) -> None:
+        """Confine this process, which must have one thread. `temporary` is its folder for temporary files."""
+        global _entered
+        _entered = self
+        if self.gate is not None:
+            self.gate.leave_to_the_guard()
+        os.environ.update(_LOGGING_OFF, MLFLOW_TRACKING_URI=Path(temporary, "mlruns").as_uri())
+        self._own_folders = [temporary, *self._writable]
+        try:
+            if os.sep not in self._writable:
+                self._confine_files()
+            elif sys.platform == "darwin":
+                denial.deny_on_macos([os.sep], self._allows_network)
+            denial.deny_signals()
+        except OSError as error:
+            raise CannotConfine(_no_means(f"confining it failed: {error}")) from None
+
+    def _confine_files(self) -> None:
+        if sys.platform == "darwin":
+            self._go_to_a_copy()
+            denial.deny_on_macos([*self._own_folders, *self._caches], self._allows_network)
+            with contextlib.suppress(PermissionError):
+                Path(self._scratch, "proof").touch()
+                raise CannotConfine(_no_means("its sandbox lets writes through"))
+        elif overlay.is_available(self._scratch):
+            overlay.enter(self._scratch, [*self._caches, *self._own_folders])
+            caches = [one for one in self._caches if not any(is_within(own, one) for own in self._own_folders)]
+            self._close_caches = lambda: overlay.cover(caches)
+        elif denial.landlock_version():
+            self._go_to_a_copy()
+            denial.deny_writes([*self._own_folders, *self._caches])
+            self._close_caches = lambda: denial.deny_writes(self._own_folders)
+        else:
+            raise CannotConfine(_no_means("it allows neither an overlay mount in a user namespace nor Landlock"))
+
+    def _go_to_a_copy(self) -> None:
+        if not any(is_within(os.getcwd(), folder) for folder in self._writable):
+            self.copy_root = os.path.join(self._scratch, "copy")
+            denial.copy_working_folder(self.copy_root, [self._scratch, *self._writable, *self._caches])
+            self._own_folders.append(self.copy_root)
+
+    def seal(self) -> None:
+        if self.gate is not None:
+            self.gate.shut()
+        if self._close_caches is not None:  # `datasets` would cache what a model of zeros has computed
+            self._close_caches()
+            self._close_caches = None
+
+    @property
+    def has_network_at_first(self) -> bool:
+        return self._allows_network or (self.gate is not None and not self.gate.is_shut_from_the_start)
+
+
+def _no_means(reason: str) -> str:
+    return (
+        f"this system cannot keep the script from changing your files: {reason}. "
+        "Use Linux 5.13 or later; or, on a machine whose files you can spare, give --write /"
+    )
+
+
+_entered: Enclosure | None = None
+
+
+def seal() -> None:
+    """In a confined worker: from now on nothing leaves it, by the network or by the download caches."""
+    if _entered is not None:
+        _entered.seal()
+
+
+def as_the_worker_sees(word: str) -> str:
+    """Return a word of the script's command. A whole path into the working folder leads into any copy of it."""
+    root = _entered.copy_root if _entered else ""
+    flag, equals, path = word.partition("=") if word.startswith("-") else ("", "", word)
+    return f"{flag}{equals}{root}{path}" if root and is_within(root + path, os.getcwd()) else word
+
+
+def as_the_user_sees(text: str) -> str:
+    """Return a text of the worker's, with any path into that copy leading to the folder itself."""
+    return text.replace(_entered.copy_root, "") if _entered and _entered.copy_root else text
+
+
+def advice_on(errors: Sequence[BaseException]) -> str:
+    """Return the way out, if the confinement may have caused one of a chain of exceptions."""
+    if _entered is None:
+        return ""
+    for error in errors:
+        number, path = getattr(error, "errno", None), getattr(error, "filename", None)
+        if number == errno.ENETUNREACH or os.strerror(errno.ENETUNREACH) in str(error):
+            when = "after the first compile" if _entered.has_network_at_first else "from the start, on this system"
+            return f"the network is refused {when}; if the script needs it, give --allow-network"
+        if number in _DENIED_WRITES or any(os.strerror(one) in str(error) for one in _DENIED_WRITES):
+            folder = as_the_user_sees(os.path.dirname(os.path.realpath(path))) if isinstance(path, str) else "DIR"
+            return (
+                "a write that this system cannot send to a scratch layer is denied; have the script write to a new "
+                f"folder in the working folder, or make its writes real with --write {folder}"
+            )
+    return ""
