@@ -3,7 +3,8 @@
 ipuopts explain gradient_accumulation
 ipuopts explain popart.outlineThreshold
 ipuopts explain pipeline-accumulation-too-small
-ipuopts explain out-of-memory"""
+ipuopts explain out-of-memory
+ipuopts explain slow"""
 
 from __future__ import annotations
 
@@ -24,6 +25,25 @@ from ipuopts.sdk.popart_keys import KEYS
 from ipuopts.sources.native import spelled
 from ipuopts.wording import shown, suggestion
 
+_SLOW = "slow"
+_SPEED_LEVERS = (
+    ("gradient_accumulation", "raise it in a training pipeline, which fills and flushes for each weight update"),
+    ("device_iterations", "raise it, so that the host calls less often; in inference it also fills the pipeline"),
+    ("layers_per_ipu", "even out the stages, since the busiest IPU sets the pace; `fit --suggest` proposes a split"),
+    ("execution: pipelined", "under sharded execution the IPUs take turns"),
+    ("precision: 16.16", "float16 products are faster and tensors half the size; set enable_stochastic_rounding too"),
+    ("half_partial: true", "faster products, at some cost in accuracy"),
+    ("micro_batch_size", "raise it while it fits; lower the accumulation to keep the global batch"),
+    ("available_memory_proportion", "raise it while it fits, so that products take fewer steps"),
+    ("offload_optimizer: false", "state on chip saves a transfer in each update; enable_optimizer_rts makes room"),
+    ("recompute_mode", "recompute less while it fits: what is recomputed runs twice"),
+    ("replicas", "use the IPUs that are left"),
+    ("output_mode: final", "return less to the host"),
+    ("synthetic_data: true", "a test: if it is much faster, the host or the loader is the limit"),
+    ("buffering_depth, num_io_tiles", "have the next inputs copied while the IPU computes"),
+    ("model_cache_path", "skip the compile on the next start"),
+)
+
 
 def arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -35,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
     name = (args.name or "").strip("[]")
     text = _explained(name) if name else _index()
     if text is None:
-        hint = suggestion(name, [*SPELLINGS, *RULES, *NEEDS, *MEANINGS, *KEYS])
+        hint = suggestion(name, [_SLOW, *SPELLINGS, *RULES, *NEEDS, *MEANINGS, *KEYS])
         args.parser.error(f"{shown(name)} is no option or rule{hint or '; `ipuopts explain` lists them'}")
     sys.stdout.write(str(text))
     return FINE
@@ -43,6 +63,8 @@ def run(args: argparse.Namespace) -> int:
 
 def _explained(name: str) -> str | None:
     key = name[len("popart.") :] if name.startswith("popart.") else name
+    if name == _SLOW:
+        return _slow()
     if name in RULES:
         return explain_rule(RULES[name])
     if name in MEANINGS:
@@ -64,6 +86,15 @@ def _outcome(name: str) -> str:
     return text
 
 
+def _slow() -> str:
+    return (
+        f"{_SLOW} (a job that runs, with too few samples a second)\n\n"
+        "`ipuopts show` gives the share of time that a pipeline's stages work. `ipuopts fit` gives their balance,\n"
+        "and a ceiling on samples a second. Change one thing at a time, and measure it on an IPU.\n\n"
+        f"What can help:\n{table(_SPEED_LEVERS, indent='  ')}"
+    )
+
+
 def _popart_key(key: str) -> str:
     kind = POPART.kind_of(key)
     lines = [f"popart.{key}", "", f"Takes: {kind.expected}"]
@@ -83,4 +114,9 @@ def _index() -> str:
     for option in OPTIONS.values():
         topics.setdefault(option.topic, []).append(option.name)
     groups = [_group(topic, names) for topic, names in topics.items()]
-    return "".join([*groups, _group("Rules", sorted(RULES)), _group("Outcomes of a compile", list(MEANINGS))]).lstrip()
+    groups += [
+        _group("Rules", sorted(RULES)),
+        _group("Outcomes of a compile", list(MEANINGS)),
+        _group("Speed", [_SLOW]),
+    ]
+    return "".join(groups).lstrip()

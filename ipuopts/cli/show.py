@@ -1,7 +1,7 @@
-"""Print a config's values with their origins, its batch arithmetic, its IPUs and the calls that will be made.
+"""Print a config's values with their origins, its batches, IPUs and pipeline, and the calls that will be made.
 
 formats: yaml is a complete config that needs no preset; python, a function that needs only PopTorch;
-poprun, the launch line; json, the values and the options' toDict().
+poprun, the launch line; json, the values, the options' toDict() and the pipeline's utilisation.
 
   ipuopts show resnet50:pod64 --set micro_batch_size=16
   ipuopts show ipu_config.json --format yaml > config.yaml"""
@@ -21,7 +21,7 @@ from ipuopts.diagnostics import NOTE, Mode, errors_in
 from ipuopts.redaction import without_secrets
 from ipuopts.report import export
 from ipuopts.report.machine import as_json
-from ipuopts.report.overview import overview
+from ipuopts.report.overview import overview, schedule_of
 from ipuopts.rules.rule import RULES
 
 FORMATS = ("text", "json", "yaml", "python", "poprun")
@@ -54,7 +54,9 @@ def _formatted(args: argparse.Namespace, config: Config, build: Build, assignmen
         return overview(config, build.examination, build.calls())
     if args.format == "json":
         values = {**without_secrets(build.config.to_dict()), **export.batch_figures(build.config)}
-        return as_json({"config": values, "options": export.options_data(build.apply(keep_host_rng=True))})
+        options, schedule = export.options_data(build.apply(keep_host_rng=True)), schedule_of(build.job)
+        pipeline = schedule and {"stages": len(schedule.path), "utilisation": schedule.utilisation}
+        return as_json({"config": values, "options": options, "pipeline": pipeline})
     if args.format == "yaml":
         chosen = Loader.with_overrides({"tuning": "none"}).load(config.for_mode(args.mode)) if args.mode else config
         return export.dump_yaml(export.complete(chosen))

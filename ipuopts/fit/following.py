@@ -18,9 +18,7 @@ from ipuopts.model.ops.structure import tensors_in
 from ipuopts.model.outline import Outline, Step
 from ipuopts.model.placement import Placement
 from ipuopts.model.reading import outline_of
-from ipuopts.rules.bound.loads import (
-    own_seats,
-)
+from ipuopts.rules.bound.loads import own_seats
 from ipuopts.sdk.graph import Op
 from ipuopts.sdk.settings import Settings
 from ipuopts.trace.tracing import NotTraced, run_forward

@@ -11,10 +11,7 @@ from ipuopts.fit.placing import Subject, lower_bound
 from ipuopts.fit.suggest import Suggestion
 from ipuopts.fit.suggest import suggest as suggestion_for
 from ipuopts.rules.bound.costs import Load
-from ipuopts.rules.bound.loads import (
-    Bound,
-    Verdict,
-)
+from ipuopts.rules.bound.loads import Bound, Verdict, bound_of
 from ipuopts.rules.job import Job, job_of
 from ipuopts.rules.run import check_job
 
@@ -53,6 +50,10 @@ class MemoryBound:
         """Return all that `ipuopts fit --format json` prints."""
         return report.as_data(self._subject, self._bound, self._suggestion)
 
+    def bars(self) -> str:
+        """Return the table of IPUs and the verdict alone."""
+        return report.as_bars(self._bound)
+
     def __str__(self) -> str:
         return report.as_text(self._subject, self._bound, self._suggestion)
 
@@ -87,3 +88,9 @@ def measure(model: nn.Module, inputs: object, job: Job, suggest: bool) -> Memory
     subject = follow(model, inputs, job.plan.settings)
     bound = lower_bound(subject, job)
     return MemoryBound(subject, bound, suggestion_for(subject, bound, job) if suggest else None)
+
+
+def of_compile(job: Job) -> MemoryBound:
+    """Return the bound of a job that has its trace already."""
+    subject = Subject.compiled(job.trace)
+    return MemoryBound(subject, bound_of(job, job.trace, subject.own_seats))

@@ -12,17 +12,10 @@ from ipuopts.fit.suggest import Remedy, Suggestion
 from ipuopts.model.placement import described, layer_blocks, split_key
 from ipuopts.options.pipeline import LAYERS
 from ipuopts.report.export import dump_yaml
+from ipuopts.report.machine import in_checkout
 from ipuopts.report.text import table
 from ipuopts.rules.bound.costs import Load, total
-from ipuopts.rules.bound.loads import (
-    C600,
-    CANNOT_FIT,
-    MIB,
-    MK2,
-    Bound,
-    first_reads,
-    stated_chip,
-)
+from ipuopts.rules.bound.loads import C600, CANNOT_FIT, MIB, MK2, Bound, first_reads, stated_chip
 from ipuopts.sdk.hardware import rounded_up
 from ipuopts.wording import counted, listed, printable
 
@@ -112,7 +105,7 @@ def as_text(subject: Subject, bound: Bound, suggestion: Suggestion | None) -> st
 
 def as_bars(bound: Bound) -> str:
     """Return only the bars and the verdict, as `trace` prints them for each compile."""
-    return _bars(bound) + _conclusion(bound, "  ")
+    return _bars(bound) + _lines([f"  {_need(bound)}, which is a lower bound."])
 
 
 def _lines(lines: list[str]) -> str:
@@ -222,9 +215,12 @@ def _proposals(subject: Subject, bound: Bound, suggestion: Suggestion) -> list[s
     return lines
 
 
-def _conclusion(bound: Bound, indent: str = "") -> str:
-    text = f"{bound.verdict}: IPU {bound.fullest_ipu} needs at least {bound.share(bound.fullest)}"
-    rest = left_out(bound)
+def _need(bound: Bound) -> str:
+    return f"{bound.verdict}: IPU {bound.fullest_ipu} needs at least {bound.share(bound.fullest)}"
+
+
+def _conclusion(bound: Bound) -> str:
+    text, rest = _need(bound), left_out(bound)
     if bound.verdict == CANNOT_FIT:
         text += f", before {listed(rest)}."
     else:
@@ -232,9 +228,11 @@ def _conclusion(bound: Bound, indent: str = "") -> str:
     lines = textwrap.wrap(text, 110)
     if bound.largest is not None:
         op = bound.largest.op
-        where = (f", in {op.module}" if op.module else "") + (f", at {op.place}" if op.place.file else "")
+        where = f", in {op.module}" if op.module else ""
+        if op.place.file:
+            where += f", at {in_checkout(op.place.file)}:{op.place.line}"
         lines.append(f"Its largest tensor is {bound.largest}{where}.")
-    return _lines([indent + line for line in lines])
+    return _lines(lines)
 
 
 def left_out(bound: Bound) -> list[str]:

@@ -15,12 +15,7 @@ from ipuopts.model.placement import Placement, divided_ipus, pinned, split_key, 
 from ipuopts.options.pipeline import EXPLICIT_STAGES, LAYER_MODULES, LAYERS, PINS, SPLITS
 from ipuopts.rules.bound.activations import Activations
 from ipuopts.rules.bound.costs import costs_of, total
-from ipuopts.rules.bound.loads import (
-    CANNOT_FIT,
-    Bound,
-    capacity_of,
-    first_reads,
-)
+from ipuopts.rules.bound.loads import CANNOT_FIT, Bound, capacity_of, first_reads
 from ipuopts.rules.bound.ops import multiply_adds
 from ipuopts.rules.job import Job
 from ipuopts.sdk.layout import least_accumulation

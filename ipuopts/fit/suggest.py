@@ -10,14 +10,7 @@ from ipuopts.fit.splitting import Split, best_split, filling_batch, key_to_propo
 from ipuopts.model.placement import layer_blocks, layer_counts, split_key, stated_counts
 from ipuopts.options.pipeline import EXPLICIT_STAGES, LAYERS, SPLITS
 from ipuopts.rules.bound.costs import costs_of, total
-from ipuopts.rules.bound.loads import (
-    C600,
-    CANNOT_FIT,
-    Bound,
-    capacity_of,
-    first_reads,
-    stated_chip,
-)
+from ipuopts.rules.bound.loads import C600, CANNOT_FIT, Bound, capacity_of, first_reads, stated_chip
 from ipuopts.rules.job import Job
 from ipuopts.sdk.hardware import MOST_IPUS_PER_PROCESS
 

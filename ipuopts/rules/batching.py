@@ -7,6 +7,7 @@ from ipuopts.fixes import Fix, advice, set_key
 from ipuopts.rules.job import STATIC, Job
 from ipuopts.rules.rule import Finding, Findings, rule
 from ipuopts.sdk.layout import least_accumulation
+from ipuopts.sdk.pipeline import BUSY_PERCENT, Schedule
 from ipuopts.wording import counted, listed
 
 
@@ -29,6 +30,18 @@ def _accumulation_fix(job: Job, accumulation: int) -> Fix:
     return set_key("gradient_accumulation", accumulation)
 
 
+def _busier(job: Job, least: int, what: str) -> Fix:
+    """The least that compiles leaves a pipeline idle almost half the time."""
+    schedule = Schedule.of(job.layout.path, job.training, least, least)
+    enough = schedule.micro_batches_for(BUSY_PERCENT)
+    if enough <= least:
+        return Fix()
+    share = f"{schedule.utilisation:.0%}"
+    return advice(
+        f"{what} of {enough}, which keeps the stages working {BUSY_PERCENT}% of the time ({least} gives {share})"
+    )
+
+
 @rule(
     "pipeline-accumulation-too-small",
     ERROR,
@@ -39,7 +52,8 @@ def _accumulation_fix(job: Job, accumulation: int) -> Fix:
 )
 def _pipeline_accumulation(job: Job) -> Findings:
     """Training a pipeline of S forward stages adds S - 1 backward stages, and each needs a micro batch to work on.
-    So accumulation must be at least 2S - 1. Device iterations do not help."""
+    So accumulation must be at least 2S - 1. Device iterations do not help. The pipeline fills and flushes for each
+    weight update, so with accumulation A a stage works in A of A + 2S - 2 cycles."""
     if (job.pipelined or job.pipelining) and job.knows_layout():
         stages = job.layout.stages
         least = least_accumulation(stages)
@@ -47,7 +61,7 @@ def _pipeline_accumulation(job: Job) -> Findings:
         depth = job.accumulation if job.pipelined or job.accumulation > 1 else job.iterations
         if depth < least:
             message = f"{stages} pipeline stages need gradient_accumulation of at least {least}, not {job.accumulation}"
-            fixes = [_accumulation_fix(job, least), no_pipeline(job)]
+            fixes = [_accumulation_fix(job, least), no_pipeline(job), _busier(job, least, "an accumulation")]
             if job.serves_both_modes and job.context is STATIC:
                 fixes.append(advice("if this config is never trained, say mode: inference"))
             severity: Severity = ERROR if depth < least_accumulation(_fewest_stages(job)) else WARNING
@@ -74,7 +88,7 @@ def _pipeline_iterations(job: Job) -> Findings:
             message,
             "device_iterations",
             job.layout.key,
-            fix=[set_key("device_iterations", stages), no_pipeline(job)],
+            fix=[set_key("device_iterations", stages), no_pipeline(job), _busier(job, stages, "device iterations")],
             severity=severity,
         )
 

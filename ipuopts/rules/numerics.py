@@ -10,6 +10,7 @@ from ipuopts.rules.rule import Finding, Findings, rule
 from ipuopts.sdk.settings import DEFAULTS, MEAN_STRATEGY, POST_AND_LOSS, REDUCTION, RUNNING_MEAN, SUM_REDUCTION
 from ipuopts.wording import listed, shown
 
+_LEAST_HALF_STEP = 2**-11  # half the gap above 1 in float16
 _SCALING = "automaticLossScalingSettings."
 _ENABLED = _SCALING + "enabled"
 _TRAINING_SETTINGS = (REDUCTION, MEAN_STRATEGY, "location_optimizer", "location_accumulator")
@@ -31,6 +32,30 @@ def _partials(job: Job) -> Findings:
             key = job.key(setting, entry)
             fix = set_key(key, "half" if "16" in str(value) else "float")
             yield Finding(f"the partials type must be half or float, not {shown(value)}", key, fix=fix)
+
+
+@rule(
+    "half-weights-not-rounded",
+    WARNING,
+    mode=TRAIN,
+    bad="precision: '16.16', lr: 0.00005",
+    good="enable_stochastic_rounding: true",
+)
+def _half_weights(job: Job) -> Findings:
+    """A float16 weight has 11 significant bits. Rounded to the nearest, as PopTorch does by default, an update of less
+    than about 1/2048 of the weight is lost. Stochastic rounding keeps it on average. This is a warning if a step of
+    the whole learning rate is that small for a weight of 1, and otherwise a note. It is silent where stochastic
+    rounding is turned off in so many words."""
+    if job.given.get("precision") == "16.16" and "enableStochasticRounding" not in job.popart and not job.ipu_model:
+        rate = job.given.get("lr")
+        is_lost = rate is not None and 0 < rate < _LEAST_HALF_STEP
+        message = "float16 weights lose small updates without stochastic rounding"
+        if is_lost:
+            message += f": a step of {rate:g} leaves a weight above {2 * rate / _LEAST_HALF_STEP:.2g} as it is"
+        fix = set_key("enable_stochastic_rounding", True)
+        yield Finding(
+            message, "enable_stochastic_rounding", "precision", fix=fix, severity=WARNING if is_lost else NOTE
+        )
 
 
 def _runs_mean(job: Job) -> bool:

@@ -10,6 +10,8 @@ from __future__ import annotations
 import itertools
 from typing import NamedTuple, Sequence
 
+BUSY_PERCENT = 90  # the utilisation that advice aims for
+
 
 class Schedule(NamedTuple):
     """One fill, run and flush."""
