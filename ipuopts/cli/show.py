@@ -21,7 +21,7 @@ from ipuopts.diagnostics import NOTE, Mode, errors_in
 from ipuopts.redaction import without_secrets
 from ipuopts.report import export
 from ipuopts.report.machine import as_json
-from ipuopts.report.overview import overview, schedule_of
+from ipuopts.report.overview import overview
 from ipuopts.rules.rule import RULES
 
 FORMATS = ("text", "json", "yaml", "python", "poprun")
@@ -54,7 +54,7 @@ def _formatted(args: argparse.Namespace, config: Config, build: Build, assignmen
         return overview(config, build.examination, build.calls())
     if args.format == "json":
         values = {**without_secrets(build.config.to_dict()), **export.batch_figures(build.config)}
-        options, schedule = export.options_data(build.apply(keep_host_rng=True)), schedule_of(build.job)
+        options, schedule = export.options_data(build.apply(keep_host_rng=True)), build.job.pipeline
         pipeline = schedule and {"stages": len(schedule.path), "utilisation": schedule.utilisation}
         return as_json({"config": values, "options": options, "pipeline": pipeline})
     if args.format == "yaml":

@@ -73,12 +73,6 @@ def _stages(job: Job) -> list[str]:
     return lines
 
 
-def schedule_of(job: Job) -> Schedule | None:
-    """Return the schedule of a job's pipeline, if it has one."""
-    schedule = Schedule.of(job.layout.path, job.training, job.accumulation, job.iterations)
-    return schedule if job.pipelining and len(schedule.path) > 1 else None
-
-
 def _pipeline(schedule: Schedule) -> list[str]:
     """Draw a row for each stage and a column for each cycle, without the middle of either where that is long."""
     cycles = _ends(schedule.cycles, max(schedule.depth + 1, _CYCLES_AT_EACH_END))
@@ -122,7 +116,7 @@ def overview(source: Config, examination: Examination, calls: Sequence[Call]) ->
         if key != "mode"
     ]
     environment = [found.message for found in examination.diagnostics if found.rule.startswith("environment-")]
-    schedule = schedule_of(examination.job)
+    schedule = examination.job.pipeline
     sections = {
         "Batch": batch_arithmetic(config),
         "IPUs": ipu_layout(examination),

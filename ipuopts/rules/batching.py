@@ -7,7 +7,7 @@ from ipuopts.fixes import Fix, advice, set_key
 from ipuopts.rules.job import STATIC, Job
 from ipuopts.rules.rule import Finding, Findings, rule
 from ipuopts.sdk.layout import least_accumulation
-from ipuopts.sdk.pipeline import BUSY_PERCENT, Schedule
+from ipuopts.sdk.pipeline import BUSY_PERCENT
 from ipuopts.wording import counted, listed
 
 
@@ -32,11 +32,10 @@ def _accumulation_fix(job: Job, accumulation: int) -> Fix:
 
 def _busier(job: Job, least: int, what: str) -> Fix:
     """The least that compiles leaves a pipeline idle almost half the time."""
-    schedule = Schedule.of(job.layout.path, job.training, least, least)
-    enough = schedule.micro_batches_for(BUSY_PERCENT)
-    if enough <= least:
+    if job.pipeline is None:
         return Fix()
-    share = f"{schedule.utilisation:.0%}"
+    enough = job.pipeline.micro_batches_for(BUSY_PERCENT)
+    share = f"{job.pipeline._replace(micro_batches=least).utilisation:.0%}"
     return advice(
         f"{what} of {enough}, which keeps the stages working {BUSY_PERCENT}% of the time ({least} gives {share})"
     )

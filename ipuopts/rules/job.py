@@ -20,6 +20,7 @@ from ipuopts.options.settings_of import settings_of
 from ipuopts.sdk.graph import Trace
 from ipuopts.sdk.hardware import MOST_IPUS_PER_PROCESS, fewest_processes
 from ipuopts.sdk.layout import Layout
+from ipuopts.sdk.pipeline import Schedule
 from ipuopts.sdk.popart_keys import ENUMS, EXPLICIT_IR_FLAGS, KEYS
 from ipuopts.sdk.settings import (
     ALL,
@@ -205,6 +206,12 @@ class Job(NamedTuple):
         if not self.pipelined:
             return False
         return self.layout.is_spread if self.knows_layout() else None
+
+    @property
+    def pipeline(self) -> Schedule | None:
+        """When each stage works, if there is a pipeline."""
+        schedule = Schedule.of(self.layout.path, self.training, self.accumulation, self.iterations)
+        return schedule if len(schedule.path) > 1 and self.pipelining else None
 
     @property
     def explicit_loops(self) -> bool:

@@ -51,7 +51,7 @@ def _half_weights(job: Job) -> Findings:
         is_lost = rate is not None and 0 < rate < _LEAST_HALF_STEP
         message = "float16 weights lose small updates without stochastic rounding"
         if is_lost:
-            message += f": a step of {rate:g} leaves a weight above {2 * rate / _LEAST_HALF_STEP:.2g} as it is"
+            message += f": a step of {shown(rate)} leaves a weight above {2 * rate / _LEAST_HALF_STEP:.2g} as it is"
         fix = set_key("enable_stochastic_rounding", True)
         yield Finding(
             message, "enable_stochastic_rounding", "precision", fix=fix, severity=WARNING if is_lost else NOTE

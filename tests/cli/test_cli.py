@@ -30,6 +30,7 @@ def test_the_text_of_a_diagnostic(cli, write):
         "     |                        ^",
         "   pipeline_splits: [a, b, c] comes from config.yaml:1",
         "   fix: gradient_accumulation: 7, or execution: sharded, "
+        "or an accumulation of 54, which keeps the stages working 90% of the time (7 gives 54%), "
         "or if this config is never trained, say mode: inference",
     ]
     assert "Nothing was compiled" in result.out

@@ -169,7 +169,7 @@ def test_a_moved_pin_recompiles_and_an_inherited_one_can_be_unset():
 
 def test_show_puts_the_layers_on_the_stages_that_they_fill(cli):
     shown = cli("show", "gpt2-small:infer").out
-    assert "stage 2 on IPU 0, 2 layers" in shown and "stage 3 on IPU 1, 10 layers" in shown
+    assert "IPU 0, over stages 0, 2 and 4: 2 layers" in shown and "IPU 1, over stages 1 and 3: 10 layers" in shown
 
 
 def test_without_the_sdk_it_computes_as_before_and_can_be_copied(no_sdk):
