@@ -24,7 +24,8 @@ LAYERS = [
     "api drop_ins optim",
     "training",
     "processes",
-    "compile fit standin hydra",
+    "fit",
+    "compile standin hydra",
     "cli",
     "__init__ __main__",
 ]

@@ -8,6 +8,7 @@ import sys
 from typing import Iterator
 
 from ipuopts.cli.common import overrides_of, tell
+from ipuopts.diagnostics import fixes_of
 from ipuopts.fix.file_text import lines_of
 from ipuopts.fix.repairs import Fixing, Repair, fix_everything
 from ipuopts.fix.saving import ChangedMeanwhile, save
@@ -78,5 +79,7 @@ def _described(verb: str, repair: Repair) -> Iterator[str]:
     for name, changes in repair.changes.items():
         where = "" if name == repair.finding.config else f" in {name}"
         yield f"   changes{where}: {', '.join(changes)}"
+    if repair.changes:  # what a person might choose instead, such as more accumulation than the least
+        yield from (f"   or {fix}" for fix in fixes_of(repair.finding) if fix.is_advice)
     if repair.kept:
         yield f"   the old value is now written into {listed(repair.kept)}, which did not have this fault"

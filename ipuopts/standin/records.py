@@ -7,6 +7,7 @@ import tempfile
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ipuopts.diagnostics import Mode, Origin
+from ipuopts.fit.measuring import of_compile
 from ipuopts.report.export import complete, dump_yaml, options_data
 from ipuopts.sdk.settings import TEMPORARY_FILE
 
@@ -35,6 +36,8 @@ class Compile(NamedTuple):
     options: dict[str, Any]  # `toDict()`, as the compiler would get it
     place: Origin  # the script's line that compiles
     config: str | None  # YAML that gives these options, with the traced facts; None if no config can hold them
+    memory: dict[str, Any] | None = None  # what `fit --format json` prints; None if the forward pass did not finish
+    bars: str = ""  # the same for a person
 
 
 class Ending(NamedTuple):
@@ -55,7 +58,11 @@ def record_of(verdict: Verdict, options: Any, mode: Mode, place: Origin) -> Comp
     """Return a compile as plain data."""
     stage_ipus = None if verdict.trace is None else list(verdict.trace.stage_ipus)
     config = None if verdict.config is None else dump_yaml(_for_other_runs(complete(verdict.config)))
-    return Compile(mode, stage_ipus, verdict.micro_batch_size, options_data(options), place, config)
+    record = Compile(mode, stage_ipus, verdict.micro_batch_size, options_data(options), place, config)
+    if verdict.trace is None:
+        return record
+    bound = of_compile(verdict.job)
+    return record._replace(memory=bound.to_dict(), bars=bound.bars())
 
 
 def _for_other_runs(config: dict[str, Any]) -> dict[str, Any]:

@@ -69,7 +69,7 @@ def test_the_fix_for_too_short_a_batch_says_how_idle_it_leaves_the_stages(cli, w
     assert found.fixes[0] == written
     assert f" of {enough}, " in found.fixes[-1] and found.fixes[-1].endswith(f"gives {share})")
     result = cli("check", path, "--fix", "--unsafe")
-    assert result.status == 0 and f"stages then work {share} of the time" in result.out + result.err
+    assert result.status == 0 and found.fixes[-1] in result.out + result.err
     assert written in Path(path).read_text()
 
 
