@@ -8,6 +8,7 @@ from typing import Any, Sequence
 
 from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED, WRONG_USAGE
 from ipuopts.config import Config
+from ipuopts.config.finding import configs_named
 from ipuopts.config.loading import OVERRIDE, Loader
 from ipuopts.diagnostics import ERROR, WARNING, ConfigError, Diagnostic, Mode, errors_in
 from ipuopts.formats.optimum import split_overrides
@@ -56,7 +57,9 @@ def load_one(
         from ipuopts.diff.records import config_of
 
         source = config_of(source)
-    config = Loader.with_overrides(overrides_of(args), args.mode, read_bytes).load(source)
+    loader = Loader(overrides_of(args), args.mode, read_bytes)
+    config = loader.load(source)
+    configs_named(loader, source)  # a command refuses a file that has nothing to do with the IPU
     mode = args.mode or config.modes[0]
     if errors_in(config.diagnostics) or mode not in config.modes:
         errors = errors_in(examine(config, mode).diagnostics)

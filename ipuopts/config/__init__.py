@@ -33,7 +33,7 @@ from ipuopts.sources.migrations import migrate
 from ipuopts.values import FrozenMap, freeze, thaw
 
 RANK_KEYS = ("distributed_processes", "distributed_process_id")
-_SETS_OF_KEYS = ("also_read", "stated_elsewhere", "shadowed", "mapped")  # attributes of `Layer`
+_SETS_OF_KEYS = ("also_read", "stated_elsewhere", "shadowed", "mapped", "disowned")  # attributes of `Layer`
 
 
 class Config(ConfigFields):

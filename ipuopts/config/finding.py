@@ -9,7 +9,7 @@ from typing import Iterator
 from ipuopts.config import Config
 from ipuopts.config.documents import NO_HYDRA, Document
 from ipuopts.config.loading import Entry, Loader, no_options
-from ipuopts.diagnostics import ConfigError, errors_in
+from ipuopts.diagnostics import ERROR, ConfigError, errors_in
 from ipuopts.options.names import named_by
 from ipuopts.options.schema.option import FACT
 from ipuopts.sources.evidence import is_common, is_ipu_only, keys_in_file, says_ipu, says_only_ipu
@@ -52,12 +52,12 @@ def configs_named(loader: Loader, reference: str | os.PathLike[str]) -> list[Con
     document, name = loader.open(reference)
     if document.preset:
         return [loader.entry(document, document.pick(name, document.origin)).config]
-    entries = {one: loader.entry(document, one) for one in (document.entries if name is None else [name])}
+    entries = {one: loader.entry(document, one) for one in document.entries}
     if not any(_gives_an_ipu_option(entry.own) for entry in entries.values()):
         tool = _other_tool_of(document.path) if os.path.isfile(document.path) else None
         if tool or not any(_holds_anything(entry.own) for entry in entries.values()):
-            raise no_options(document, name, tool)
-    return _configs_among(entries, document)
+            raise ConfigError([no_options(document, name, ERROR, tool)])
+    return _configs_among(entries, document) if name is None else [entries[name].config]
 
 
 def configs_found(loader: Loader, path: str) -> list[Config]:

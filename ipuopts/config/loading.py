@@ -10,7 +10,6 @@ What cannot be read is kept in the config's diagnostics, so that one run reports
 
 from __future__ import annotations
 
-import itertools
 import os
 from collections.abc import Mapping
 from typing import Any, Iterable, NamedTuple
@@ -20,7 +19,7 @@ from ipuopts.config.documents import Document
 from ipuopts.config.inheritance import Library, Lineage
 from ipuopts.config.internal import copy_layer, is_base_entry, start_of
 from ipuopts.config.translating import Source, add_mapped, translate
-from ipuopts.diagnostics import INFERENCE, ConfigError, Mode, Origin
+from ipuopts.diagnostics import INFERENCE, WARNING, ConfigError, Diagnostic, Mode, Origin, Severity
 from ipuopts.formats import optimum
 from ipuopts.formats.dialects import NATIVE
 from ipuopts.formats.optimum import Hints
@@ -82,12 +81,7 @@ class Loader:
         """Return the one config that a source names. Raises `ConfigError` only if there is none to return."""
         if isinstance(source, (str, os.PathLike)):
             document, name = self.open(source)
-            name = document.pick(name, _ASKED)
-            config, own = self.entry(document, name)
-            others = (self.entry(document, other).own for other in document.entries if other != name)
-            if not any(layer.values or layer.problems for layer in itertools.chain([own], others)):
-                raise no_options(document, name)
-            return config
+            return self.entry(document, document.pick(name, _ASKED)).config
         if hasattr(type(source), "_ipuopts_config"):
             source = source._ipuopts_config()
         if isinstance(source, Config):
@@ -109,6 +103,8 @@ class Loader:
         """Read one entry of a file that `open` gave."""
         own, layer = self._read(self._library.entry(document, name, self._dialect))
         place = document.origin.replace(line=1, column=1).at(document.entries[name])
+        if not (own.values or layer.values or layer.problems or self._typed or len(document.entries) > 1):
+            layer.report(no_options(document, name, WARNING))  # it may be the wrong file
         return Entry(Config(layer, document.name_of(name), place, name in document.bases), own)
 
     def _read(self, source: Source) -> tuple[Layer, Layer]:
@@ -119,15 +115,15 @@ class Loader:
         own = self._merged(lineage, key_map, hints)
         layer = self._overridden(own.copy(), key_map, hints)
         siblings = source.document.entries.values() if source.document else ()
-        return own, _finished(layer, [*siblings, *(one.content for one in sources)])
+        return own, _finished(layer, key_map, [*siblings, *(one.content for one in sources)])
 
     def _reloaded(self, config: Config) -> Config:
         """A config has been translated, so only a key map among the overrides can find more in it."""
         layer, key_map = copy_layer(config), self._library.key_map
         for key, (raw, origin) in list(layer.extra.items()):
-            layer.disown(add_mapped(layer, KeyMap(key_map.paths, key_map.application_keys), {key: raw}, origin))
+            layer.account_for(add_mapped(layer, KeyMap(key_map.paths, key_map.application_keys), {key: raw}, origin))
         contents = [{key: raw for key, (raw, _) in layer.extra.items()}, self._overrides.sources[-1].content]
-        layer = _finished(self._overridden(layer, key_map, self._hints(self._overrides.sources)), contents)
+        layer = _finished(self._overridden(layer, key_map, self._hints(self._overrides.sources)), key_map, contents)
         return Config(layer, config.name, start_of(config), is_base_entry(config))
 
     def _hints(self, sources: Iterable[Source]) -> Hints:
@@ -183,12 +179,13 @@ def _spent(layer: Layer) -> Layer:
     return layer
 
 
-def _finished(layer: Layer, contents: list[object]) -> Layer:
+def _finished(layer: Layer, key_map: KeyMap, contents: list[object]) -> Layer:
     """Do what depends on all the layers together."""
     drop_outdated_layout(layer)
     if _is_optimums(layer):
         optimum.shard_only_over_replicas(layer)
     layer.report(*key_maps.dead_ends(layer, contents))
+    layer.disowned.update(key_map.application_keys)
     layer.remove([key for key in layer.values if key.startswith(key_maps.PREFIX)])
     return layer
 
@@ -197,8 +194,8 @@ def _is_optimums(layer: Layer) -> bool:
     return any(dialect.startswith("optimum") for dialect in layer.dialects)
 
 
-def no_options(document: Document, name: str | None, tool: str | None = None) -> ConfigError:
-    """Return the error for a file, or an entry of one, that is no IPU config. `tool` is what it is for, if known."""
+def no_options(document: Document, name: str | None, severity: Severity, tool: str | None = None) -> Diagnostic:
+    """Return the finding for a file, or an entry of one, that is no IPU config. `tool` is what it is for, if known."""
     if tool:
         message = f"the file is for {tool}, and holds no IPU option"
     elif name is not None and list(document.root or ()) != [name]:
@@ -208,7 +205,7 @@ def no_options(document: Document, name: str | None, tool: str | None = None) ->
         message = "the file holds no IPU option" + (f": its keys include {listed(keys)}" if keys else "")
     fix = "" if tool else "see `ipuopts explain` for the options, or say where the file keeps them with key_map"
     place = document.origin.at(document.entries.get(name, document.root))
-    return ConfigError.at(place, "no-ipu-options", message, fix=fix)
+    return Diagnostic.at(place, "no-ipu-options", severity, message, fix=fix)
 
 
 def from_settings(settings: Settings, mode: Mode, facts: Mapping[str, Any]) -> Config:

@@ -159,14 +159,19 @@ class _Files(FileConfigSource):
         return ConfigResult(self.provider, self.full_path(), config, self._get_header_dict(text[:512]))
 
     def _defaults_of(self, config: Any, name: str) -> Any:
-        """Leave out the choices for Hydra itself, such as its launcher."""
-        items: Any = OmegaConf.to_container(config.defaults)
-        items = [item for item in items if not any(re.match("/?hydra/", one) for one in _names_in(item))]
-        if name != self.primary or "/" not in name:
-            return items
-        # An experiment's file overrides the choices of a main file that is not here.
-        overrides = [key for item in items if isinstance(item, dict) for key in item if key.startswith("override ")]
-        return [*({key.split()[-1]: None} for key in overrides), *items]
+        """Give each `override` something to override, where that is in a file that is not here.
+
+        An experiment overrides the main file's choices. Any file may override Hydra's own, which set no option.
+        """
+        is_experiment = name == self.primary and "/" in name
+        slots, items = [], []
+        for item in OmegaConf.to_container(config.defaults) or ():
+            is_for_hydra = any(re.match("/?hydra/", one) for one in _names_in(item))
+            key = next(iter(item), "") if isinstance(item, dict) else ""
+            if key.startswith("override ") and (is_for_hydra or is_experiment):
+                slots.append({key.split()[-1]: None})
+            items.append({key: None} if key and is_for_hydra else item)
+        return [*slots, *items]
 
     def stand_in_for(self, name: str) -> None:
         """Let Hydra go on without a config that has no file."""

@@ -30,6 +30,7 @@ class Layer:
         "stated_elsewhere",
         "shadowed",
         "mapped",
+        "disowned",
         "dialects",
         "extended_at",
     )
@@ -49,6 +50,8 @@ class Layer:
         """The keys whose value hides that of an earlier layer."""
         self.mapped: set[str] = set()
         """The keys whose value was found in an IPU section, or through `key_map`."""
+        self.disowned: set[str] = set()
+        """The dotted paths that `application_keys` lists."""
         self.dialects: tuple[str, ...] = ()
         """The dialects of the sources that make it up, each once, with the latest last."""
         self.extended_at: Origin | None = None
@@ -75,8 +78,8 @@ class Layer:
     def report(self, *problems: Diagnostic) -> None:
         self.problems.update(dict.fromkeys(problems))
 
-    def disown(self, paths: Collection[str]) -> None:
-        """Forget that keys at these dotted paths went unread, since they are accounted for."""
+    def account_for(self, paths: Collection[str]) -> None:
+        """Forget that keys at these dotted paths went unread: they are read elsewhere, or are the application's."""
         self.problems = {
             problem: None
             for problem in self.problems
@@ -90,7 +93,7 @@ class Layer:
         if self.problems:
             self.problems = {problem: None for problem in self.problems if not is_settled(problem, later.values)}
             passed = [key for key, (_, origin) in later.extra.items() if origin.spelling == "application_keys"]
-            self.disown([*passed, *later.values.get("unset", ())])
+            self.account_for([*passed, *later.values.get("unset", ())])
         for key in _ACCUMULATED:
             if key in later.values and key in self.values:
                 later = Layer().add(later)
@@ -113,6 +116,7 @@ class Layer:
             self.dialects = (*(name for name in self.dialects if name not in later.dialects), *later.dialects)
         self.extended_at = later.extended_at or self.extended_at
         self.stated_elsewhere |= later.stated_elsewhere
+        self.disowned |= later.disowned
         return self
 
     def add_overrides(self, overrides: Layer) -> Layer:

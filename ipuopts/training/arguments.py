@@ -38,7 +38,6 @@ _EXCLUSIVE = (
     ("compile_only", "log_cycle_count"),
     ("use_ipu_model", "ipu_id"),
 )
-_ABOUT_UNKNOWN_KEYS = ("unknown-key-typo", "ambiguous-key", "other-spelling", "nested-options", "foreign-value")
 _REPEATABLE_TYPES = (None, int, float, str, bool, Path)  # converting their result again changes nothing
 _SCRIPT = Origin(ARGUMENTS)
 
@@ -144,11 +143,7 @@ class _Merge:
                 self.errors.append(problem.replace(severity=ERROR, details=()))
         source = Loader.with_overrides(typed, read_bytes=self.read_bytes).load(self._source())
         layer = self._defaults(source).add(copy_layer(source))
-        layer.problems = {
-            problem: None
-            for problem in layer.problems
-            if not (problem.rule in _ABOUT_UNKNOWN_KEYS and problem.key in self.script_keys)
-        }
+        layer.account_for(self.script_keys)  # whoever loads the arguments judges the script's own
         return with_layer(source, layer)
 
     def _defaults(self, source: Config) -> Layer:
@@ -226,7 +221,7 @@ class _Merge:
                 self._assign(
                     dest, in_scripts_terms(given.get(option.name), origin, option, self.actions.get(dest)), origin
                 )
-        return names + [dest for dest in self.shared if dest not in application_entries(config) or dest == "data"]
+        return names + [dest for dest in self.shared if dest not in application_entries(config)]
 
     def _contradiction(self, config: Config) -> str | None:
         """Typed flags that contradict each other are wrong usage, where in a config they would be a finding."""

@@ -17,6 +17,7 @@ from ipuopts.options.schema.nodes import to_python
 from ipuopts.report.export import complete
 from ipuopts.sources.migrations import keep_as_the_scripts
 from ipuopts.sources.native import ARGUMENTS, canonical_key, read_native
+from ipuopts.sources.unread import UnreadKeys
 
 
 class ParseState(NamedTuple):
@@ -60,13 +61,14 @@ class ParsedArguments(argparse.Namespace):
         vars(self).update(values)
         if "_memory" in slots:
             config, *rest = slots["_memory"]
-            if isinstance(config, Config):  # as release 1.0.0 pickled it
-                layer = copy_layer(config)
+            is_first_release = isinstance(config, Config)
+            config = config if is_first_release else _restore(config)
+            layer = copy_layer(config)
+            if is_first_release:
                 keep_as_the_scripts(layer, values)
-                config = with_layer(config, layer)
-            else:
-                config = _restore(config)
-            self._memory = ParseState(config, *rest)
+            if len(rest) < len(ParseState._fields) - 1:  # before release 2.0.0, a script's own keys stopped no build
+                layer.disowned.update(values)
+            self._memory = ParseState(with_layer(config, layer), *rest)
 
     def __copy__(self) -> ParsedArguments:
         twin = type(self)(**vars(self))
@@ -96,6 +98,8 @@ class ParsedArguments(argparse.Namespace):
         layer.add_overrides(read_native(changed, origin))
         for name, value in scripts.items():
             layer.extra[name] = (to_python(value), layer.extra.get(name, (None, origin))[1])
+        own = {name: layer.extra[name] for name in scripts if name not in layer.also_read}
+        layer.report(*UnreadKeys(layer, origin, layer.disowned).among(own, scripts, ""))
         return with_layer(config, layer)
 
     def _as_parsed(self) -> ParsedArguments:

@@ -85,7 +85,7 @@ def test_references_are_filled_in(write):
 
 
 def test_presets_and_hydras_own_choices(write):
-    config = load(write("defaults: [{ipu: resnet50}, {override hydra/launcher: slurm}, {optional db: x}]"))
+    config = load(write("defaults: [{ipu: resnet50}, {optional db: x}, {override hydra/launcher: slurm}]"))
     assert config.to_dict() == load("resnet50").to_dict()
 
 

@@ -1,12 +1,12 @@
 """What looks like an IPU option is never passed in silence, and other tools' files are left alone."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
 import pytest
 import yaml
 from records import build, records, rules
 
-from ipuopts import ConfigError, build_train_options, check, load
+from ipuopts import ConfigError, ConfigWarning, build_train_options, check, load, parse_args
 from ipuopts.config.internal import require_read
 from ipuopts.config.loading import Loader
 from ipuopts.options import optimizer
@@ -233,3 +233,31 @@ def test_a_named_file_is_read_whatever_else_it_has(write):
     assert load(write("trainer: {accelerator: gpu}\nmicro_batch_size: 4")).micro_batch_size == 4
     write("epochs: 3", "base.yaml")
     assert load(write("extends: base.yaml\nreplicas: 2")).extra == {"epochs": 3}
+
+
+def test_a_file_with_no_option_is_read_with_a_warning_and_no_command_takes_it(write, cli):
+    file = write("epochs: 3")
+    with pytest.warns(ConfigWarning, match="holds no IPU option"):
+        assert load(file).extra == {"epochs": 3}
+    assert (cli("check", file).status, cli("show", file).status) == (1, 1)
+    parser = ArgumentParser()
+    parser.add_argument("--epochs", type=int)
+    assert parse_args(parser, ["--config", file]).epochs == 3
+
+
+def test_a_scripts_own_flags_are_judged_like_any_namespace(write):
+    def parsed(*argv):
+        parser = ArgumentParser()
+        parser.add_argument("--accum-steps", type=int, default=1)
+        parser.add_argument("--eps", type=float, default=1e-6)
+        return parse_args(parser, argv)
+
+    assert build(parsed("--replicas", "2")).replication_factor == 2
+    with pytest.raises(ConfigError, match="eps"):
+        require_read(Loader().load(parsed()), optimizer.KEYS)
+    for argv in (["--accum-steps", "4"], ["--config", write("replicas: 2\naccum_steps: 4")]):
+        with pytest.raises(ConfigError, match="accum_steps"):
+            build(parsed(*argv))
+        assert build(parsed(*argv), application_keys=["accum_steps"]).Training.gradient_accumulation == 1
+    file = write("replicas: 2\napplication_keys: [accum_steps]")
+    assert build(parsed("--config", file, "--accum-steps", "4")).replication_factor == 2
