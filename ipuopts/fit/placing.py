@@ -37,7 +37,7 @@ class Subject(NamedTuple):
         steps = outline.declared_steps()
         weights = tuple(_as_weight(number, tensor) for number, tensor in enumerate(outline.tensors()))
         result = Value(-1, (), "float32", "activation", None, True, -1)
-        blank = Op("declared", "", "", None, (), (), (), {}, False, True, DEFAULT)
+        blank = Op("declared", "", "", None, (), (), (), {}, False, DEFAULT)
         ops = [
             blank._replace(outputs=(result,), parameters=one.parameters) if one.parameters else blank for one in steps
         ]

@@ -18,7 +18,7 @@ from ipuopts.model.placement import Placement, described, layer_blocks, split_ke
 from ipuopts.options.pipeline import EXPLICIT_STAGES, LAYER_MODULES, LAYERS, MODULE_KEYS, PINS, SPLITS
 from ipuopts.rules.job import Job
 from ipuopts.sdk.layout import Layout, least_accumulation
-from ipuopts.trace.numbering import strategy_of
+from ipuopts.sdk.strategy import strategy_of
 from ipuopts.wording import listed
 
 

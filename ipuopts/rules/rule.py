@@ -20,9 +20,9 @@ from ipuopts.rules.job import Job
 from ipuopts.sdk.graph import Site
 
 # What a job must have for a rule to run.
-Need = Literal["options", "inputs", "trace"]
+Need = Literal["options", "any trace", "trace"]
 OPTIONS_ONLY: Final = "options"
-INPUTS: Final = "inputs"  # the trace's inputs and weights, which are known even if forward does not finish
+ANY_TRACE: Final = "any trace"  # even that of a forward pass which did not finish
 TRACE: Final = "trace"
 
 # How a rule's examples are written.

@@ -13,7 +13,7 @@ from ipuopts.options.pipeline import LAYOUT_KEYS
 from ipuopts.options.schema.plan import Plan
 from ipuopts.rules.job import STATIC, Context, Job, job_of
 from ipuopts.rules.placing import diagnostic_of
-from ipuopts.rules.rule import INPUTS, OPTIONS_ONLY, RULES, Finding, Rule
+from ipuopts.rules.rule import ANY_TRACE, OPTIONS_ONLY, RULES, Finding, Rule
 from ipuopts.rules.unchecked import NEEDS
 from ipuopts.rules.verify import with_verified_fixes
 from ipuopts.sources.guesses import options_lost
@@ -76,7 +76,7 @@ def run_rules(job: Job) -> list[Diagnostic]:
 def _applies(rule: Rule, job: Job) -> bool:
     if rule.mode not in (None, job.mode) or (rule.on is not None and rule.on not in job.popart):
         return False
-    return rule.needs == OPTIONS_ONLY or (job.traced is not None and (job.context.is_whole or rule.needs == INPUTS))
+    return rule.needs == OPTIONS_ONLY or (job.traced is not None and (job.context.is_whole or rule.needs == ANY_TRACE))
 
 
 def _is_wanted(rule: Rule, finding: Finding, job: Job, unreadable: set[str]) -> bool:

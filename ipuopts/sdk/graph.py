@@ -38,7 +38,7 @@ class Value(NamedTuple):
 
     id: int
     shape: tuple[int, ...]
-    dtype: str  # torch's name without the prefix, such as "float16"
+    dtype: str  # torch's name without the prefix, such as "float16". On an IPU it never has 64 bits.
     kind: Kind  # a constant depends on no input, no floating-point weight and no random number
     name: str | None  # of a parameter, buffer or input
     requires_grad: bool
@@ -57,6 +57,11 @@ class Value(NamedTuple):
     def is_variable(self) -> bool:
         """Whether PopART holds it as a weight. Parameters and buffers of other than floats become constants."""
         return self.kind in ("parameter", "buffer") and "float" in self.dtype
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether PopTorch knows it before the model runs, and so computes what it can from it on the CPU."""
+        return self.kind not in ("input", "activation") and not self.is_variable
 
 
 class Block(NamedTuple):
@@ -100,15 +105,20 @@ class Op(NamedTuple):
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
     parameters: tuple[str, ...]  # the names of those that it reads, directly or through views
-    arguments: Mapping[str, Any]  # those that were given, by name, with a `Value` for each tensor
+    arguments: Mapping[str, Any]  # those that were given, by name, with a `Value` for a tensor and text for a type
     writes: bool  # whether it changes a tensor in place
-    is_supported: bool  # False if PopTorch seems to have nothing for it
     place: Origin  # the line of the user's code that led to it
     library: str = ""  # as in `Site`
+    overload: str = ""  # such as "Tensor" or "out"; empty for the default
 
     @property
     def site(self) -> Site:
         return Site(self.place, self.module, self.library)
+
+    @property
+    def plain_name(self) -> str:
+        """The name without the underscore of an in-place form, which PopTorch turns into the plain op."""
+        return self.name if self.name.endswith("__") else self.name.rstrip("_")
 
     @property
     def ipu(self) -> int | None:
@@ -117,7 +127,7 @@ class Op(NamedTuple):
     @property
     def is_placed(self) -> bool:
         """Whether it becomes an op on an IPU. PopTorch folds constants, and turns some marks into attributes."""
-        is_attribute = self.name.startswith("poptorch.set_") or self.name == "alias"
+        is_attribute = self.name.startswith("poptorch.set_")
         return not is_attribute and any(value.kind == "activation" for value in self.outputs)
 
 
@@ -144,6 +154,11 @@ class Trace(NamedTuple):
     weights: tuple[Value, ...]  # every parameter and buffer, read or not; tied ones once, under their first name
     modules: tuple[str, ...]  # the paths of the modules that were called, in order of first call
     faults: tuple[Diagnostic, ...]  # what PopTorch refuses while forward runs, and the trace could step over
+    unused: tuple[Op, ...] = ()  # the other ops. PopTorch drops them, but only after torch has checked them.
+
+    @property
+    def every_op(self) -> tuple[Op, ...]:
+        return self.ops + self.unused
 
     @property
     def stages(self) -> list[Stage]:
@@ -181,7 +196,7 @@ class Trace(NamedTuple):
     @property
     def losses(self) -> list[Op]:
         """The ops that PopTorch takes for losses."""
-        return [op for op in self.ops if op.name in LOSSES]
+        return [op for op in self.ops if op.name in LOSSES and op.is_placed]
 
     def named(self, *names: str) -> list[Op]:
         """Return the ops that have one of these names."""

@@ -23,14 +23,13 @@ from ipuopts.trace.recorder import Recorder
 
 _CONTAINERS = (dict, list, set, OrderedDict, defaultdict, deque)
 _HOLDERS = (nn.Module, SimpleNamespace, Namespace)
-_MAY_REPLACE_BUFFERS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 
 
 @contextlib.contextmanager
 def restored_afterwards(model: nn.Module) -> Iterator[None]:
     """Put back each module's attributes, and what they hold in containers and in objects of the user's classes."""
     saved = [(container, _contents(container)) for container in _containers_of(model)]
-    weights = [(table, key, table[key]) for _, _, table, key in _slots(model)]  # TorchScript keeps them in no dict
+    weights = [(table, key, table[key]) for _, _, table, key in slots(model)]  # TorchScript keeps them in no dict
     try:
         yield
     finally:
@@ -79,12 +78,12 @@ def move_to_meta(model: nn.Module, recorder: Recorder) -> list[Value]:
     """Replace each parameter and buffer by a meta twin, keeping ties, and return their values."""
     twins: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
     values = []
-    for name, kind, table, key in _slots(model):
+    for name, kind, table, key in slots(model):
         original = table[key]
         if id(original) not in twins:
             if nn.parameter.is_lazy(original):
                 raise ValueError(f"{name} is lazy and has no size yet; call the model once before it is traced")
-            twin = torch.empty(original.shape, dtype=original.dtype, device="meta")
+            twin = recorder.twin_of(original)
             if kind == "parameter":
                 twin = nn.Parameter(twin, original.requires_grad)
             vars(twin).update(vars(original))
@@ -115,13 +114,8 @@ def follow_modules(model: nn.Module, recorder: Recorder) -> None:
         module.register_forward_hook(functools.partial(leave, path))
 
 
-def fixed_weights(model: nn.Module) -> dict[str, tuple[Kind, torch.Tensor]]:
-    """Return the parameters and buffers that PopTorch expects to find again after forward."""
-    exempt = {id(module._buffers) for module in model.modules() if isinstance(module, _MAY_REPLACE_BUFFERS)}
-    return {name: (kind, table[key]) for name, kind, table, key in _slots(model) if id(table) not in exempt}
-
-
-def _slots(model: nn.Module) -> Iterator[tuple[str, Kind, dict[str, Any], str]]:
+def slots(model: nn.Module) -> Iterator[tuple[str, Kind, dict[str, Any], str]]:
+    """Yield the name and kind of each parameter and buffer, with the table and the key that hold it."""
     for path, module in model.named_modules():
         tables: list[tuple[Kind, dict[str, Any]]] = [("parameter", module._parameters), ("buffer", module._buffers)]
         for kind, table in tables:

@@ -2,38 +2,34 @@
 
 from __future__ import annotations
 
-from typing import Any, Sequence
+import contextlib
+import functools
+from typing import Any, ContextManager, Sequence
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ipuopts.model.ops.errors import refusal
-from ipuopts.model.ops.recording import active_recorder, type_on_ipu
+from ipuopts.model.ops.recording import active_recorder
 from ipuopts.model.ops.structure import map_tensors, tensors_in
 from ipuopts.sdk.aten import LIKE_ANOTHER
-from ipuopts.trace.functions import FunctionTracer, note_host_tensor, value_read
+from ipuopts.trace import host
+from ipuopts.trace.functions import FunctionTracer
+from ipuopts.trace.meta import guessed_results, has_dynamic_shape, meta_results, name_of
+from ipuopts.trace.mixing import type_for_op
 from ipuopts.trace.recorder import Recorder
-from ipuopts.trace.support import is_supported, meta_results, name_of
 
-# Calls that turn a tensor into a size or an index. Others read values only to validate them, which PopTorch may skip.
-_NEED_NUMBERS = frozenset(
-    """__getitem__ __setitem__ arange empty expand full linspace narrow new_full new_ones new_zeros ones pad repeat
-    reshape select split topk view zeros""".split()
-)
-# These hand PopTorch even a CPU tensor of no dimensions. Others may turn it into a number first.
-_KEEP_SCALARS = frozenset("add sub rsub mul div pow where masked_fill maximum minimum eq ne lt le gt ge".split())
 _READ_HOST_TENSORS = ("_to_copy", "_pack_padded_sequence")
-_DYNAMIC_SHAPES = frozenset(
-    "_unique _unique2 masked_select nonzero repeat_interleave unique_consecutive unique_dim".split()
-)
+# Torch 2.0 hides most indexing from the upper half, so these come with no call around them.
+_PARTS_OF_INDEXING = {"index": "__getitem__", "_local_scalar_dense": "__getitem__", "fill_": "__setitem__"}
+_DECOMPOSING = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 class DispatchTracer(TorchDispatchMode):
     """`overwritten` holds each CPU tensor that an op changed, with its contents from before."""
 
-    def __init__(self, functions: FunctionTracer) -> None:
+    def __init__(self, recorder: Recorder, functions: FunctionTracer) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._functions = functions
+        self._recorder, self._functions = recorder, functions
         self.overwritten: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
 
     @classmethod
@@ -41,61 +37,105 @@ class DispatchTracer(TorchDispatchMode):
         return False  # or torch imports its compiler, for seconds, only to turn it off
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        recorder = active_recorder()
-        if recorder is None:
-            return func(*args, **kwargs)
-        name, parameters = name_of(func), func._schema.arguments
-        arguments = {**{parameter.name: value for parameter, value in zip(parameters, args)}, **kwargs}
-        aliased = [parameter for parameter in parameters if parameter.alias_info and parameter.name in arguments]
-        written = tensors_in([arguments[parameter.name] for parameter in aliased if parameter.alias_info.is_write])
+        if active_recorder() is not self._recorder:
+            return func(*args, **kwargs or {})
+        with torch._C.DisableTorchFunction():  # or an op with no call around it would count as a call
+            return self._dispatch(func, args, kwargs or {})
+
+    def _dispatch(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        recorder = self._recorder
+        name, arguments = name_of(func), _by_name(func, args, kwargs)
         tensors = tensors_in(arguments)
         on_host = [tensor for tensor in tensors if not tensor.is_meta]
         target = torch.device(kwargs["device"]).type if kwargs.get("device") else None
         if len(on_host) == len(tensors) and target != "meta":
-            return self._run_on_host(func, args, kwargs, on_host, written)
+            return self._run_on_host(func, args, kwargs, on_host)
 
-        if not recorder.function and name in ("index", "_local_scalar_dense"):
-            return self._as_indexing(func, types, args, kwargs, on_host)
-        if name == "_local_scalar_dense" and recorder.function in _NEED_NUMBERS:
-            raise value_read(recorder.function)
+        if _decomposes(func):  # which torch has done by now, but for inference mode
+            with self:
+                return func._op_dk(_DECOMPOSING, *args, **kwargs)
+        if not recorder.function and name in _PARTS_OF_INDEXING:
+            with self._functions.running(_PARTS_OF_INDEXING[name], on_host):
+                return self._dispatch(func, args, kwargs)
+        if name == "_local_scalar_dense":
+            return host.guessed_value(recorder, recorder.function, args[0])
         if name == "equal":
             return False  # whatever the values, as PopTorch's shape function does
         if (name == "_to_copy" and target == "cpu") or (name == "copy_" and not args[0].is_meta):
-            message = "a tensor is moved from the IPU to the CPU inside forward"
-            recorder.fault("move-to-cpu-in-forward", message, "return it, and move it after the call")
+            host.note_move_to_cpu(recorder)
             if name == "copy_":
                 return args[0]
             kwargs = {**kwargs, "device": torch.device("meta")}
-        elif on_host and name not in _READ_HOST_TENSORS:
-            self._check_host_tensors(recorder, name, on_host)
-            args, kwargs = map_tensors((tuple(args), kwargs), lambda tensor: tensor.to("meta"))
+        elif on_host:
+            self._check_host_tensors(name, on_host)
+            if name not in _READ_HOST_TENSORS:
+                args, kwargs = map_tensors((tuple(args), kwargs), lambda tensor: tensor.to("meta"))
+        if recorder.is_inside_op:
+            return self._on_ipu(meta_results(func, args, kwargs), func, arguments)
+        return self._run_and_record(func, args, kwargs, arguments)
 
-        function = recorder.function or name
-        result = _run_on_meta(func, args, kwargs, function)
-        results = [tensor for tensor in tensors_in(result) if tensor.is_meta]
-        if not recorder.is_inside_op and (results or written):
-            if name == "_to_copy" and _only_narrows(tensors[0], results[0]):
-                name = "alias"
-            is_view = (aliased and not written) or name in ("_unsafe_view", "alias")
-            viewed = tensors[0] if is_view else None
-            if name in LIKE_ANOTHER:
-                del arguments["self"]
+    def _run_and_record(self, func: Any, args: Sequence[Any], kwargs: Any, arguments: dict[str, Any]) -> Any:
+        recorder, name = self._recorder, name_of(func)
+        written = _written(func, arguments)
+        is_view = name == "_unsafe_view" or (not written and any(one.alias_info for one in func._schema.arguments))
+        viewed = args[0] if is_view else None
+        if name == "alias" and recorder.function and not self._functions.gives_alias:
+            name = "view"  # a newer torch's short cut for a view that changes nothing
+        if name in LIKE_ANOTHER:
+            arguments = {key: value for key, value in arguments.items() if key != "self"}
+        result = None
+        try:
+            with self._mode_for(name, viewed):
+                result = self._on_ipu(self._results(func, args, kwargs, arguments), func, arguments)
+            return result
+        finally:  # the rules can often say why an op raised
+            results = [tensor for tensor in tensors_in(result) if tensor.is_meta]
             is_random = torch.Tag.nondeterministic_seeded in func.tags
-            recorder.record(
-                name, function, arguments, results, viewed, written, is_supported(func, function), is_random
-            )
-        return result
+            overload = func._schema.overload_name
+            recorder.record(name, arguments, results, viewed, written, overload=overload, is_random=is_random)
 
-    def _as_indexing(self, func: Any, types: Any, args: Sequence[Any], kwargs: Any, on_host: list[torch.Tensor]) -> Any:
-        """Torch 2.0 does not show `x[tensor]` to the upper half."""
-        with self._functions.running("__getitem__", on_host):
-            return self.__torch_dispatch__(func, types, args, kwargs)
+    def _results(self, func: Any, args: Sequence[Any], kwargs: Any, arguments: dict[str, Any]) -> Any:
+        recorder, name = self._recorder, name_of(func)
+        if has_dynamic_shape(name, arguments):
+            what = "indexing by a mask" if recorder.function == "__getitem__" else recorder.function or name
+            message = f"{what} gives a tensor whose shape depends on the data, and an IPU needs fixed shapes"
+            recorder.guess("dynamic-output-shape", message, "keep the shape, and mask with torch.where")
+            return guessed_results(func, args, kwargs)
+        if dtype := type_for_op(recorder, name, arguments):
+            index = arguments.get("index")
+            args = map_tensors(tuple(args), lambda tensor: tensor if tensor is index else tensor.to(dtype))
+        try:
+            return meta_results(func, args, kwargs)
+        except NotImplementedError as error:
+            function = (recorder.function or name).strip("_")
+            message = f"torch {torch.__version__} cannot run {function} without data ({func.name()})"
+            raise NotImplementedError(message) from error
 
-    def _run_on_host(
-        self, func: Any, args: Sequence[Any], kwargs: Any, read: list[torch.Tensor], written: list[torch.Tensor]
-    ) -> Any:
-        for tensor in written:
+    def _on_ipu(self, result: Any, func: Any, arguments: dict[str, Any]) -> Any:
+        """Every new tensor on an IPU is contiguous, even a view, and has at most 32 bits."""
+        if name_of(func).endswith("_") and func._schema.is_mutable and isinstance(result, torch.Tensor):
+            return arguments["self"] if arguments["self"].is_meta else result
+        written = _written(func, arguments)
+
+        def placed(tensor: torch.Tensor) -> torch.Tensor:
+            if not tensor.is_meta or any(tensor is changed for changed in written):
+                return tensor
+            is_right = tensor.is_contiguous() and self._recorder.ipu_type(tensor.dtype) == tensor.dtype
+            return tensor if is_right else self._recorder.twin_of(tensor)
+
+        return map_tensors(result, placed)
+
+    def _mode_for(self, name: str, viewed: torch.Tensor | None) -> ContextManager[object]:
+        """In inference mode PopTorch makes each view an inference tensor, which torch refuses if its base is none."""
+        if not torch.is_inference_mode_enabled() or viewed is None or viewed.is_inference() or name == "_unsafe_view":
+            return contextlib.nullcontext()
+        if name != "detach":
+            message = "under torch.inference_mode, PopTorch cannot take a view of a weight or an input"
+            self._recorder.fault("inference-mode-in-forward", message, "use torch.no_grad")
+        return torch.inference_mode(False)
+
+    def _run_on_host(self, func: Any, args: Sequence[Any], kwargs: Any, read: list[torch.Tensor]) -> Any:
+        for tensor in _written(func, _by_name(func, args, kwargs)):
             if id(tensor) not in self.overwritten:
                 self.overwritten[id(tensor)] = tensor, tensor.clone()
         result = func(*args, **kwargs)
@@ -104,36 +144,32 @@ class DispatchTracer(TorchDispatchMode):
             users.update({id(tensor): tensor for tensor in tensors_in(result)})
         return result
 
-    def _check_host_tensors(self, recorder: Recorder, name: str, on_host: list[torch.Tensor]) -> None:
+    def _check_host_tensors(self, name: str, on_host: list[torch.Tensor]) -> None:
         """Only the user's own count, since torch makes some itself as it decomposes a call."""
-        if name == "copy_" or name in LIKE_ANOTHER or recorder.is_inside_op:
+        recorder, users = self._recorder, self._functions.host_tensors
+        if recorder.is_inside_op or name in LIKE_ANOTHER or not any(id(tensor) in users for tensor in on_host):
             return
-        users = self._functions.host_tensors
-        if any(id(tensor) in users and (tensor.dim() or name.rstrip("_") in _KEEP_SCALARS) for tensor in on_host):
+        if name not in ("copy_", *_READ_HOST_TENSORS):
             given = list(users.values())
-            note_host_tensor(recorder, next((tensor for tensor in given if tensor.dim()), given[0]))
+            host.note_host_tensor(recorder, next((tensor for tensor in given if tensor.dim()), given[0]))
+        elif any(tensor.requires_grad for tensor in on_host):
+            host.note_moved_weight(recorder)
 
 
-def _only_narrows(source: torch.Tensor, result: torch.Tensor) -> bool:
-    """On an IPU, `x.argmax().int()` returns the tensor itself, which never had 64 bits."""
-    return source.is_meta and source.dtype != result.dtype == type_on_ipu(source.dtype)
+def _by_name(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    return {**{parameter.name: value for parameter, value in zip(func._schema.arguments, args)}, **kwargs}
 
 
-def _run_on_meta(func: Any, args: Sequence[Any], kwargs: dict[str, Any], function: str) -> Any:
-    try:
-        return meta_results(func, args, kwargs)
-    except Exception as error:
-        if _has_dynamic_shape(func, args):
-            what = "indexing by a mask" if function == "__getitem__" else function
-            message = f"{what} gives a tensor whose shape depends on the data, and an IPU needs fixed shapes"
-            raise refusal("dynamic-output-shape", message, "keep the shape, and mask with torch.where") from error
-        if isinstance(error, NotImplementedError) or name_of(func) == "_local_scalar_dense":
-            message = f"torch {torch.__version__} cannot run {function.strip('_')} without data ({func.name()})"
-            raise NotImplementedError(message) from error
-        raise
+def _written(func: Any, arguments: dict[str, Any]) -> list[torch.Tensor]:
+    return tensors_in([arguments.get(name) for name in _written_parameters(func)])
 
 
-def _has_dynamic_shape(func: Any, args: Sequence[Any]) -> bool:
-    if func is torch.ops.aten.index.Tensor:
-        return any(index.dtype in (torch.bool, torch.uint8) for index in tensors_in(args[1]))
-    return name_of(func) in _DYNAMIC_SHAPES
+@functools.lru_cache(maxsize=None)
+def _written_parameters(func: Any) -> list[str]:
+    return [one.name for one in func._schema.arguments if one.alias_info and one.alias_info.is_write]
+
+
+@functools.lru_cache(maxsize=None)
+def _decomposes(func: Any) -> bool:
+    name = func.name()
+    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, _DECOMPOSING)

@@ -2,44 +2,11 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from ipuopts.diagnostics import ERROR, Diagnostic, Origin
 from ipuopts.model.ops.errors import Error
-from ipuopts.offline.enums import AutoStage
 from ipuopts.sdk.graph import Block
-from ipuopts.sdk.settings import PHASED, Settings
+from ipuopts.sdk.strategy import AUTO_INCREMENT, Slot, Strategy
 from ipuopts.wording import listed, suggestion
-
-
-class Slot(NamedTuple):
-    """Where a strategy puts a block. Without an `ipu`, the block's own counts, and then the stage's number."""
-
-    stage: int
-    phase: int
-    ipu: int | None
-
-
-class Strategy(NamedTuple):
-    """`slots` holds the blocks that the strategy lists. If it lists none, `auto_stage` numbers them."""
-
-    slots: dict[str, Slot]
-    auto_stage: int
-
-
-def strategy_of(settings: Settings | None) -> Strategy:
-    """Read the strategy of some options. Without options it is AutoIncrement, which takes any blocks."""
-    if settings is None:
-        return Strategy({}, AutoStage.AutoIncrement)
-    held = settings.poptorch
-    slots = {}
-    if held["execution_mode"] == PHASED:
-        for phase, stages in enumerate(held["phases"]):
-            slots.update({name: Slot(-1, phase, ipu) for names, ipu in stages for name in names})
-    else:
-        for stage, (names, ipu) in enumerate(held["stages"]):
-            slots.update(dict.fromkeys(names, Slot(stage, -1, ipu)))
-    return Strategy(slots, held["auto_stage"])
 
 
 class Numbering:
@@ -89,7 +56,7 @@ class Numbering:
                 f"{listed(list(map(repr, known)))}{suggestion(str(name), known)}"
             )
             raise _refused(place, "block-unknown", message, "add the block to one of the strategy's stages")
-        if self._strategy.auto_stage == AutoStage.AutoIncrement:
+        if self._strategy.auto_stage == AUTO_INCREMENT:
             return Slot(len(self._slots) + 1, -1, None)
         if ipu_id is None:
             message = f"block {name!r} has no ipu_id, which the default strategy, SameAsIpu, takes for its stage"

@@ -27,12 +27,16 @@ from ipuopts.trace.recorder import Recorder
 @contextlib.contextmanager
 def replaced(owner: object, name: str, value: object) -> Iterator[None]:
     """Give an attribute another value for a while."""
-    before = getattr(owner, name)
+    is_inherited = isinstance(owner, type) and name not in vars(owner)
+    before = vars(owner)[name] if isinstance(owner, type) and not is_inherited else getattr(owner, name)
     setattr(owner, name, value)
     try:
         yield
     finally:
-        setattr(owner, name, before)
+        if is_inherited:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, before)
 
 
 @contextlib.contextmanager

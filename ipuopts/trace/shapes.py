@@ -7,8 +7,8 @@ from typing import Any, Callable, NamedTuple, Sequence
 import torch
 from torch import Tensor
 
-from ipuopts.model.ops.errors import refusal
-from ipuopts.sdk.aten import RECURRENT
+from ipuopts.sdk.aten import RECURRENT, WHOLE_LOSSES
+from ipuopts.trace.recorder import Recorder
 
 
 class WholeOp(NamedTuple):
@@ -18,25 +18,50 @@ class WholeOp(NamedTuple):
     results: Callable[..., Any]
 
 
-def named_arguments(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any] | None:
-    """Return a call's arguments by name, or None for a recurrent layer's packed sequence, which is not taken whole."""
-    parameters = WHOLE_OPS[name].parameters if name in WHOLE_OPS else [str(place) for place in range(len(args))]
-    arguments = {**dict(zip(parameters, args)), **kwargs}
+def as_whole_op(
+    recorder: Recorder, name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Callable[[], Any], dict[str, Any]] | None:
+    """If PopTorch takes a call as one op, return what gives its results, and its arguments by name."""
+    if name not in _WHOLE_OPS:
+        by_position = {str(position): argument for position, argument in enumerate(args)}
+        return (lambda: func(*args, **kwargs), {**by_position, **kwargs}) if name in WHOLE_LOSSES else None
+    arguments = {**dict(zip(_WHOLE_OPS[name].parameters, args)), **kwargs}
     if name in RECURRENT and not isinstance(arguments["has_biases"], bool):
-        return None
-    return arguments
+        return None  # a packed sequence, which torch unrolls
+    if name == "one_hot" and not _is_count(arguments.get("num_classes")):
+        message = "one_hot has no constant num_classes, so the shape of its result depends on the data"
+        recorder.guess("one-hot-needs-classes", message, "pass num_classes as an int")
+        arguments["num_classes"] = 2
+    if name == "bincount" and not _is_count(arguments.get("minlength")):
+        message = "bincount has no minlength, so the shape of its result depends on the data"
+        recorder.guess("bincount-needs-minlength", message, "pass the number of bins as minlength")
+        arguments["minlength"] = 2
+    return lambda: _WHOLE_OPS[name].results(**arguments), arguments
 
 
-def refuse_hidden_dynamic_shape(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-    """Refuse the calls that the SDK's torch, 2.0.1, computes by way of a dynamic shape. A newer torch does not."""
+def with_fixed_shape(recorder: Recorder, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Note the calls that torch 2.0.1 computes by way of a dynamic shape, as a newer torch does not.
+
+    Returns keywords with which any torch gives the result's shape.
+    """
     if name == "repeat_interleave" and kwargs.get("output_size") is None:
-        message = "repeat_interleave has no output_size, so the SDK's torch takes its shape from the data"
-        raise refusal("dynamic-output-shape", message, "pass the length of the result's dimension as output_size")
+        given = {**dict(zip(("input", "repeats", "dim"), args)), **kwargs}
+        if isinstance(given.get("repeats"), int):
+            tensor, dim = given["input"], given.get("dim")
+            size = given["repeats"] * (tensor.numel() if dim is None else tensor.shape[dim])
+            message = "repeat_interleave has no output_size, so the SDK's torch takes its shape from the data"
+            recorder.fault("dynamic-output-shape", message, f"pass the result's length, here output_size={size}")
+            return {**kwargs, "output_size": size}
     if name == "cross_entropy" and kwargs.get("label_smoothing") and not args[1].is_floating_point():
-        is_mean = kwargs.get("size_average") is kwargs.get("reduce") is None and kwargs.get("reduction") == "mean"
-        if is_mean:
+        if kwargs.get("size_average") is kwargs.get("reduce") is None and kwargs.get("reduction") == "mean":
             message = "with label_smoothing, the SDK's torch takes cross_entropy's mean over a dynamic shape"
-            raise refusal("dynamic-output-shape", message, "use reduction='sum', and divide by the batch size")
+            recorder.fault("dynamic-output-shape", message, "use reduction='sum', and divide by the batch size")
+            return {**kwargs, "reduction": "sum"}
+    return kwargs
+
+
+def _is_count(value: Any) -> bool:
+    return value is not None and not (isinstance(value, Tensor) and value.is_meta) and bool(value > 0)
 
 
 def _like(source: Tensor, shape: Sequence[int]) -> Tensor:
@@ -44,20 +69,26 @@ def _like(source: Tensor, shape: Sequence[int]) -> Tensor:
     return source.sum().to(source.dtype).expand(tuple(shape)).clone(memory_format=torch.contiguous_format)
 
 
-def _one_hot(tensor: Tensor | None = None, num_classes: int = -1, input: Tensor | None = None) -> Tensor:
-    indices = tensor if input is None else input
-    assert indices is not None
-    if isinstance(num_classes, Tensor) or num_classes == -1:
-        message = "one_hot has no constant num_classes, so the shape of its result depends on the data"
-        raise refusal("one-hot-needs-classes", message, "pass num_classes as an int")
-    return indices.new_empty((*indices.shape, num_classes))
+def _one_hot(num_classes: int, **indices: Tensor) -> Tensor:
+    [tensor] = indices.values()  # torch's releases differ in its name
+    return tensor.new_empty((*tensor.shape, int(num_classes)))
 
 
-def _bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    if minlength <= 0:
-        message = "bincount has no minlength, so the shape of its result depends on the data"
-        raise refusal("bincount-needs-minlength", message, "pass the number of bins as minlength")
-    return (input if weights is None else weights).new_empty(minlength)
+def _bincount(input: Tensor, minlength: int, weights: Tensor | None = None) -> Tensor:
+    return input.new_empty(int(minlength), dtype=torch.int32 if weights is None else weights.dtype)
+
+
+def _count_nonzero(input: Tensor, dim: int | tuple[int, ...] | None = None) -> Tensor:
+    """PopTorch's shape function keeps the input's type, and one dimension."""
+    return input.new_empty((1,) if dim is None or dim == () else input.sum(dim).shape)
+
+
+def _take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None, **others: object) -> Tensor:
+    if dim is None:
+        return _like(input, (indices.numel(),))
+    shape = [max(sizes) for sizes in zip(input.shape, indices.shape)]
+    shape[dim] = indices.shape[dim]
+    return _like(input, shape)
 
 
 def _ctc_loss(log_probs: Tensor, reduction: str | int = "mean", **others: object) -> Tensor:
@@ -77,9 +108,11 @@ def _recurrent(
 _RECURRENT = WholeOp(
     "input hx params has_biases num_layers dropout train bidirectional batch_first".split(), _recurrent
 )
-WHOLE_OPS = {
+_WHOLE_OPS = {
     "one_hot": WholeOp(["tensor", "num_classes"], _one_hot),
     "bincount": WholeOp(["input", "weights", "minlength"], _bincount),
+    "count_nonzero": WholeOp(["input", "dim"], _count_nonzero),
+    "take_along_dim": WholeOp(["input", "indices", "dim"], _take_along_dim),
     "ctc_loss": WholeOp(
         "log_probs targets input_lengths target_lengths blank reduction zero_infinity".split(), _ctc_loss
     ),

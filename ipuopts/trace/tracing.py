@@ -10,41 +10,44 @@ data. The model's own Python runs as it would under PopTorch.
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import sys
-from typing import Any, Callable, Iterator, Mapping, NamedTuple, Sequence
+from typing import Any, Callable, Mapping, NamedTuple, Sequence
 
 import torch
 from torch import nn
 
 from ipuopts.diagnostics import ERROR, Diagnostic, Origin
-from ipuopts.model.callers import definition_of, user_place
+from ipuopts.model.callers import definition_of, library_among, lines_of, place_among, user_place
 from ipuopts.model.ops.errors import Error
-from ipuopts.model.ops.recording import recording_to
 from ipuopts.model.ops.structure import map_tensors, tensors_in
-from ipuopts.sdk.graph import Kind, Trace, Value
+from ipuopts.sdk.graph import Site, Trace, Value
 from ipuopts.sdk.settings import Settings
-from ipuopts.trace.borrowing import fixed_weights, follow_modules, move_to_meta, restored_afterwards
-from ipuopts.trace.dispatch import DispatchTracer
-from ipuopts.trace.functions import FunctionTracer
-from ipuopts.trace.numbering import Numbering, strategy_of
-from ipuopts.trace.real_poptorch import redirected, replaced
+from ipuopts.sdk.strategy import strategy_of
+from ipuopts.trace.borrowing import follow_modules, move_to_meta, restored_afterwards
+from ipuopts.trace.numbering import Numbering
+from ipuopts.trace.pretending import as_on_an_ipu
 from ipuopts.trace.recorder import Recorder
+from ipuopts.trace.state import fixed_weights, note_changed_weights, note_unmovable_parts
 
 Model = Callable[..., Any]
 
 
 class NotTraced(Exception):
-    """Forward did not finish. `__cause__` is what it raised, and `diagnostics` what PopTorch would have refused by
-    then. `is_refusal` says whether the cause is one of those. `start` has the inputs and the weights, and no ops."""
+    """Forward did not finish, or did only on values that were guessed. `so_far` is the trace up to there.
 
-    def __init__(self, cause: BaseException, faults: Sequence[Diagnostic], start: Trace) -> None:
-        super().__init__(f"{type(cause).__name__}: {cause}")
-        refused = [found for found in getattr(cause, "diagnostics", ()) if isinstance(found, Diagnostic)]
-        self.is_refusal = bool(refused)
-        self.start = start
-        self.diagnostics = list(dict.fromkeys([*faults, *refused]))
+    `refusal` is the first at which PopTorch would have left the rest unseen. Without one, `__cause__` is what forward
+    raised for a reason of its own.
+    """
+
+    def __init__(self, reason: str, so_far: Trace, refusal: Diagnostic | None) -> None:
+        super().__init__(reason)
+        self.so_far, self.refusal = so_far, refusal
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        """What PopTorch refuses while forward runs."""
+        return list(dict.fromkeys([*self.so_far.faults, *([self.refusal] if self.refusal else [])]))
 
 
 class ForwardPass(NamedTuple):
@@ -69,23 +72,68 @@ def run_forward(
     model: Model, args: Sequence[Any], kwargs: Mapping[str, Any], settings: Settings | None, start: Origin
 ) -> ForwardPass:
     """`start` is the line that a finding points at if no line of the user's is nearer."""
-    recorder = Recorder(Numbering(strategy_of(settings), start), sys._getframe(), start)
+    recorder = _recorder(settings, start, narrows=True)
+    try:
+        return _run(model, args, kwargs, settings, recorder)
+    except NotTraced as stop:
+        if stop.refusal is not None or stop.__cause__ is None or not recorder.has_narrowed:
+            raise
+        narrow_stop, error = stop, stop.__cause__
+    # Code that was written for a GPU may expect int64. If that is why it raised, it gets further with 64 bits.
+    try:
+        so_far = _run(model, args, kwargs, settings, _recorder(settings, start, narrows=False)).trace
+    except NotTraced as stop:
+        if stop.__cause__ is not None and site_of(stop.__cause__, start) == site_of(error, start):
+            raise narrow_stop from error
+        so_far = stop.so_far
+    message = f"forward raises {described(error)}, since int64 and float64 have 32 bits on an IPU"
+    refusal = site_of(error, start).finding("needs-64-bits", ERROR, message, "accept int32 and float32 there")
+    raise NotTraced(message, so_far, refusal) from error
+
+
+def described(error: BaseException) -> str:
+    """Return an exception's type and the first line of its message."""
+    reason = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {reason}".rstrip(": ")
+
+
+def _recorder(settings: Settings | None, start: Origin, narrows: bool) -> Recorder:
+    return Recorder(Numbering(strategy_of(settings), start), sys._getframe(1), start, narrows)
+
+
+def _run(
+    model: Model, args: Sequence[Any], kwargs: Mapping[str, Any], settings: Settings | None, recorder: Recorder
+) -> ForwardPass:
     module = model if isinstance(model, nn.Module) else nn.Module()
+    start = recorder.place()
     inputs: list[Value] = []
     weights: list[Value] = []
     try:
+        note_unmovable_parts(module, recorder, settings is None or settings.poptorch["_module_namescope_enabled"])
         # Whatever the caller's mode, the trace shows which values have gradients.
         with restored_afterwards(module), torch.inference_mode(False), torch.enable_grad():
             weights = move_to_meta(module, recorder)
             follow_modules(module, recorder)
             args, kwargs, inputs = _inputs_on_meta(model, args, kwargs, recorder, start)
             before = fixed_weights(module)
-            with _as_on_an_ipu(recorder):
+            with as_on_an_ipu(recorder):
                 result = model(*args, **kwargs)
-            _note_replaced_weights(before, fixed_weights(module), recorder, definition_of(_forward(model), start))
+            note_changed_weights(before, fixed_weights(module), recorder, definition_of(_forward(model), start))
     except (Exception, SystemExit) as error:
-        raise NotTraced(error, recorder.faults, Trace((), (), tuple(inputs), (), tuple(weights), (), ())) from error
-    return ForwardPass(recorder.finish(inputs, tensors_in(result), weights), result)
+        raised = [found for found in getattr(error, "diagnostics", ()) if isinstance(found, Diagnostic)]
+        so_far = recorder.so_far(inputs, weights)
+        so_far = so_far._replace(faults=(*so_far.faults, *raised))
+        raise NotTraced(described(error), so_far, recorder.first_guess or next(iter(raised), None)) from error
+    trace = recorder.finish(inputs, tensors_in(result), weights)
+    if recorder.first_guess is not None:
+        raise NotTraced(recorder.first_guess.message, trace, recorder.first_guess)
+    return ForwardPass(trace, result)
+
+
+def site_of(error: BaseException, default: Origin) -> Site:
+    """Return the last of the user's lines that an exception passed."""
+    lines = lines_of(error)
+    return Site(place_among(lines, default), library=library_among(lines))
 
 
 def _forward(model: Model) -> Model:
@@ -101,7 +149,7 @@ def _inputs_on_meta(
         count, first = len(tensors_in(argument)), len(inputs)
 
         def twin_of(tensor: torch.Tensor) -> torch.Tensor:
-            twin = torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+            twin = recorder.twin_of(tensor)
             label = name if count == 1 else f"{name}[{len(inputs) - first}]"
             inputs.append(recorder.declare(twin, "input", label))
             return twin
@@ -131,56 +179,7 @@ def _read_signature(
     if inspect.Parameter.KEYWORD_ONLY in kinds and inspect.Parameter.VAR_POSITIONAL not in kinds:
         name = kinds[inspect.Parameter.KEYWORD_ONLY]
         message = f"forward takes {name} only by name, and PopTorch passes it by position"
-        recorder.fault("keyword-only-parameter", message, "remove the * before it", definition_of(forward, start))
+        recorder.fault("keyword-only-parameter", message, "remove the * before it", Site(definition_of(forward, start)))
     named = [name for name, parameter in signature.parameters.items() if parameter.kind < parameter.VAR_POSITIONAL]
     defaults = {name: parameter.default for name, parameter in signature.parameters.items() if name not in given}
     return named + names[len(named) :], {name: value for name, value in defaults.items() if tensors_in(value)}
-
-
-@contextlib.contextmanager
-def _as_on_an_ipu(recorder: Recorder) -> Iterator[None]:
-    functions = FunctionTracer()
-    dispatch = DispatchTracer(functions)
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(torch.random.fork_rng(devices=[]))
-        stack.callback(_undo_writes, dispatch)
-        # A distribution reads its arguments to validate them, so PopTorch turns that off.
-        stack.enter_context(replaced(torch.distributions.Distribution, "_validate_args", False))
-        if hasattr(getattr(torch, "compiler", None), "is_compiling"):
-            # Libraries such as transformers 5 ask this before they take a short cut that reads a tensor's value.
-            stack.enter_context(replaced(torch.compiler, "is_compiling", lambda: True))
-        if hasattr(nn.modules.transformer, "_detect_is_causal_mask"):
-            # Newer torch reads a transformer's mask to choose a kernel. The SDK's torch does not.
-            stack.enter_context(replaced(nn.modules.transformer, "_detect_is_causal_mask", _is_said_to_be_causal))
-        for context in (redirected(recorder), recording_to(recorder), functions, dispatch):
-            stack.enter_context(context)
-        yield
-
-
-def _is_said_to_be_causal(mask: object, is_causal: bool | None = None, size: object = None) -> bool:
-    return is_causal is True
-
-
-def _undo_writes(dispatch: DispatchTracer) -> None:
-    with torch.no_grad():
-        for tensor, contents in reversed(list(dispatch.overwritten.values())):
-            if tensor.shape == contents.shape:
-                tensor.copy_(contents)
-
-
-def _note_replaced_weights(
-    before: dict[str, tuple[Kind, torch.Tensor]],
-    after: dict[str, tuple[Kind, torch.Tensor]],
-    recorder: Recorder,
-    forward: Origin,
-) -> None:
-    made_at = {value.id: op.place for op in recorder.ops for value in op.outputs}
-    for name, (kind, tensor) in before.items():
-        if name not in after:
-            recorder.fault("buffer-removed-in-forward", f"forward removes the {kind} {name}", "leave it there", forward)
-        elif after[name][1] is not tensor:
-            place = made_at.get(recorder.value_of(after[name][1]).id, forward)
-            fix = f"write into it, with {name.rpartition('.')[2]}.copy_(...)"
-            recorder.fault(
-                "buffer-reassigned-in-forward", f"forward puts another tensor in the {kind} {name}", fix, place
-            )

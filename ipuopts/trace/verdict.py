@@ -10,7 +10,7 @@ import torch
 from ipuopts.config import Config
 from ipuopts.config.loading import from_settings
 from ipuopts.diagnostics import ERROR, TRAIN, ConfigError, Diagnostic, Mode, Origin, errors_in
-from ipuopts.model.callers import library_among, lines_of, place_among, user_place
+from ipuopts.model.callers import user_place
 from ipuopts.model.function import ModelError
 from ipuopts.model.ops.errors import Error
 from ipuopts.model.ops.recording import type_on_ipu
@@ -20,12 +20,12 @@ from ipuopts.rules.job import Context, Fact, Job, blank_config, job_of
 from ipuopts.rules.rule import NOT_TRACED, RULES
 from ipuopts.rules.run import check_job, once_each, reported
 from ipuopts.rules.traced.agreement import LAYOUT_DIFFERS
-from ipuopts.sdk.graph import Site, Trace
+from ipuopts.sdk.graph import Trace
 from ipuopts.sdk.settings import Settings
 from ipuopts.sdk.value_types import well_typed
 from ipuopts.trace.differences import differences
 from ipuopts.trace.facts import facts_of_optimizer, facts_of_trace, mistyped_value, optimizer_name
-from ipuopts.trace.tracing import Model, NotTraced, run_forward
+from ipuopts.trace.tracing import Model, NotTraced, described, run_forward, site_of
 from ipuopts.values import thaw
 from ipuopts.wording import counted
 
@@ -39,6 +39,7 @@ class Verdict(NamedTuple):
     job: Job
     micro_batch_size: int | None  # the first dimension of the first input that has one
     failure: BaseException | None  # what stopped forward, where that is no refusal of the SDK's
+    error_type: type[Exception] = Error  # what the SDK raises for the refusals
 
     @property
     def config(self) -> Config | None:
@@ -62,9 +63,11 @@ class Verdict(NamedTuple):
     def refused(self) -> bool:
         return bool(self.refusals)
 
-    def error(self) -> Error:
+    def error(self) -> Exception:
         """Return the exception for the call that is refused."""
-        return Error("\n".join(map(str, self.refusals)), self.refusals)
+        error = self.error_type("\n".join(map(str, self.refusals)))
+        vars(error)["diagnostics"] = self.refusals
+        return error
 
 
 def check_compile(
@@ -86,8 +89,8 @@ def check_compile(
     micro_batch, uneven = _first_micro_batch((tuple(args), dict(kwargs)), context.base, user_place())
     if uneven is not None:
         job = job_of(config or blank_config(mode), mode, context)
-        return Verdict([uneven.replace(mode=mode), *check_job(job)], None, None, job, None, None)
-    return check_micro_batch(model, *micro_batch, config, mode, context, optimizer)
+        return Verdict([uneven.replace(mode=mode), *check_job(job)], None, None, job, None, None, AssertionError)
+    return check_micro_batch(model, micro_batch[0], micro_batch[1], config, mode, context, optimizer)
 
 
 def context_of(options: Any, lines: Mapping[str, Origin]) -> Context:
@@ -115,16 +118,13 @@ def check_micro_batch(
         made_at = context.lines.get("optimizer")
         facts.update(facts_of_optimizer(optimizer, made_at))
         found += _optimizer_faults(optimizer, model, made_at or place)
-    trace = output = failure = None
+    trace = output = stop = None
     try:
         trace, result = run_forward(model, args, kwargs, settings, place)
-    except NotTraced as stop:
-        context = context._replace(trace=stop.start, is_whole=False)
+    except NotTraced as error:
+        stop = error
+        context = context._replace(trace=stop.so_far, is_whole=False)
         found += stop.diagnostics
-        # A config may ignore the refusal, but the rest of forward is unseen all the same.
-        if not stop.is_refusal or not reported(stop.diagnostics[-1:], source.ignore):
-            failure = stop.__cause__
-            found.append(not_traced(failure or stop, "forward", place))
     else:
         context = context._replace(trace=trace)
         output = map_tensors(result, _as_from_an_ipu)
@@ -133,8 +133,31 @@ def check_micro_batch(
         if config is not None:
             found += differences(config.for_mode(mode), model, trace, place)
     job = job_of(source, mode, context._replace(facts=facts))
-    found = [one.replace(config=source.name, mode=mode) for one in reported(found, source.ignore)]
-    return Verdict(once_each(check_job(job) + found), trace, output, job, size, failure)
+    found = check_job(job) + [one.replace(config=source.name, mode=mode) for one in reported(found, source.ignore)]
+    failure = None
+    if stop is not None and not _is_explained(stop, found, place):
+        failure = stop.__cause__ or stop
+        found.append(_unfinished(stop, place).replace(config=source.name, mode=mode))
+    raised = stop and stop.__cause__
+    error_type = type(raised) if isinstance(raised, Exception) and hasattr(raised, "diagnostics") else Error
+    return Verdict(once_each(found), trace, output, job, size, failure, error_type)
+
+
+def _is_explained(stop: NotTraced, found: list[Diagnostic], place: Origin) -> bool:
+    """Say whether an error says why forward did not finish. If a config ignores it, the rest is unseen all the same."""
+    if stop.refusal is not None:
+        return any(one.rule == stop.refusal.rule for one in found)
+    assert stop.__cause__ is not None
+    site = site_of(stop.__cause__, place)
+    at_site = [one for one in errors_in(found) if (one.file, one.line) == (site.place.file, site.place.line)]
+    return site.place != place and any(site.library in "".join(one.details) for one in at_site)
+
+
+def _unfinished(stop: NotTraced, place: Origin) -> Diagnostic:
+    if stop.refusal is None:
+        return not_traced(stop.__cause__ or stop, "forward", place)
+    message = f"the model could not be checked beyond this line: {stop.refusal.message}"
+    return stop.refusal.replace(rule=NOT_TRACED, message=message)
 
 
 def finding_here(rule: str, message: str, fix: str = "") -> Diagnostic:
@@ -144,12 +167,9 @@ def finding_here(rule: str, message: str, fix: str = "") -> Diagnostic:
 
 def not_traced(error: BaseException, culprit: str, default: Origin) -> Diagnostic:
     """Return the finding for an exception that is no refusal, at the last of the user's lines that it passed."""
-    lines = lines_of(error)
-    reason = str(error).strip().partition("\n")[0]
-    if not isinstance(error, ModelError):  # whose message is whole
-        reason = f"{culprit} raised {type(error).__name__}: {reason}".rstrip(": ")
-    site = Site(place_among(lines, default), library=library_among(lines))
-    return site.finding(NOT_TRACED, ERROR, f"the model could not be checked: {reason}")
+    is_whole = isinstance(error, ModelError)  # a message of ours
+    reason = str(error).strip().partition("\n")[0] if is_whole else f"{culprit} raised {described(error)}"
+    return site_of(error, default).finding(NOT_TRACED, ERROR, f"the model could not be checked: {reason}")
 
 
 def _optimizer_faults(optimizer: Any, model: Model, place: Origin) -> Iterator[Diagnostic]:

@@ -38,7 +38,7 @@ def findings(model, inputs=X, mode="inference", **config):
 
 
 def packed(layer, x):
-    return rnn.pad_packed_sequence(layer(rnn.pack_padded_sequence(x, [5, 3]))[0])[0]
+    return layer(rnn.pack_padded_sequence(x, [5, 3]))[1]
 
 
 def assigned_through_a_mask(layer, x):
@@ -78,7 +78,7 @@ FINE = {
         nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(True), nn.MaxPool2d(2), nn.AdaptiveAvgPool2d(2)),
         IMAGES,
     ),
-    "half images for float weights": (nn.Conv2d(3, 4, 3), IMAGES.half()),
+    "half images for float weights": (nn.Conv2d(3, 4, 3, bias=False), IMAGES.half()),
     "an input with a gradient": (nn.Linear(4, 4), X.clone().requires_grad_()),
     "area interpolation": (nn.Upsample(size=5, mode="area"), IMAGES),
     "a masked transformer": (
@@ -94,7 +94,6 @@ FINE = {
     "a view of a transpose": (lambda x: x.t().view(-1), X),
     "a constant that is moved": (lambda x: x @ ON_CPU.ipu() @ ON_CPU.to(x) @ ON_CPU.type_as(x), X),
     "a constant like an input": (lambda x: x + x.new_ones(2, 4).triu(), X),
-    "printing a tensor": (lambda x: x + len(str(x)), X),
     "torch.equal": (lambda x: x if torch.equal(x, x) else x + 1, X),
     "repeats with a size": (lambda x: x.repeat_interleave(2, 1, output_size=8), X),
     "smoothing by the sum": (lambda x: F.cross_entropy(x, x.argmax(1), reduction="sum", label_smoothing=0.1), X),
@@ -116,6 +115,7 @@ FAULTY = {
     "a CPU state": ("cpu-tensor-in-graph", Model(lambda layer, x: layer(x, X[None]), nn.GRU(4, 4)), STEPS),
     "a legacy cast": ("move-to-cpu-in-forward", lambda x: x.type(torch.LongTensor), X),
     "a tensor as an index": ("value-read-on-host", lambda x: x[x.argmax()], X),
+    "printing a tensor": ("value-read-on-host", lambda x: x + len(str(x)), X),
     "a formatted loss": ("value-read-on-host", lambda x: f"{x.sum():.3f}", X),
     "a list of tensors": ("value-read-on-host", lambda x: torch.tensor([x.sum(), x.mean()]), X),
     "allclose": ("value-read-on-host", lambda x: torch.allclose(x, x), X),

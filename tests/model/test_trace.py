@@ -210,7 +210,6 @@ def test_shapes_are_those_of_the_cpu(function):
     trace = trace_model(function, (X,))
     assert trace.outputs[0].shape == tuple(function(X).shape)
     assert trace.faults == ()
-    assert [op.name for op in trace.ops if not op.is_supported] == []
 
 
 @pytest.mark.parametrize("layer", [nn.LSTM(4, 3), nn.GRU(4, 3, batch_first=True), nn.RNN(4, 3, 2, bidirectional=True)])
@@ -243,7 +242,7 @@ def test_the_model_sees_an_ipu():
 def test_reading_a_value_is_a_refusal(read):
     with pytest.raises(NotTraced) as stop:
         trace_model(read, (X,))
-    assert stop.value.is_refusal
+    assert stop.value.diagnostics == [stop.value.refusal]
     assert [found.rule for found in stop.value.diagnostics] == ["value-read-on-host"]
 
 
@@ -252,11 +251,9 @@ def test_a_cpu_tensors_value_may_be_read():
     assert trace_model(lambda x: x[:, : limit.item()], (X,)).outputs[0].shape == (2, 3)
 
 
-def test_a_missing_meta_kernel_is_no_refusal():
-    with pytest.raises(NotTraced) as stop:
-        trace_model(lambda x: torch.geqrf(x), (X,))
-    assert not stop.value.is_refusal
-    assert str(stop.value).endswith("cannot run geqrf without data (aten::geqrf)")
+def test_an_op_that_has_no_meta_kernel_gets_its_shape_from_the_cpu():
+    trace = trace_model(lambda x: torch.geqrf(x.half()), (X,))
+    assert [(value.shape, value.dtype) for value in trace.outputs] == [((2, 4), "float16"), ((2,), "float16")]
 
 
 class Restless(nn.Module):

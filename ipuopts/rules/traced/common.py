@@ -25,9 +25,14 @@ def at_op(op: Op, message: str, fix: Fix | str = "", key: str | None = None) -> 
     return Finding(message, key, fix=fix, place=op.site)
 
 
+def called(op: Op) -> str:
+    """Return the call that an op is part of, as the user would name it."""
+    return "indexing" if op.function in ("__getitem__", "__setitem__", "alias") else op.function.strip("_")
+
+
 def once_a_line(ops: list[Op]) -> list[Op]:
-    """Keep the first op of each line, since a loop over layers repeats one mistake."""
-    first: dict[tuple[Origin, str], Op] = {}
+    """Keep the first op of each call on each line, since a loop over layers repeats one mistake."""
+    first: dict[tuple[Origin, str, str], Op] = {}
     for op in ops:
-        first.setdefault((op.place, op.library), op)
+        first.setdefault((op.place, op.library, op.function), op)
     return list(first.values())

@@ -58,6 +58,23 @@ def _cond(job: Job) -> Findings:
         yield at_op(op, "poptorch.cond works only in inference", "compute both branches, and choose with torch.where")
 
 
+@rule(
+    "control-result-unused",
+    ERROR,
+    needs=TRACE,
+    source="poptorch:poptorch/source/type_and_constant_canonicalization/EvaluateConstexprs.cpp:172",
+    bad=forward("poptorch.for_loop(3, lambda y: y + self.total.add_(1), [x])", "return self.total"),
+    good=forward("return poptorch.for_loop(3, lambda y: y + self.total.add_(1), [x])"),
+)
+def _unused_result(job: Job) -> Findings:
+    """PopTorch drops the end of a `for_loop` or `cond` whose results nothing uses, and then fails on its start. Writing
+    into a buffer in the body is no use of the results."""
+    ends = {"poptorch.end_for_loop": "for_loop", "poptorch.end_if_block": "cond"}
+    for op in once_a_line([op for op in job.trace.unused if op.name in ends]):
+        message = f"nothing uses the results of this poptorch.{ends[op.name]}"
+        yield at_op(op, message, "pass what the body computes through its results, and use those")
+
+
 declare(
     "loop-inputs-not-tensors",
     ERROR,
@@ -71,7 +88,7 @@ declare(
     "value-read-on-host",
     ERROR,
     "PopTorch builds one graph before any data flows, so Python cannot read a tensor that is on the IPU: not by "
-    "`item()`, not in a condition, and not as a size or an index.",
+    "`item()`, not in a condition, not as a size or an index, and not to print it.",
     source=f"{_DISPATCHER}/RegisterAtenOverloads.cpp:508",
     form=MODEL,
     bad=forward("return self.first(x) if x.sum() > 0 else self.second(x)"),
@@ -107,4 +124,23 @@ declare(
     form=MODEL,
     bad=forward("return x * self.scale", before="model.scale = torch.ones(4)"),
     good=forward("return x * self.scale", before="model.register_buffer('scale', torch.ones(4))"),
+)
+declare(
+    "device-not-ipu",
+    ERROR,
+    "The SDK's torch has no CUDA, and its `autocast` does not know the device type `ipu`, even to turn itself off.",
+    source="poptorch:python/_poplar_executor.py:866",
+    form=MODEL,
+    bad=forward("return x + torch.ones(4, device='cuda')"),
+    good=forward("return x + torch.ones(4, device=x.device)"),
+)
+declare(
+    "inference-mode-in-forward",
+    ERROR,
+    "Inside `torch.inference_mode`, torch refuses PopTorch's views of the tensors from outside. Every linear layer "
+    "takes one.",
+    source=f"{_DISPATCHER}/TypeInferenceHandler.cpp:176",
+    form=MODEL,
+    bad=forward("with torch.inference_mode(): return self.first(x)"),
+    good=forward("with torch.no_grad(): return self.first(x)"),
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ipuopts.diagnostics import ERROR, WARNING
 from ipuopts.rules.job import Job
 from ipuopts.rules.rule import (
-    INPUTS,
+    ANY_TRACE,
     MODEL,
     SCRIPT,
     TRACE,
@@ -14,7 +14,7 @@ from ipuopts.rules.rule import (
     declare,
     rule,
 )
-from ipuopts.rules.traced.common import at_op, forward
+from ipuopts.rules.traced.common import at_op, called, forward
 from ipuopts.sdk.graph import BYTES_ON_IPU
 
 _MIB = 2**20
@@ -54,7 +54,7 @@ declare(
 @rule(
     "zero-sized-tensor",
     ERROR,
-    needs=INPUTS,
+    needs=ANY_TRACE,
     source="poptorch:poptorch/source/dispatch_tracer/Tensor.cpp:308",
     bad="inputs = torch.ones(0, 4)",
     good="inputs = torch.ones(1, 4)",
@@ -69,7 +69,7 @@ def _zero_sized(job: Job) -> Findings:
 @rule(
     "input-dtype-unsupported",
     ERROR,
-    needs=INPUTS,
+    needs=ANY_TRACE,
     source="poptorch:poptorch/source/dispatch_tracer/Tensor.cpp:66",
     bad=forward("return x + 1", before="inputs = torch.ones(2, 4, dtype=torch.bfloat16)"),
     good=forward("return x + 1", before="inputs = torch.ones(2, 4, dtype=torch.float16)"),
@@ -84,10 +84,10 @@ def _dtype(job: Job) -> Findings:
             message = f"{value.kind} {value.name} is of type {value.dtype}, which an IPU lacks"
             yield Finding(message, fix="cast it to float16 or float32" if "float" in value.dtype else "")
     if not reported:
-        for op in job.trace.ops:
+        for op in job.trace.every_op:
             lacking = [value.dtype for value in op.outputs if value.dtype not in BYTES_ON_IPU]
             if lacking:
-                yield at_op(op, f"{op.function.strip('_')} gives a tensor of type {lacking[0]}, which an IPU lacks")
+                yield at_op(op, f"{called(op)} gives a tensor of type {lacking[0]}, which an IPU lacks")
                 return
 
 

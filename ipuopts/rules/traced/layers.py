@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipuopts.diagnostics import ERROR, WARNING
 from ipuopts.rules.job import Job
-from ipuopts.rules.rule import MODEL, TRACE, Findings, declare, rule
+from ipuopts.rules.rule import ANY_TRACE, MODEL, Findings, declare, rule
 from ipuopts.rules.traced.common import HANDLERS, at_op, forward, once_a_line
 from ipuopts.sdk.aten import ADAPTIVE_POOLS, NORMS, RECURRENT
 from ipuopts.sdk.graph import Op
@@ -16,31 +16,9 @@ _BAGS = ("_embedding_bag", "_embedding_bag_forward_only")
 
 
 @rule(
-    "op-unsupported",
-    WARNING,
-    needs=TRACE,
-    source="poptorch:poptorch/source/ErrorOnUnsupportedAten.cpp:30",
-    bad=forward("return torch.nan_to_num(x)"),
-    good=forward("return torch.where(torch.isnan(x), torch.zeros_like(x), x)"),
-)
-def _unsupported(job: Job) -> Findings:
-    """PopTorch 3.4 has no handler for this op, and torch does not turn it into others. It is a warning because the
-    trace does not see exactly the ops that PopTorch sees."""
-    first: dict[str, Op] = {}
-    for op in job.trace.ops:
-        if not op.is_supported and op.is_placed:
-            first.setdefault(op.name, op)
-    for name, op in first.items():
-        function = op.function.strip("_")
-        caller = "" if function == name.rpartition(".")[2].strip("_") else f", which {function} uses"
-        qualified = name.replace(".", "::") if "." in name else f"aten::{name}"
-        yield at_op(op, f"PopTorch seems to lack {qualified}{caller}", "write it with other ops")
-
-
-@rule(
     "recurrent-layer-unsupported",
     ERROR,
-    needs=TRACE,
+    needs=ANY_TRACE,
     source=f"{HANDLERS}/RNNOps.cpp:129",
     bad=forward("return self.lstm(x)", before="model.lstm = torch.nn.LSTM(4, 4, num_layers=2)"),
     good=forward("return self.lstm(x)", before="model.lstm = torch.nn.LSTM(4, 4)"),
@@ -55,7 +33,7 @@ def _recurrent(job: Job) -> Findings:
 @rule(
     "recurrent-layer-unrolled",
     WARNING,
-    needs=TRACE,
+    needs=ANY_TRACE,
     source="poptorch:docs/user_guide/supported_ops.rst:337",
     bad=forward("return self.gru(x)", before="model.gru = torch.nn.GRU(4, 4, num_layers=2)"),
     good=forward("return self.gru(x)", before="model.gru = torch.nn.GRU(4, 4)"),
@@ -83,7 +61,7 @@ def _recurrent_extras(op: Op) -> str:
 @rule(
     "upsample-mode-unsupported",
     ERROR,
-    needs=TRACE,
+    needs=ANY_TRACE,
     source=f"{HANDLERS}/ReshapeOps.cpp:959",
     bad=forward("return F.interpolate(x[None], scale_factor=2, mode='linear')"),
     good=forward("return F.interpolate(x[None], scale_factor=2, mode='nearest')"),
@@ -104,7 +82,7 @@ def _upsample(job: Job) -> Findings:
 @rule(
     "embedding-option-unsupported",
     ERROR,
-    needs=TRACE,
+    needs=ANY_TRACE,
     source=f"{HANDLERS}/EmbeddingOps.cpp:27",
     bad=forward("return self.table(x.long())", before="model.table = torch.nn.Embedding(8, 4, sparse=True)"),
     good=forward("return self.table(x.long())", before="model.table = torch.nn.Embedding(8, 4)"),
@@ -112,7 +90,7 @@ def _upsample(job: Job) -> Findings:
 def _embedding(job: Job) -> Findings:
     """An embedding or embedding bag may not be sparse or scale its gradient by frequency, even in inference. A bag
     also takes no `padding_idx`, and only constant offsets."""
-    for op in job.trace.named("embedding", *_BAGS):
+    for op in [op for op in job.trace.named("embedding", *_BAGS) if op.is_placed]:
         for option in ("sparse", "scale_grad_by_freq"):
             if op.arguments.get(option):
                 yield at_op(op, f"PopTorch refuses an embedding with {option}=True", f"leave out {option}")
@@ -127,7 +105,7 @@ def _embedding(job: Job) -> Findings:
 @rule(
     "norm-needs-weight-and-bias",
     ERROR,
-    needs=TRACE,
+    needs=ANY_TRACE,
     source=f"{HANDLERS}/NormalizationOps.cpp:53",
     bad=forward("return F.layer_norm(x, [4], self.total)"),
     good=forward("return F.layer_norm(x, [4]) * self.total"),
@@ -165,25 +143,25 @@ declare(
 @rule(
     "strided-slice-written",
     ERROR,
-    needs=TRACE,
+    needs=ANY_TRACE,
     source="poptorch:poptorch/source/PopartCanonicalization.cpp:126",
     bad=forward("x = self.first(x)", "x[:, ::2] += 1", "return x"),
     good=forward("x = self.first(x)", "x[:, :2] += 1", "return x"),
 )
 def _strided_write(job: Job) -> Findings:
-    """PopTorch cannot write in place into a slice whose step is not 1."""
+    """PopTorch cannot assign to a slice whose step is not 1."""
     strided = set()
     for op in job.trace.named("slice", "select"):
-        if op.arguments.get("step", 1) != 1 or op.inputs[0].id in strided:
+        if op.is_placed and (op.arguments.get("step", 1) != 1 or op.inputs[0].id in strided):
             strided.add(op.outputs[0].id)
-    for op in once_a_line([op for op in job.trace.ops if op.writes and op.is_placed and op.inputs[0].id in strided]):
-        yield at_op(op, "a slice with a step other than 1 is changed in place", "build the result with torch.stack")
+    for op in once_a_line([op for op in job.trace.named("copy_", "fill_") if op.inputs[0].id in strided]):
+        yield at_op(op, "a slice with a step other than 1 is assigned to", "build the result with torch.stack")
 
 
 @rule(
     "adaptive-pool-not-divisible",
     ERROR,
-    needs=TRACE,
+    needs=ANY_TRACE,
     source=f"{HANDLERS}/PoolingOps.cpp:142",
     bad=forward("return F.adaptive_avg_pool1d(x, 3)"),
     good=forward("return F.adaptive_avg_pool1d(x, 2)"),
@@ -202,7 +180,7 @@ def _adaptive_pool(job: Job) -> Findings:
 @rule(
     "triu-not-constant",
     ERROR,
-    needs=TRACE,
+    needs=ANY_TRACE,
     source=f"{HANDLERS}/TensorOps.cpp:490",
     bad=forward("return self.first(x).triu()"),
     good=forward("return self.first(x) * torch.ones_like(x).triu()"),
@@ -217,15 +195,15 @@ def _triu(job: Job) -> Findings:
 @rule(
     "bitwise-on-8-bits",
     ERROR,
-    needs=TRACE,
+    needs=ANY_TRACE,
     source=f"{HANDLERS}/BitwiseOps.cpp:19",
     bad=forward("return (x > 0).byte() & (x < 1).byte()"),
     good=forward("return (x > 0) & (x < 1)"),
 )
 def _bitwise(job: Job) -> Findings:
     """The bitwise and, or, xor and not do not take uint8 or int8, which older code uses for masks."""
-    operands = {"bitwise_and": 2, "bitwise_or": 2, "bitwise_xor": 2, "bitwise_not": 1}
-    for op in once_a_line([op for op in job.trace.ops if op.name.rstrip("_") in operands and op.is_placed]):
-        types = [value.dtype for value in op.inputs]
-        if len(types) >= operands[op.name.rstrip("_")] and set(types) in ({"uint8"}, {"int8"}):
-            yield at_op(op, f"{op.name.rstrip('_')} is given {types[0]}", "cast to bool for a mask, or to int32")
+    names = ("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not")
+    bitwise = [op for op in job.trace.ops if op.plain_name in names and op.is_placed]
+    for op in once_a_line([op for op in bitwise if op.outputs[0].dtype in ("uint8", "int8")]):
+        message = f"{op.plain_name} is given {op.outputs[0].dtype}"
+        yield at_op(op, message, "cast to bool for a mask, or to int32")

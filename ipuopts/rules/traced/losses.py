@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipuopts.diagnostics import ERROR, TRAIN
 from ipuopts.rules.job import Job
-from ipuopts.rules.rule import TRACE, Finding, Findings, rule
+from ipuopts.rules.rule import ANY_TRACE, TRACE, Finding, Findings, rule
 from ipuopts.rules.traced.common import HANDLERS, at_op, forward, once_a_line
 from ipuopts.sdk.aten import CLASS_LOSSES, LOSSES
 from ipuopts.sdk.graph import Op, Trace
@@ -66,7 +66,7 @@ def _final_losses(trace: Trace) -> list[Op]:
     final = []
     for op in reversed(trace.ops):
         feeds_a_loss = any(value.storage in feeding for value in op.outputs)
-        if op.name in LOSSES and not feeds_a_loss:
+        if op.name in LOSSES and op.is_placed and not feeds_a_loss:
             final.append(op)
         if op.name in LOSSES or feeds_a_loss:
             feeding.update(value.storage for value in op.inputs)
@@ -76,7 +76,7 @@ def _final_losses(trace: Trace) -> list[Op]:
 @rule(
     "loss-weight-unsupported",
     ERROR,
-    needs=TRACE,
+    needs=ANY_TRACE,
     source=f"{HANDLERS}/LossOps.cpp:101",
     bad=forward(_WITH_LABELS, "return F.cross_entropy(self.first(x), labels, weight=self.total)"),
     good=forward(
@@ -95,7 +95,7 @@ def _class_weights(job: Job) -> Findings:
 @rule(
     "ctc-needs-reduction",
     ERROR,
-    needs=TRACE,
+    needs=ANY_TRACE,
     source=f"{HANDLERS}/LossOps.cpp:579",
     bad=forward(_CTC.format("none")),
     good=forward(_CTC.format("sum")),

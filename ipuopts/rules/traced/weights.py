@@ -36,6 +36,36 @@ declare(
     good=forward(*_IN_PLACE),
 )
 declare(
+    "buffer-made-in-forward",
+    ERROR,
+    "`forward` cannot add a parameter or a buffer, nor fill one that was None. PopTorch leaves it behind on the IPU, "
+    "and fails as it looks for its data.",
+    source="poptorch:python/_poplar_executor.py:905",
+    form=MODEL,
+    bad=forward("self.register_buffer('mask', torch.ones(4))", "return x * self.mask"),
+    good=forward("return x * self.mask", before="model.register_buffer('mask', torch.ones(4))"),
+)
+declare(
+    "buffer-shared",
+    ERROR,
+    "A parameter may have two names, but a buffer may not: PopTorch fails with a bare `KeyError`. That includes a "
+    "module with buffers, such as a batch norm, that is an attribute twice.",
+    source="poptorch:python/_poplar_executor.py:910",
+    form=MODEL,
+    bad="model.first.register_buffer('total', model.total)",
+    good="model.first.register_buffer('total', model.total.clone())",
+)
+declare(
+    "scripted-module",
+    ERROR,
+    "A module from `torch.jit.script` takes no hooks, which PopTorch uses to name ops, and has no signature that "
+    "PopTorch can read. Scripted functions are fine.",
+    source="poptorch:python/_impl.py:49",
+    form=MODEL,
+    bad="model.first = torch.jit.script(model.first)",
+    good="model.first = torch.jit.script(model.first); options.disableModuleNamescope()",
+)
+declare(
     "optimizer-for-another-model",
     ERROR,
     "Each parameter of the optimizer must be one of the model's. PopTorch fails with a bare `KeyError` if the model "
