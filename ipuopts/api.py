@@ -54,7 +54,7 @@ def build_inference_options(source: Source, opts: Any = None, *, backend: str = 
 
 
 def _build(source: Source, mode: Mode, opts: Any, backend: str, overrides: dict[str, Any]) -> Any:
-    config = Loader.with_overrides(overrides, mode).load(source)  # load
+    config = Loader(overrides, mode).load(source)  # load
     build = prepare_build(config, mode, opts, backend, wants_notes=log.isEnabledFor(logging.INFO))  # mode and plan
     found = check_job(build.job) + unused_overrides(config, overrides)  # check
     build.report(_not_yet_reported(source, found))
@@ -63,7 +63,7 @@ def _build(source: Source, mode: Mode, opts: Any, backend: str, overrides: dict[
 
 def load(source: Source, **overrides: Any) -> Config:
     """Read a Namespace, Mapping, Config, path or preset name. Raises `ConfigError` for what cannot be read."""
-    config = Loader.with_overrides(overrides).load(source)
+    config = Loader(overrides).load(source)
     report(_not_yet_reported(source, reading_problems(config)))
     for key, value in {**config.given, **config.extra}.items():
         if hides_a_secret(value):
@@ -75,7 +75,7 @@ def load(source: Source, **overrides: Any) -> Config:
 def check(source_or_options: Source, mode: str | None = None, **overrides: Any) -> list[Diagnostic]:
     """Return all that is wrong with a source, a folder, or options built by hand. A bad config never raises."""
     wanted = None if mode is None else mode_named(mode)
-    checker = Checker(Loader.with_overrides(overrides, wanted), wanted)
+    checker = Checker(Loader(overrides, wanted), wanted)
     checker.check(source_or_options)
     return checker.diagnostics
 
@@ -154,7 +154,7 @@ def _load_in_mode(
     source: Source, mode: str | None, overrides: dict[str, Any], read_bytes: ReadBytes | None = None
 ) -> tuple[Config, Mode]:
     wanted = mode_named(mode) if mode else None
-    config = Loader.with_overrides(overrides, wanted, read_bytes).load(source)
+    config = Loader(overrides, wanted, read_bytes).load(source)
     chosen = wanted or config.modes[0]
     report(errors_in(reading_problems(config) if chosen in config.modes else examine(config, chosen).diagnostics))
     return config, chosen

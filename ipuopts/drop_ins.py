@@ -28,10 +28,10 @@ def inference_settings(args: Any, opts: Any) -> Any:
 
 
 def _settings(args: Any, mode: Mode, opts: Any, keys: set[str]) -> Any:
-    config = Loader.with_overrides({"unset": "mode"}).load(args)
+    config = Loader({"unset": "mode"}).load(args)
     report(errors_in(reading_problems(config)))
     if config.origin("tuning").label in ("default", "preset"):
-        config = Loader.with_overrides({"tuning": "reference"}).load(config)
+        config = Loader({"tuning": "reference"}).load(config)
     for group in _ONLY_WHEN_ON:
         if not any(getattr(config, key) for key in group):
             keys.difference_update(group)

@@ -10,7 +10,10 @@ from typing import Any
 HIDDEN = "<hidden>"
 
 _DEEPEST = 60
-_PASSWORD = re.compile(r"password|passwd|passphrase|secret|credential|authorization|cookie|webhook|(_|^)(pass|pwd?)$")
+_PASSWORD = re.compile(
+    r"password|passwd|passphrase|secret|credential|authorization|cookie|webhook|(_|^)pwd?$|"
+    r"(_|^)(?<!connected_)(?<!forward_)(?<!backward_)pass$"  # fullyConnectedPass is one of Poplar's options
+)
 _ABOUT_A_SECRET = re.compile(r"_(file|path|dir|folder|name|env|var|type|length)$")
 _FOR_A_SERVICE = re.compile(
     r"(api|access|auth|bearer|refresh|private|license|signing|encryption|account|client|ssh|wandb|hf|hub)"

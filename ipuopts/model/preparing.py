@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ipuopts import backends, offline
 from ipuopts.building import unused_overrides
-from ipuopts.config import Config
+from ipuopts.config.internal import require_read
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import ERROR, Diagnostic, errors_in, log, mode_named, report
+from ipuopts.diagnostics import Diagnostic, errors_in, log, mode_named, report
 from ipuopts.model.names import unmatched_names
 from ipuopts.model.placement import place
-from ipuopts.options.pipeline import MODULE_KEYS
 from ipuopts.rules.run import examine, reported
 
 if TYPE_CHECKING:
@@ -38,15 +37,16 @@ def prepare_model(model: Model, source: Any, **overrides: Any) -> Model:
         raise TypeError(f"prepare_model takes a torch.nn.Module first, not {type(model).__name__}")
     asked_mode = overrides.pop("mode", None)
     mode = None if asked_mode is None else mode_named(asked_mode)
-    loaded = Loader.with_overrides(overrides, mode).load(source)
+    loaded = Loader(overrides, mode).load(source)
     examination = examine(loaded, mode or loaded.modes[0])
-    settings, config = examination.job, examination.config
-    report(_unreadable(config) + [found for found in errors_in(examination.diagnostics) if _stops_placing(found)])
+    job, config = examination.job, examination.config
+    require_read(config, ["precision"])
+    report(filter(_stops_placing, errors_in(examination.diagnostics)))
 
     outline = outline_of(model)
     report(unmatched_names(outline, config))
-    placement = place(outline, config, settings.layout)
-    findings = list(objections(model, outline, placement, settings))
+    placement = place(outline, config, job.layout)
+    findings = list(objections(model, outline, placement, job))
     report(errors_in(findings) or reported(findings, config.ignore))
     report(unused_overrides(loaded, overrides))
     poptorch = backends.choose("auto")
@@ -61,13 +61,6 @@ def prepare_model(model: Model, source: Any, **overrides: Any) -> Model:
         first, *rest = group
         log.info("IPU %s: from %s", ipu, f"{first} to {rest[-1]}" if rest else first or "the start")
     return model
-
-
-def _unreadable(config: Config) -> list[Diagnostic]:
-    """To the options builders an unreadable fact is no error, but here it is what was asked for."""
-    keys = ("precision", *MODULE_KEYS)
-    problems = [found for found in config.diagnostics if (found.key or "").partition(".")[0] in keys]
-    return [found.replace(severity=ERROR, details=()) for found in problems if found.key not in config.given]
 
 
 def _stops_placing(found: Diagnostic) -> bool:

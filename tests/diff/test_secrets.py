@@ -32,6 +32,10 @@ def test_a_function_returns_none(write):
     assert config.extra["hf_token"] == "MADE_UP_1"
 
 
+def test_an_option_that_only_sounds_like_a_secret_is_kept():
+    assert "TRAINING_FWD" in ipuopts.dump({"matmul_options": {"fullyConnectedPass": "TRAINING_FWD"}})
+
+
 def test_two_secrets_differ_but_a_hidden_one_equals_any(write):
     first, second = write(CONFIG.format(1), "a.yaml"), write(CONFIG.format(2), "b.yaml")
     changes = {change.key: (change.old, change.new) for change in ipuopts.compare(first, second)}

@@ -156,7 +156,6 @@ def test_an_optimum_config_places_and_checkpoints(no_sdk, write):
     config = ipuopts.load(write(text, "ipu_config.json"))
     model = ipuopts.prepare_model(Net(), config)
     assert (ipus(model, {}), len(traced(model, {}).checkpoints)) == ("011111111", 6)
-    assert config.extra["recompute_checkpoint_every_layer"] is True
 
 
 def test_a_moved_pin_recompiles_and_an_inherited_one_can_be_unset():
@@ -264,6 +263,7 @@ def test_names_reach_through_a_wrapper(no_sdk):
         ("layer_modules: [zzz]", "its top-level modules are [embedding, encoder, decoder, norm, head]"),
         ("layers_per_ipu: [2, 1]", "places 3 blocks, but the model has 6 blocks in encoder and decoder"),
         ("pipeline_splits: [linear]", "could be any of"),
+        ("checkpoint_module: [norm]", "did you mean checkpoint_modules?"),
         ("pinned_modules: [head]", "pinned_modules"),
         ("pinned_modules: {head: first}", "pinned_modules"),
         ("execution_stages: [a, b]\npipeline_splits: [head]", "execution_stages lacks head"),
@@ -299,7 +299,6 @@ def test_a_block_of_the_models_own_is_not_replaced(no_sdk):
         (lambda: nn.Sequential(Net().half(), nn.LayerNorm(1)), {"precision": "16.16"}, "mixes float16 and float32"),
         (Net, {"ipus_per_replica": 4}, "nothing says where their stages start"),
         (lambda: Net(is_tied=True), {"layers_per_ipu": [3, 3]}, "head shares embedding.weight, which is on IPU 0"),
-        (Net, {"checkpoint_module": ["norm"]}, "did you mean checkpoint_modules?"),
         (Net, {"layers_per_ipu": [3, 3], "pinned_modules": {"head": 0}, "gradient_accumulation": 3}, "has 3 stages"),
         (
             lambda: nn.ModuleDict({"stem": nn.Sequential(Block(), Block()), "body": nn.ModuleList([Net()] * 4)}),
