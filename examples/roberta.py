@@ -5,26 +5,23 @@ python examples/roberta.py --checkpoint roberta.pt
 ipuopts trace --compiles 2 examples/roberta.py
 ipuopts fit examples/roberta.yaml --model examples/roberta.py:build --suggest
 
-The stages, the precision and the batches are all in roberta.yaml. Without PopTorch it runs on the CPU.
+The stages, the precision and the batches are all in roberta.yaml. Without the SDK, the same code runs on a stand-in.
 """
 
 from __future__ import annotations
 
 import argparse
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any
 
 import torch
 import transformers
 
 import ipuopts
 
-try:
-    import poptorch
-except ModuleNotFoundError:
-    poptorch = None
-
 SEQUENCE = 16
+PADDING = 1
+WARM_UP = 8  # steps
 
 
 class Classifier(torch.nn.Module):
@@ -33,11 +30,12 @@ class Classifier(torch.nn.Module):
     def __init__(self, config: ipuopts.Config) -> None:
         super().__init__()
         self.model = transformers.RobertaForSequenceClassification(
-            transformers.RobertaConfig(**config.extra["roberta"])
+            transformers.RobertaConfig(attn_implementation="eager", pad_token_id=PADDING, **config.extra["roberta"])
         )
 
     def forward(self, tokens: torch.Tensor, labels: torch.Tensor | None = None) -> torch.Tensor:
-        return self.model(input_ids=tokens, labels=labels, return_dict=False)[0]
+        # Given no mask, transformers looks at the tokens' values, which a compiled model cannot branch on.
+        return self.model(input_ids=tokens, attention_mask=tokens != PADDING, labels=labels, return_dict=False)[0]
 
 
 def sentences(count: int, vocabulary: int) -> torch.utils.data.TensorDataset:
@@ -55,51 +53,44 @@ def build(config: ipuopts.Config) -> tuple[Classifier, tuple[torch.Tensor, ...]]
     return model, (tokens,) if config.mode == "inference" else (tokens, labels)
 
 
-def on_the_cpu(model: Classifier, optimizer: torch.optim.Optimizer) -> Callable[..., torch.Tensor]:
-    """Do what a `poptorch.trainingModel` does in one call."""
-
-    def step(*batch: torch.Tensor) -> torch.Tensor:
-        optimizer.zero_grad()
-        loss = model(*batch)
-        loss.backward()
-        optimizer.step()
-        return loss.detach()
-
-    return step
-
-
 def train(model: Classifier, data: Any, config: ipuopts.Config, epochs: int, checkpoint: Path | None) -> None:
-    optimizer, done = ipuopts.build_optimizer(model, config), 0
-    if checkpoint and checkpoint.exists():
-        saved = torch.load(checkpoint)
+    import poptorch
+
+    optimizer = ipuopts.build_optimizer(model, config)
+    saved = torch.load(checkpoint) if checkpoint and checkpoint.exists() else {"epoch": 0}
+    if saved["epoch"]:
         model.load_state_dict(saved["model"])
         optimizer.load_state_dict(saved["optimizer"])
-        done = saved["epoch"]
-        print(f"resuming after epoch {done}")
-    if poptorch:
-        step = poptorch.trainingModel(model.train(), ipuopts.build_train_options(config), optimizer)
-    else:
-        step = on_the_cpu(model.train(), optimizer)
+        print(f"resuming after epoch {saved['epoch']}")
+    training = poptorch.trainingModel(model.train(), ipuopts.build_train_options(config), optimizer)
     loader = ipuopts.build_dataloader(data, config, shuffle=True)
-    for epoch in range(done + 1, epochs + 1):
+    if saved["epoch"]:
+        training.compile(*next(iter(loader)))
+        training.rng_state = saved["random"]  # for dropout
+    for epoch in range(saved["epoch"] + 1, epochs + 1):
         torch.manual_seed(config.seed + epoch)  # so that a resumed run shuffles as an unbroken one does
-        losses = [step(*batch).mean().item() for batch in loader]
+        losses = []
+        for step, batch in enumerate(loader, (epoch - 1) * len(loader) + 1):
+            for group in optimizer.param_groups:
+                group["lr"] = config.lr * min(step / WARM_UP, (WARM_UP / step) ** 0.5)
+            training.setOptimizer(optimizer)  # only this takes the new rate to the IPU
+            losses.append(training(*batch).float().mean().item())
         print(f"epoch {epoch}: loss {sum(losses) / len(losses):.6f}")
         if checkpoint:
-            unfinished = checkpoint.with_suffix(".part")
-            torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict(), "epoch": epoch}, unfinished)
-            unfinished.replace(checkpoint)
-    if poptorch:
-        step.destroy()  # copies the weights back, and frees the IPUs for validation
+            state = {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "random": training.rng_state}
+            torch.save({**state, "epoch": epoch}, checkpoint.with_suffix(".part"))
+            checkpoint.with_suffix(".part").replace(checkpoint)
+    training.destroy()  # copies the weights back, and frees the IPUs for validation
 
 
-@torch.no_grad()
 def validate(model: Classifier, data: Any, config: ipuopts.Config) -> None:
-    predict = model.eval()
-    if poptorch:
-        predict = poptorch.inferenceModel(model, ipuopts.build_inference_options(config))
-    loader = ipuopts.build_dataloader(data, config, "inference")
-    hits = torch.cat([predict(tokens).argmax(dim=1) == labels for tokens, labels in loader])
+    import poptorch
+
+    predict = poptorch.inferenceModel(model.eval(), ipuopts.build_inference_options(config))
+    loader = ipuopts.build_dataloader(data, config, "inference", pad_last=True)
+    hits = torch.cat(
+        [(predict(tokens).float().argmax(dim=1) == labels)[is_real] for (tokens, labels), is_real in loader]
+    )
     print(f"validation: {hits.sum().item()} of {len(hits)} right")
 
 
@@ -110,14 +101,12 @@ def main() -> None:
     parser.add_argument("--checkpoint", type=Path, help="saved after each epoch, and resumed from if it exists")
     args = ipuopts.parse_args(parser)
     config = ipuopts.setup(args)
-    if not poptorch:
-        print("PopTorch is not installed: running on the CPU, in float32")
-        config = ipuopts.load(config, precision="32.32")
+    ipuopts.use_stand_in()  # it does nothing where the SDK is installed
 
     torch.manual_seed(config.seed)
     model = ipuopts.prepare_model(Classifier(config), config)
     vocabulary = model.model.config.vocab_size
-    training_data, validation_data = sentences(512, vocabulary), sentences(128, vocabulary)
+    training_data, validation_data = sentences(512, vocabulary), sentences(150, vocabulary)
     train(model, training_data, config, args.epochs, args.checkpoint)
     validate(model, validation_data, config)
 

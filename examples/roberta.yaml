@@ -4,7 +4,7 @@ layers_per_ipu: [0, auto, auto, auto]  # IPU 0 has the embeddings
 checkpoint_modules: [encoder.layer.*]
 precision: "16.16"
 optimizer: adamw
-lr: 1e-3
+lr: 2e-3  # at the end of the warm-up
 seed: 0
 model_cache_path: exe_cache
 

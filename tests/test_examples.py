@@ -19,13 +19,14 @@ def test_a_resumed_run_learns_and_ends_as_an_unbroken_one(python, write):
         import runpy, sys
         for sys.argv[1:] in ([], ["--checkpoint", "saved.pt", "--epochs", "1"], ["--checkpoint", "saved.pt"]):
             runpy.run_path({str(SCRIPT)!r}, run_name="__main__")
+            print("next")
     """
     done = python("-c", code, OMP_NUM_THREADS="1")
     assert done.status == 0, done.err
-    unbroken, first, resumed = (run.splitlines() for run in re.split("PopTorch is not installed.*\n", done.out)[1:])
+    unbroken, first, resumed = (run.splitlines() for run in done.out.split("next\n")[:3])
     assert first[0] == unbroken[0]
     assert resumed == ["resuming after epoch 1", *unbroken[1:]]
-    assert int(re.fullmatch(r"validation: (\d+) of 128 right", unbroken[-1])[1]) > 115
+    assert int(re.fullmatch(r"validation: (\d+) of 150 right", unbroken[-1])[1]) > 135
 
 
 def test_it_traces_in_both_modes_with_nothing_to_report(python, write):

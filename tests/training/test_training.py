@@ -192,5 +192,5 @@ def test_the_example_learns_and_reruns_from_its_saved_config(python, write):
     first = python(script, "--run-dir", "run", "--steps", "30", "hidden=32")
     assert first.status == 0, first.err
     losses = [float(loss) for loss in re.findall(r"loss (\S+)", first.out)]
-    assert (len(losses), losses[-1] < losses[0] / 2, "training on the CPU" in first.out) == (4, True, True)
+    assert (len(losses), losses[-1] < losses[0] / 2, "no IPU is in use" in first.err) == (4, True, True)
     assert python(script, "--config", "run/config.yaml").out == first.out
