@@ -7,8 +7,7 @@ import os
 from typing import Any, Iterable, Mapping, Sequence, Union
 
 from ipuopts.building import prepare_build, preview_build, unused_overrides
-from ipuopts.config import Config
-from ipuopts.config.checkpoints import allow_in_torch_load
+from ipuopts.config import Config, allow_in_torch_load
 from ipuopts.config.loading import Loader, from_settings
 from ipuopts.config.scaling import scaled_config, scaling_to
 from ipuopts.diagnostics import (

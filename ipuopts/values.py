@@ -1,7 +1,15 @@
-"""The read-only values that a config holds. Pickles name this module."""
+"""The values that a config holds: its own read-only ones, and the application's, which may be anything.
+
+Pickles name this module.
+"""
 
 from __future__ import annotations
 
+import argparse
+import copy
+import dataclasses
+import pickle
+from types import SimpleNamespace
 from typing import Any, Iterable, Iterator, Mapping
 
 
@@ -47,4 +55,39 @@ def freeze(value: object) -> object:
         return tuple(map(freeze, value))
     if isinstance(value, dict):
         return FrozenMap({key: freeze(item) for key, item in value.items()})
+    return value
+
+
+def is_same(left: Any, right: Any) -> bool:
+    """Compare two of an application's values."""
+    try:
+        return left is right or bool(left == right)
+    except (ValueError, RuntimeError):  # an array has no single truth value, and a cycle no end
+        return repr(left) == repr(right)
+
+
+def copied(value: Any, memo: dict[int, Any]) -> Any:
+    """Return a deep copy of an application's value, or the value itself if it has none, like an open file."""
+    try:
+        return copy.deepcopy(value, memo)
+    except TypeError:
+        return value
+
+
+def picklable(value: Any, within: tuple[int, ...] = ()) -> Any:
+    """An open file or a lambda must not keep a config out of a checkpoint, so that part alone becomes its text."""
+    try:
+        pickle.dumps(value)
+    except (pickle.PicklingError, TypeError, AttributeError):
+        if id(value) in within:
+            raise
+        within = (*within, id(value))
+        if isinstance(value, Mapping):
+            return {picklable(key, within): picklable(item, within) for key, item in value.items()}
+        if isinstance(value, (list, tuple, set)):
+            kind = next(kind for kind in (list, tuple, set) if isinstance(value, kind))
+            return kind(picklable(item, within) for item in value)
+        if isinstance(value, (argparse.Namespace, SimpleNamespace)) or dataclasses.is_dataclass(value):
+            return SimpleNamespace(**picklable(vars(value), within))
+        return repr(value)
     return value

@@ -4,7 +4,6 @@
 
 128-pod16:
   extends: app:bert
-  unset: [ignore]
   micro_batch_size: 32
   replicas: 4
   gradient_accumulation: 512
@@ -37,7 +36,6 @@
 
 squad:
   extends: app:bert
-  unset: [ignore]
   micro_batch_size: 1
   device_iterations: 2
   replicas: 4

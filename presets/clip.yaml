@@ -3,7 +3,6 @@
 
 vit-b32:
   extends: app:clip
-  unset: [ignore]
   micro_batch_size: 46
   gradient_accumulation: 15
   ipus_per_replica: 8  # five for the image encoder, then three for the text encoder

@@ -3,7 +3,6 @@
 
 pod4:
   extends: app:conformer
-  unset: [ignore]
   micro_batch_size: 4
   gradient_accumulation: 72
   pipeline_splits: [encoder.encoders.2, encoder.encoders.6, encoder.encoders.11]

@@ -3,7 +3,6 @@
 
 base-pod16:
   extends: app:dino
-  unset: [ignore]
   micro_batch_size: 2
   replicas: 2
   gradient_accumulation: 64

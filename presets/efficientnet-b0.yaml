@@ -3,7 +3,6 @@
 
 pod16:
   extends: app:cnns
-  unset: [ignore]
   tuning: standard
   micro_batch_size: 20
   replicas: 8

@@ -4,7 +4,6 @@
 
 pod16:
   extends: app:gpt2
-  unset: [ignore]
   micro_batch_size: 1
   device_iterations: 8
   replicas: 4
@@ -31,7 +30,6 @@ pod64:
 
 infer:
   extends: app:gpt2
-  unset: [ignore]
   mode: inference
   micro_batch_size: 1
   replicas: 8

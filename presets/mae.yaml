@@ -3,7 +3,6 @@
 
 pod16:
   extends: app:mae
-  unset: [ignore]
   micro_batch_size: 6
   replicas: 4
   gradient_accumulation: 172
@@ -27,7 +26,6 @@ pod64:
 
 finetune:
   extends: app:mae-finetune
-  unset: [ignore]
   micro_batch_size: 8
   replicas: 4
   gradient_accumulation: 256

@@ -3,7 +3,6 @@
 
 pod4:
   extends: app:cnns
-  unset: [ignore]
   tuning: standard
   micro_batch_size: 32
   replicas: 4

@@ -3,7 +3,6 @@
 
 pod16:
   extends: app:cnns
-  unset: [ignore]
   tuning: standard
   micro_batch_size: 18
   replicas: 16
@@ -35,7 +34,6 @@ pod64:
 
 infer:
   extends: app:cnns
-  unset: [ignore]
   tuning: standard
   mode: inference
   micro_batch_size: 90

@@ -3,7 +3,6 @@
 
 tiny:
   extends: app:swin
-  unset: [ignore]
   micro_batch_size: 4
   replicas: 4
   gradient_accumulation: 64

@@ -3,7 +3,6 @@
 
 imagenet:
   extends: app:vit
-  unset: [ignore]
   micro_batch_size: 17
   device_iterations: 8
   replicas: 4

@@ -3,7 +3,6 @@
 
 pod16:
   extends: app:yolo-v4
-  unset: [ignore]
   micro_batch_size: 1
   device_iterations: 4
   replicas: 4
@@ -26,7 +25,7 @@ pod16:
 infer:
   extends: app:yolo-v4
   mode: inference
-  unset: [ignore, output_mode, auto_stage]
+  unset: [output_mode, auto_stage]
   micro_batch_size: 1
   pipeline_splits: []
   precision: "16.16"

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import argparse
-import copy
-import dataclasses
-import pickle
-from types import MappingProxyType, SimpleNamespace
+import sys
+from types import MappingProxyType
 from typing import Any, Mapping
 
 from ipuopts.config.fields import ConfigFields
@@ -30,7 +27,7 @@ from ipuopts.options.session import is_profiled, is_synthetic
 from ipuopts.redaction import without_secrets
 from ipuopts.sources.layer import Layer, covers
 from ipuopts.sources.migrations import migrate
-from ipuopts.values import FrozenMap, freeze, thaw
+from ipuopts.values import FrozenMap, copied, freeze, is_same, picklable, thaw
 
 RANK_KEYS = ("distributed_processes", "distributed_process_id")
 _SETS_OF_KEYS = ("also_read", "stated_elsewhere", "shadowed", "mapped", "disowned")  # attributes of `Layer`
@@ -174,7 +171,7 @@ class Config(ConfigFields):
             return False
         mine, theirs = self.extra, other.extra
         keys = {*mine, *theirs} - self._also_read() - other._also_read()
-        return all(key in mine and key in theirs and _is_same(mine[key], theirs[key]) for key in keys)
+        return all(key in mine and key in theirs and is_same(mine[key], theirs[key]) for key in keys)
 
     def __hash__(self) -> int:
         return hash(frozenset(self._significant().items()))
@@ -184,7 +181,7 @@ class Config(ConfigFields):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Config:
         layer = self._layer.copy()
-        layer.extra = {key: (_copied(raw, memo), origin) for key, (raw, origin) in layer.extra.items()}
+        layer.extra = {key: (copied(raw, memo), origin) for key, (raw, origin) in layer.extra.items()}
         return Config(layer, self.name, self._place, self._is_base)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -193,9 +190,7 @@ class Config(ConfigFields):
         return {
             "version": FORMAT_VERSION,
             "values": [(key, thaw(value), layer.origins[key].to_dict()) for key, value in layer.values.items()],
-            "extra": [
-                (key, _picklable(to_python(raw)), origin.to_dict()) for key, (raw, origin) in layer.extra.items()
-            ],
+            "extra": [(key, picklable(to_python(raw)), origin.to_dict()) for key, (raw, origin) in layer.extra.items()],
             "diagnostics": [problem.to_dict() for problem in layer.problems],
             **{name: sorted(getattr(layer, name)) for name in _SETS_OF_KEYS},
             "dialects": layer.dialects,
@@ -235,6 +230,16 @@ def _restore(state: dict[str, Any]) -> Config:
     return config
 
 
+def allow_in_torch_load(*more: object) -> None:
+    """Tell torch that a config, its parts and `more` hold only data. Since 2.6, `torch.load` refuses other classes.
+
+    It does nothing unless the script has imported torch.
+    """
+    serialization: Any = sys.modules.get("torch.serialization")
+    if hasattr(serialization, "get_unsafe_globals_in_checkpoint"):  # new in 2.6, as are entries with a name
+        serialization.add_safe_globals([Config, _restore, FrozenMap, Origin, Diagnostic, *more])
+
+
 def _nested(values: Mapping[str, Any], frozen: bool = False) -> dict[str, Any]:
     """Return flat keys as maps, with the options in the order of their declaration."""
     groups: dict[str, Any] = {}
@@ -248,37 +253,3 @@ def _nested(values: Mapping[str, Any], frozen: bool = False) -> dict[str, Any]:
         section = _nested(groups["inference"]).items()
         groups["inference"] = {key: FrozenMap(v) if frozen and isinstance(v, dict) else v for key, v in section}
     return {name: groups[name] for name in OPTIONS if name in groups}
-
-
-def _is_same(left: Any, right: Any) -> bool:
-    try:
-        return left is right or bool(left == right)
-    except (ValueError, RuntimeError):  # an array has no single truth value, and a cycle no end
-        return repr(left) == repr(right)
-
-
-def _copied(value: Any, memo: dict[int, Any]) -> Any:
-    """Return a deep copy of an application's value, or the value itself if it has none, like an open file."""
-    try:
-        return copy.deepcopy(value, memo)
-    except TypeError:
-        return value
-
-
-def _picklable(value: Any, within: tuple[int, ...] = ()) -> Any:
-    """An open file or a lambda must not keep a config out of a checkpoint, so that part alone becomes its text."""
-    try:
-        pickle.dumps(value)
-    except (pickle.PicklingError, TypeError, AttributeError):
-        if id(value) in within:
-            raise
-        within = (*within, id(value))
-        if isinstance(value, Mapping):
-            return {_picklable(key, within): _picklable(item, within) for key, item in value.items()}
-        if isinstance(value, (list, tuple, set)):
-            kind = next(kind for kind in (list, tuple, set) if isinstance(value, kind))
-            return kind(_picklable(item, within) for item in value)
-        if isinstance(value, (argparse.Namespace, SimpleNamespace)) or dataclasses.is_dataclass(value):
-            return SimpleNamespace(**_picklable(vars(value), within))
-        return repr(value)
-    return value

@@ -34,7 +34,7 @@ from ipuopts.sources.layer import SECTION, Layer
 from ipuopts.sources.migrations import migrate_file
 from ipuopts.sources.native import ARGUMENTS, read_native
 from ipuopts.sources.objects import items_of
-from ipuopts.sources.presets import drop_outdated_layout
+from ipuopts.sources.presets import APPLICATION_BASES, drop_outdated_layout
 from ipuopts.sources.text import ReadBytes
 from ipuopts.sources.unread import UnreadKeys
 from ipuopts.wording import listed, shown
@@ -132,11 +132,16 @@ class Loader:
         return Hints(next(filter(None, map(optimum.system_in, reversed(maps))), None), link and str(link))
 
     def _merged(self, lineage: Lineage, key_map: KeyMap, hints: Hints) -> Layer:
-        merged = Layer()
+        merged, presets = Layer(), {source: source.document.preset for source in lineage.sources if source.document}
+        has_model_preset = not set(presets.values()) <= {None, APPLICATION_BASES}
         for source in lineage.sources:
             if (source, key_map, hints) not in self._layers:
                 self._layers[source, key_map, hints] = _spent(translate(source, key_map, hints))
-            merged.add(self._layers[source, key_map, hints])
+            layer = self._layers[source, key_map, hints]
+            if has_model_preset and presets.get(source) == APPLICATION_BASES:
+                layer = layer.copy()
+                layer.remove(["ignore"])  # a base rounds the global batch, and a preset that extends it does not
+            merged.add(layer)
         merged.report(*lineage.problems)
         return merged
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import itertools
 from typing import Iterator
 
@@ -15,45 +14,36 @@ from ipuopts.fixes import Fix, set_key
 from ipuopts.model import marks
 from ipuopts.model.outline import Outline, is_inside
 from ipuopts.model.placement import Placement, described, layer_blocks, split_key, split_weights
-from ipuopts.options.pipeline import EXPLICIT_STAGES, LAYER_MODULES, LAYERS, MODULE_KEYS, PINS, SPLITS
+from ipuopts.options.pipeline import EXPLICIT_STAGES, LAYER_MODULES, LAYERS, PINS, SPLITS
 from ipuopts.rules.job import Job
 from ipuopts.sdk.layout import Layout, least_accumulation
 from ipuopts.sdk.strategy import strategy_of
 from ipuopts.wording import listed
 
 
-def objections(model: nn.Module, outline: Outline, placement: Placement, settings: Job) -> Iterator[Diagnostic]:
+def objections(model: nn.Module, outline: Outline, placement: Placement, job: Job) -> Iterator[Diagnostic]:
     """Yield the errors and warnings on a placement that is not yet on the model."""
-    yield from _misspelt_keys(settings.config)
-    yield from _own_blocks(model, placement, settings.config)
-    yield from _unlisted_blocks(placement, settings)
-    yield from _undivided_lists(outline, settings)
-    yield from _unplaced(model, placement, settings)
-    yield from _layout_findings(outline, placement, settings)
-    yield from _precision_findings(model, settings.config)
+    yield from _own_blocks(model, placement, job.config)
+    yield from _unlisted_blocks(placement, job)
+    yield from _undivided_lists(outline, job)
+    yield from _unplaced(model, placement, job)
+    yield from _layout_findings(outline, placement, job)
+    yield from _precision_findings(model, job.config)
 
 
-def _misspelt_keys(config: Config) -> Iterator[Diagnostic]:
-    """To the readers such a key is the application's, but whoever calls `prepare_model` most likely meant ours."""
-    for key in config.extra.keys() - set(MODULE_KEYS):
-        for meant in difflib.get_close_matches(str(key), MODULE_KEYS, n=1, cutoff=0.88):
-            message = f"{key} is no option, so prepare_model does not read it; did you mean {meant}?"
-            yield _finding(config, key, "unknown-key-typo", message, "")
-
-
-def _unlisted_blocks(placement: Placement, settings: Job) -> Iterator[Diagnostic]:
-    known = strategy_of(settings.plan.settings).slots
+def _unlisted_blocks(placement: Placement, job: Job) -> Iterator[Diagnostic]:
+    known = strategy_of(job.plan.settings).slots
     missing = [name for name in marks.block_ids(placement) if known and name not in known]
     if missing:
-        key = "execution_phases" if settings.phased else "execution_stages"
+        key = "execution_phases" if job.phased else "execution_stages"
         message = f"prepare_model names each block by its module's path, and {key} lacks {listed(missing)}"
-        yield _finding(settings.config, key, "block-unknown", message, f"list those, or remove {key}", ERROR)
+        yield _finding(job.config, key, "block-unknown", message, f"list those, or remove {key}", ERROR)
 
 
-def _undivided_lists(outline: Outline, settings: Job) -> Iterator[Diagnostic]:
-    config = settings.config
+def _undivided_lists(outline: Outline, job: Job) -> Iterator[Diagnostic]:
+    config = job.config
     if split_key(config) == LAYERS and not config.layer_modules:
-        blocks, in_all = layer_blocks(outline, config, settings.layout), sum(map(len, outline.block_lists))
+        blocks, in_all = layer_blocks(outline, config, job.layout), sum(map(len, outline.block_lists))
         if len(blocks) != in_all:
             message = f"{LAYERS} divides only the {described(blocks)}, and the model's lists have {in_all}"
             fix = f"give counts that add up to {in_all}, or name the blocks in {LAYER_MODULES}"
@@ -69,8 +59,8 @@ def _own_blocks(model: nn.Module, placement: Placement, config: Config) -> Itera
         yield _finding(config, key, "block-assigned-twice", message, fix, ERROR)
 
 
-def _unplaced(model: nn.Module, placement: Placement, settings: Job) -> Iterator[Diagnostic]:
-    layout = settings.layout
+def _unplaced(model: nn.Module, placement: Placement, job: Job) -> Iterator[Diagnostic]:
+    layout = job.layout
     if layout.key and layout.is_spread and not placement.has_blocks:
         if layout.key not in EXPLICIT_STAGES and not any(map(marks.has_own_block, model.modules())):
             message = (
@@ -78,14 +68,14 @@ def _unplaced(model: nn.Module, placement: Placement, settings: Job) -> Iterator
                 "so prepare_model marks none"
             )
             fix = f"give {LAYERS}, such as {['auto'] * layout.ipus}, or {SPLITS}".replace("'", "")
-            yield _finding(settings.config, layout.key, "layout-differs-from-model", message, fix)
+            yield _finding(job.config, layout.key, "layout-differs-from-model", message, fix)
 
 
-def _layout_findings(outline: Outline, placement: Placement, settings: Job) -> Iterator[Diagnostic]:
+def _layout_findings(outline: Outline, placement: Placement, job: Job) -> Iterator[Diagnostic]:
     """These go by the order of declaration, which may not be that of the forward pass. So they only warn."""
-    if not settings.pipelined or not placement.has_blocks:
+    if not job.pipelined or not placement.has_blocks:
         return
-    config, steps = settings.config, outline.declared_steps()
+    config, steps = job.config, outline.declared_steps()
     seats = placement.seats(steps)
     for module, parameter, home in split_weights(steps, seats):
         if is_inside(module, parameter.rpartition(".")[0]):
@@ -96,14 +86,11 @@ def _layout_findings(outline: Outline, placement: Placement, settings: Job) -> I
 
     path = [ipu for ipu, _ in itertools.groupby(seat.ipu for seat in seats)]
     stages = Layout(tuple(path)).stages
-    if settings.training:
-        is_too_short = settings.accumulation < least_accumulation(stages)
-    else:
-        is_too_short = settings.iterations < stages
-    if config.pinned_modules and stages > settings.layout.stages and is_too_short:
+    is_too_short = job.accumulation < least_accumulation(stages) if job.training else job.iterations < stages
+    if config.pinned_modules and stages > job.layout.stages and is_too_short:
         message = (
             f"with {PINS} the model has {stages} stages, but the config's batch "
-            f"is made for {settings.layout.stages} and cannot fill them"
+            f"is made for {job.layout.stages} and cannot fill them"
         )
         yield _finding(config, PINS, "layout-differs-from-model", message, set_key("stage_ipus", path))
 

@@ -13,10 +13,13 @@ from ipuopts.options.batch import accumulation
 from ipuopts.sources.layer import SECTION, Layer, covers
 
 _SAVED = Origin("format version 1")
-# The keys that release 1.0.0 did not read, so that a script of that time had its own use for them.
-_NEW_SINCE_1_0 = """anchor_mode checkpoint_modules enable_profile grad_accum grad_accum_steps
-gradient_accumulation_factor key_map layer_modules partials_type pinned_modules
-recompute_checkpoint_every_layer""".split()
+# The keys that each release did not yet read, so that a script of its time had its own use for them.
+_NEW_SINCE_1_1 = ("leftover_layers",)
+_NEW_SINCE_1_0 = (
+    *_NEW_SINCE_1_1,
+    *"""anchor_mode checkpoint_modules enable_profile grad_accum grad_accum_steps gradient_accumulation_factor key_map
+    layer_modules partials_type pinned_modules recompute_checkpoint_every_layer""".split(),
+)
 
 
 def migrate_file(layer: Layer) -> None:
@@ -40,9 +43,10 @@ def migrate(layer: Layer) -> None:
         layer.extend("ignore", ("global-batch-mismatch",), _SAVED)
 
 
-def keep_as_the_scripts(layer: Layer, attributes: Mapping[str, Any]) -> None:
-    """Give the script those `attributes` of arguments from release 1.0.0 that only later releases would read."""
-    for name in _NEW_SINCE_1_0:
+def keep_as_the_scripts(layer: Layer, attributes: Mapping[str, Any], is_first_release: bool) -> None:
+    """Keep the `attributes` of pickled arguments what they were: no fault, and no option that came later."""
+    layer.disowned.update(attributes)
+    for name in _NEW_SINCE_1_0 if is_first_release else _NEW_SINCE_1_1:
         if name in attributes:
             layer.extra[name] = (attributes[name], Origin("arguments", spelling="application_keys"))
 

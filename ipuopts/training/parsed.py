@@ -7,8 +7,7 @@ import copy
 import os
 from typing import Any, Collection, Mapping, NamedTuple
 
-from ipuopts.config import Config, _restore
-from ipuopts.config.checkpoints import allow_in_torch_load
+from ipuopts.config import Config, _restore, allow_in_torch_load
 from ipuopts.config.internal import application_value, copy_layer, with_layer
 from ipuopts.diagnostics import Origin
 from ipuopts.options import OPTIONS, SPELLINGS
@@ -62,12 +61,11 @@ class ParsedArguments(argparse.Namespace):
         if "_memory" in slots:
             config, *rest = slots["_memory"]
             is_first_release = isinstance(config, Config)
+            is_migrated = is_first_release or "version" not in config
             config = config if is_first_release else _restore(config)
             layer = copy_layer(config)
-            if is_first_release:
-                keep_as_the_scripts(layer, values)
-            if len(rest) < len(ParseState._fields) - 1:  # before release 2.0.0, a script's own keys stopped no build
-                layer.disowned.update(values)
+            if is_migrated:
+                keep_as_the_scripts(layer, values, is_first_release)
             self._memory = ParseState(with_layer(config, layer), *rest)
 
     def __copy__(self) -> ParsedArguments:

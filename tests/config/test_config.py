@@ -210,7 +210,7 @@ def test_a_copy_gets_the_same_findings_and_a_dump_is_equal(write):
 
 @pytest.mark.parametrize("copied", [copy.deepcopy, lambda config: pickle.loads(pickle.dumps(config))])
 def test_a_copy_keeps_all_that_was_learnt_in_reading(copied, write):
-    config = load(write("extends: resnet50\nipu: {replicas: 2}\ngrad_accum: 8\nwd: 0.1\n"))
+    config = load(write("extends: resnet50\nipu: {replicas: 2}\ngrad_accum: 8\nwd: 0.1\napplication_keys: [eps]\n"))
     layer, twin = copy_layer(config), copy_layer(copied(config))
     assert [name for name in Layer.__slots__ if not getattr(layer, name)] == ["stated_elsewhere"]
     for name in set(Layer.__slots__) - {"extra"}:  # which holds the file's nodes until it is pickled

@@ -77,6 +77,11 @@ def test_a_preset_keeps_optimizer_state_and_holds_to_a_global_batch(name):
         assert rules(name, "error", global_batch_size=config.global_batch_size + 1) == ["global-batch-mismatch"]
 
 
+def test_a_preset_leaves_what_an_earlier_parent_ignores(write):
+    parents = [write("ignore: [global-batch-mismatch]\nseed: 1"), "resnet50"]
+    assert rules({"extends": parents, "global_batch_size": 1000}) == []
+
+
 @pytest.mark.parametrize("name", BASES)
 def test_a_base_rounds_a_global_batch_down(name):
     assert build(name, global_batch_size=100, micro_batch_size=8, replicas=2).Training.gradient_accumulation == 6
