@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Collection, Iterable, Sequence
 
-from ipuopts.diagnostics import ERROR, ConfigError, Diagnostic, Origin
+from ipuopts.diagnostics import ERROR, NOTE, ConfigError, Diagnostic, Origin
 from ipuopts.formats.dialects import NATIVE, dialect_of
 from ipuopts.options.names import canonical_key, named_by
 from ipuopts.options.schema.nodes import table_like
@@ -99,7 +99,8 @@ class Document:
         if entry in self.entries:
             return entry
         if entry is None and (self.preset or len(self.entries) == 1):
-            return next(iter(self.entries))
+            first: str | None = next(iter(self.entries))
+            return first
         names = [name for name in self.entries if name is not None]
         known = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
         file = self.name_of(None)
@@ -117,17 +118,17 @@ def open_document(path: str, key_map: KeyMap, dialect: str | None, read_bytes: R
     """Read and parse a file. `key_map` and `dialect` are those that the overrides give."""
     origin = Origin("file", path)
     tree = parse_file(origin, read_bytes, dialect)
-    if not isinstance(tree.root, Mapping):
-        return Document(origin, {None: tree.root})
-    is_hydras = isinstance(tree.root.get("defaults"), list) and not path.endswith((".json", ".jsonc", ".toml"))
-    if is_hydras and "defaults" not in key_map.application_keys:
-        tree, entries = _composed(tree, origin, read_bytes), None
-    else:
-        entries = _entries_in(tree.root, tree.reused, key_map)
     root: Any = tree.root
+    if isinstance(root, str):
+        return Document(origin, {None: root})
+    if _has_defaults_list(root, origin, key_map):
+        tree = _composed(tree, origin.at(root["defaults"]), read_bytes)
+        root, entries = tree.root, None
+    else:
+        entries = _entries_in(root, tree.reused, key_map)
     whole = Document(origin, {None: root}, problems=tree.problems, root=root, reused=tree.reused)
     if entries is None:
-        return whole
+        return replace(whole, problems=[*tree.problems, *_empty_entry(root, origin)])
     bases = _bases_in({name: root[name] for name in entries}, tree.reused)
     return replace(whole, entries=entries, bases=bases, starts=sorted(name.line for name in root))
 
@@ -139,19 +140,20 @@ def shipped(name: str) -> Document:
     return Document(Origin("preset", preset_path(name)), entries, name, _bases_in(entries, ()))
 
 
+def _has_defaults_list(root: Mapping[Any, Any], origin: Origin, key_map: KeyMap) -> bool:
+    if not isinstance(root.get("defaults"), list) or str(origin.file).endswith((".json", ".jsonc", ".toml")):
+        return False
+    own = KeyMap.of([read_native({"application_keys": root.get("application_keys")}, origin)])
+    return "defaults" not in (*own.application_keys, *key_map.application_keys)
+
+
 def _composed(tree: Tree, origin: Origin, read_bytes: ReadBytes | None) -> Tree:
-    root: Any = tree.root
-    if (
-        "defaults"
-        in KeyMap.of([read_native({"application_keys": root.get("application_keys")}, origin)]).application_keys
-    ):
-        return tree
     if importlib.util.find_spec("hydra") is None:
         message = "this file has a defaults list, and could not be checked, since composing it takes Hydra"
-        found = Diagnostic.at(origin.at(root["defaults"]), NO_HYDRA, ERROR, message, "defaults")
+        found = Diagnostic.at(origin, NO_HYDRA, ERROR, message, "defaults")
         fixes = "pip install hydra-core", "if the list is not Hydra's, add application_keys: [defaults]"
         raise ConfigError([found.replace(fixes=fixes)])
-    from ipuopts.sources.composing import compose
+    from ipuopts.sources.composing import compose  # it imports Hydra
 
     return compose(tree, origin, read_bytes)
 
@@ -172,6 +174,18 @@ def _entries_in(root: Mapping[Any, Any], reused: Collection[int], key_map: KeyMa
     if own == KeyMap():
         return maps
     return {name: table_like({"key_map": root["key_map"], **entry}, entry) for name, entry in maps.items()}
+
+
+def _empty_entry(root: Mapping[Any, Any], origin: Origin) -> list[Diagnostic]:
+    """Name the cause, if a file would be one of entries but for a name with nothing under it."""
+    empty = [key for key, raw in root.items() if not isinstance(raw, Mapping)]
+    if not empty or any(named_by(key) or root[key] != "" for key in empty):
+        return []
+    filled = {key: raw for key, raw in root.items() if key not in empty}
+    if not _entries_in(filled, (), KeyMap()) or all(is_common(key) for entry in filled.values() for key in entry):
+        return []
+    message = f"{shown(empty[0])} is not a map, so the file has no named entries"
+    return [Diagnostic.at(origin.at(empty[0]), "nested-options", NOTE, message, fix="fill it, or remove it")]
 
 
 def _are_sections(maps: Mapping[str, Any], reused: Collection[int]) -> bool:

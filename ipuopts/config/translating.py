@@ -154,7 +154,8 @@ def _agreeing(layers: Mapping[str, Layer]) -> dict[str, Layer]:
 
 def _under(top: Layer, sections: Mapping[str, Layer]) -> Layer:
     """Return the top level over the sections, which stay whole among the application's keys too."""
-    layer, holders = Layer(), set()
+    layer = Layer()
+    holders: set[str] = set()
     for path, section in sections.items():
         part = section.copy()
         part.extra, part.mapped = {}, set(part.values)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from functools import lru_cache
 from typing import Iterable, NamedTuple
 
@@ -13,7 +14,8 @@ from ipuopts.wording import edits, shown
 
 _SHORTEST_NAME = 8  # a shorter name has too many neighbours for a typo to be told from another word
 _MISSPELLABLE = ("tuning", *(name for name in SPELLINGS if len(name) >= _SHORTEST_NAME))
-_OTHER_WORDS = frozenset(("local", "macro", "patch", "delay"))  # as in local_batch_size, which is no typo
+# With one of these in place of an option's word, as in local_batch_size, a key is some other thing.
+_OTHER_WORDS = frozenset("local macro patch delay min enable disable duplication".split())
 
 
 class Named(NamedTuple):
@@ -60,10 +62,8 @@ def canonical_key(name: str) -> str:
 
 
 def near_miss(key: str, names: Iterable[str] = _MISSPELLABLE) -> str | None:
-    """Return the name that a key is a typo of: one that is nine tenths the same, or one keystroke away."""
+    """Return the name that a key is a typo of: one that is nine tenths the same, or a slip or two away."""
     word = key[:100].lower()
-    if not _OTHER_WORDS.isdisjoint(word.split("_")):
-        return None
     letters = set(word)
     # Most keys are like no name, which their length and their letters tell far sooner than difflib does.
     alike = {
@@ -72,7 +72,15 @@ def near_miss(key: str, names: Iterable[str] = _MISSPELLABLE) -> str | None:
         if abs(len(name) - len(word)) <= len(word) // 4 and len(letters.difference(name.lower())) <= 2
     }
     close = difflib.get_close_matches(word, alike, n=1, cutoff=0.9)
-    close = close or [name for name in alike if len(name) >= _SHORTEST_NAME and edits(word, name, 1) == 1]
-    if not close or (word[:-1].rstrip("_") == close[0] and word[-1] not in ("s", "_", word[-2])):
-        return None  # optimizer_g and momentum2 are a second one
-    return alike[close[0]]
+    close = close or [name for name in alike if edits(word, name, _slips_allowed(name)) <= _slips_allowed(name)]
+    return next((alike[name] for name in close if not _is_another_key(word, name)), None)
+
+
+def _slips_allowed(name: str) -> int:
+    return 0 if len(name) < _SHORTEST_NAME else 1 if len(name) < 12 else 2
+
+
+def _is_another_key(key: str, name: str) -> bool:
+    """`optimizer_g`, `momentum2` and `use_gradient_accumulation` have all of a name, and a word or a number more."""
+    keys, names = (set(re.findall("[a-z]+|[0-9]+", text)) for text in (key, name))
+    return keys > names or not _OTHER_WORDS.isdisjoint(keys - names)

@@ -78,7 +78,7 @@ declare(
 declare(
     "unknown-key-typo",
     ERROR,
-    "A key that is one keystroke from an option, or nine tenths the same, is taken for a typo, unless that option is "
+    "A key that is a slip or two from an option, or nine tenths the same, is taken for a typo, unless that option is "
     "set beside it.",
     bad="device_iteratons: 4",
     good="device_iteratons: null, device_iterations: 4",

@@ -93,7 +93,7 @@ def _as_hydra_runs_today() -> Iterator[None]:
             base.version_base = before
 
 
-class _Files(FileConfigSource):
+class _Files(FileConfigSource):  # type: ignore[misc]
     """The YAML files of a config's folders, read within ipuopts' limits."""
 
     def __init__(self, root: Mapping[str, Any], origin: Origin, read_bytes: ReadBytes | None) -> None:
@@ -187,7 +187,7 @@ class _Files(FileConfigSource):
         self.unread.append(Diagnostic.at(self._origin.at(node), "unread-defaults", ERROR, message, "defaults", fix))
 
 
-class _Repository(ConfigRepository):
+class _Repository(ConfigRepository):  # type: ignore[misc]
     """The files, and the configs that a running application has stored."""
 
     def __init__(self, files: _Files) -> None:
@@ -208,7 +208,8 @@ def _placed(value: Any, written: list[tuple[Any, str]], around: tuple[Any, str])
     model, file = written[-1] if written else around
     node: Any
     if isinstance(value, dict):
-        node, inner, keys = Table(), {}, {}
+        node, keys = Table(), {}
+        inner: dict[str, list[tuple[Any, str]]] = {}
         node.merged = frozenset()
         for table, path in written:
             for key, item in table.items() if isinstance(table, Mapping) else ():

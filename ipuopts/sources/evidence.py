@@ -98,7 +98,14 @@ def is_ipu_only(key: str) -> bool:
 
 def keys_in_file(path: str) -> set[str]:
     """Return all that looks like a key or a call in a file, which need not even parse."""
-    with open(path, "rb") as file:
-        text = file.read(MOST_BYTES).replace(b"\0", b"")  # a key is ASCII in every encoding, once the padding is gone
-    names = re.findall(rb"(?<![\w-])([A-Za-z][\w-]{2,60})[\"' ]{0,4}[:=(\]]", re.sub(rb"(?<!\S)#.*", b"", text))
+    names = re.findall(rb"(?<![\w-])([A-Za-z][\w-]{2,60})[\"' ]{0,4}[:=(\]]", bare_text(path))
     return {name.decode() for name in set(names)}
+
+
+def bare_text(path: str, size: int = MOST_BYTES) -> bytes:
+    """Return a file's start without its comments. A key is ASCII in every encoding, once the padding is gone."""
+    try:
+        with open(path, "rb") as file:
+            return re.sub(rb"(?<!\S)#.*", b"", file.read(size).replace(b"\0", b""))
+    except OSError:
+        return b""  # whoever loads it reports that

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Collection, Final, Literal, NamedTuple
+from typing import Collection, Final, NamedTuple
 
 from ipuopts.diagnostics import ERROR, Diagnostic
+from ipuopts.options import optimizer
 from ipuopts.options.names import canonical_key, named_by, near_miss, spelled
 from ipuopts.options.pipeline import LAYOUT_KEYS
-from ipuopts.sources.evidence import MODE_WORDS, says_inference
+from ipuopts.sources.evidence import MODE_WORDS, is_common, map_that_takes, says_inference
 
 TYPO: Final = "unknown-key-typo"
 OTHER_SPELLING: Final = "other-spelling"
@@ -50,7 +51,14 @@ _AMBIGUOUS = {
     "recompute": ("recompute_mode",),
     "sr": ("enable_stochastic_rounding",),
 }
-_QUALIFIERS = MODE_WORDS | {"ipu", "poptorch", "num"}
+# In an IPU section, a key with one of these in it shapes the batch or the layout, however it is spelled.
+_PARTS = {
+    "per_ipu": "layers_per_ipu",
+    "accumulat": "gradient_accumulation",
+    "device_iter": "device_iterations",
+    "replica": "replicas",
+}
+_QUALIFIERS = MODE_WORDS | {"ipu", "poptorch", "num", "nb"}
 # A config that gives one of the others has said what it wants of the first.
 _SAID_BY = {
     "gradient_accumulation": ("global_batch_size",),
@@ -64,41 +72,61 @@ class Guess(NamedTuple):
     """What a key probably means."""
 
     names: tuple[str, ...]
-    """Spellings of options, the likeliest first."""
-    basis: Literal["its name", "a typo", "a qualifier", "a spelling", "an ambiguous word"]
+    """The spellings of options, the likeliest first. There are several for a word with several senses."""
+    rule: str
+    """What reports it where it stands beside options. In any other map it is `NESTED`."""
+    is_sure: bool = False
+    """Whether the name is the option's alone, so that it counts whatever its value is."""
+    is_ambiguous: bool = False
+
+    @property
+    def option(self) -> str:
+        return canonical_key(self.names[0])
+
+    @property
+    def stops_a_build(self) -> bool:
+        """The optimizer's keys set no option, and any program has a batch size."""
+        return self.option not in optimizer.KEYS and self.names[0] != "batch_size"
+
+    def flat_keys(self, path: str) -> tuple[str, ...]:
+        """Return the keys that would say what the key at a dotted path is about, the likeliest first."""
+        prefix = "inference." if says_inference(path) else ""
+        return tuple(prefix + key for key in (*map(canonical_key, self.names), *_SAID_BY.get(self.option, ())))
 
 
 @lru_cache(maxsize=4096)
-def guess_of(key: str) -> Guess | None:
-    """Return what a key probably means, if anything."""
-    name = spelled(key).lower()
-    if named_by(key) or named_by(name):
-        return Guess((spelled(key) if named_by(key) else name,), "its name")
-    if name in _OPTION_SPELLED:
-        return Guess((_OPTION_SPELLED[name],), "a spelling")
-    if name in _AMBIGUOUS:
-        return Guess(_AMBIGUOUS[name], "an ambiguous word")
+def guess_of(key: str, in_section: bool = False) -> Guess | None:
+    """Return what a key probably means, if anything. `in_section` says that it stands in an IPU section."""
+    name = spelled(key) if named_by(key) else spelled(key).lower()
     qualifier, _, rest = name.partition("_")
+    if named_by(name):
+        return _unless_common(name, TYPO)  # beside options, only its capitals kept it from being read
+    if map_that_takes(key) and not is_common(key):
+        return Guess((f"{map_that_takes(key)}.{key}",), NESTED, is_sure=True)
+    if name in _OPTION_SPELLED:
+        return Guess((_OPTION_SPELLED[name],), OTHER_SPELLING)
+    if name in _AMBIGUOUS:
+        return Guess(_AMBIGUOUS[name], OTHER_SPELLING, is_ambiguous=True)
     if qualifier in _QUALIFIERS and named_by(rest):
-        return Guess((rest,), "a qualifier")
+        return _unless_common(rest, OTHER_SPELLING)
     meant = near_miss(name)
-    return Guess((meant,), "a typo") if meant else None
+    if meant:
+        return Guess((meant,), TYPO, is_sure=not is_common(meant))
+    parts = [option for part, option in _PARTS.items() if in_section and part in name]
+    return Guess((parts[0],), NESTED, is_sure=True) if parts else None
 
 
-def options_meant(path: str) -> tuple[str, ...]:
-    """Return the flat keys that would say what the key at a dotted path is about, the likeliest first."""
-    guess = guess_of(path.rpartition(".")[2])
-    if guess is None:
-        return ()
-    options = [canonical_key(name) for name in guess.names]
-    prefix = "inference." if says_inference(path) else ""
-    return tuple(prefix + option for option in (*options, *_SAID_BY.get(options[0], ())))
+def _unless_common(name: str, rule: str) -> Guess | None:
+    """A `seed` or a `profile` anywhere else than among the options is the application's."""
+    guess = Guess((name,), rule, is_sure=not is_common(name))
+    return None if is_common(guess.option) and guess.stops_a_build else guess
 
 
 def options_lost(problem: Diagnostic) -> tuple[str, ...]:
     """Return the flat keys whose values may be lacking because of a reader's problem."""
     if problem.rule in KEY_RULES:
-        return options_meant(str(problem.key)) or (str(problem.key),)
+        guess = guess_of(str(problem.key).rpartition(".")[2], in_section=True)
+        return guess.flat_keys(str(problem.key)) if guess else (str(problem.key),)
     is_about_a_value = problem.severity == ERROR or problem.rule in _FACT_RULES
     return (problem.key,) if problem.key and is_about_a_value else ()
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Collection, Iterable, Iterator, Mapping
 
-from ipuopts.diagnostics import ERROR, WARNING, Diagnostic, Origin
+from ipuopts.diagnostics import ERROR, WARNING, Diagnostic, Origin, Severity
 from ipuopts.fixes import rename_key
 from ipuopts.options.names import canonical_key
 from ipuopts.sources.dotted import find
@@ -90,10 +90,9 @@ def dead_ends(layer: Layer, contents: Collection[object]) -> Iterator[Diagnostic
         if is_users and key not in ("application_keys", "derive") and not any(find(one, path) for one in contents):
             typo = next(filter(None, (_typo_beside(content, path) for content in contents)), None)
             message = f"key_map looks for {key} at {shown(path)}, and the source has no such key"
-            severity, hint = (ERROR, f", only {shown(typo)}") if typo else (WARNING, "")
-            yield Diagnostic.at(
-                layer.origins[name], "key-map-dead-end", severity, message + hint, name, "correct the path"
-            )
+            message += f", only {shown(typo)}" if typo else ""
+            severity: Severity = ERROR if typo else WARNING
+            yield Diagnostic.at(layer.origins[name], "key-map-dead-end", severity, message, name, "correct the path")
 
 
 def _typo_beside(content: object, path: str) -> str | None:

@@ -1,6 +1,7 @@
 """Name each key that was left to the application, though it looks like an option.
 
-One that would change the options is an error. One that only the optimizer or the data loader would use is not: the
+A key counts if its name suggests an option, its value bears that out, and the source does not give that option. One
+that would change the options is an error. One that only the optimizer or the data loader would use is not: the
 function that builds those calls `require_read`.
 """
 
@@ -13,15 +14,15 @@ from dataclasses import dataclass, field
 from typing import Any, Collection, Iterator
 
 from ipuopts.diagnostics import DEFAULT, ERROR, NOTE, WARNING, Diagnostic, Origin, Severity
-from ipuopts.fixes import Fix, advice, rename_key
-from ipuopts.options import OPTIONS, SPELLINGS, optimizer
+from ipuopts.fixes import Fix, rename_key
+from ipuopts.options import OPTIONS, SPELLINGS
 from ipuopts.options.names import canonical_key, named_by, spelled
 from ipuopts.options.schema.maps import Map, Section
 from ipuopts.options.schema.nodes import Table, is_null, is_unresolved, to_python
 from ipuopts.sources.dotted import maps_in
-from ipuopts.sources.evidence import is_common, is_like_a_setter, is_setter, keys_in_file, map_that_takes, says_ipu
+from ipuopts.sources.evidence import is_common, is_like_a_setter, is_setter, keys_in_file, says_ipu
 from ipuopts.sources.files import SUFFIXES
-from ipuopts.sources.guesses import NESTED, OTHER_SPELLING, TYPO, Guess, guess_of, options_meant
+from ipuopts.sources.guesses import NESTED, TYPO, Guess, guess_of
 from ipuopts.sources.layer import SECTION, Layer, covers
 from ipuopts.sources.native import ARGUMENTS, leave_to_application, read_native
 from ipuopts.sources.objects import as_map
@@ -30,7 +31,6 @@ from ipuopts.wording import listed, shown
 MOST_KEYS_GUESSED = 2000  # past that many names a source is data, such as a vocabulary, and only exact names count
 _MOST_FINDINGS = 1000
 _MOST_ITEMS = 16
-_SHAPES_THE_BATCH = re.compile("(?i)replica|accumulat|device_iter|per_ipu")  # in an IPU section, however it is spelled
 _NAMES_A_PARENT = re.compile(r"(?i)_*(base|parent|include|import|inherit|extend)s?(_.*)?")
 
 
@@ -38,28 +38,21 @@ _NAMES_A_PARENT = re.compile(r"(?i)_*(base|parent|include|import|inherit|extend)
 class _Key:
     """A key that gave no option."""
 
-    path: str
+    parent: str
+    """The dotted path of the map that it stands in."""
+    name: str
     raw: object
     origin: Origin
     holder: Mapping[Any, Any]
-    """The map that it stands in."""
-    options_at: str | None
-    """The path of that map, if options are read there: empty for the top level."""
+    is_beside_options: bool = False
 
     @property
-    def name(self) -> str:
-        return self.path.rpartition(".")[2]
+    def path(self) -> str:
+        return _joined(self.parent, self.name)
 
-    @property
-    def parent(self) -> str:
-        return self.path.rpartition(".")[0]
-
-    @property
-    def is_among_options(self) -> bool:
-        return self.options_at is not None and self.parent in (
-            self.options_at,
-            f"{self.options_at}.inference".lstrip("."),
-        )
+    def problem(self, rule: str, severity: Severity, message: str, *fixes: Fix | str) -> Diagnostic:
+        found = Diagnostic.at(self.origin, rule, severity, message, self.path)
+        return found.replace(fixes=(*fixes, leave_to_application(self.path)))
 
 
 @dataclass
@@ -75,161 +68,144 @@ class UnreadKeys:
     """The ids of the maps that others merge or alias. They are judged where they are used."""
     address: str = ""
     """What goes before a dotted path to name it as a source, as in `app.yaml:` or `app.yaml:small.`"""
-    _guessed: set[str] = field(default_factory=set)
+    _names: set[str] = field(default_factory=set)
 
     def among(self, extra: Mapping[str, tuple[Any, Origin]], holder: Mapping[Any, Any], path: str) -> list[Diagnostic]:
         """Judge the keys that reading the map at `path` left over, and all that they hold."""
-        found = list(_slips_of_layout(holder, self.origin)) if isinstance(holder, Table) else []
+        found = list(_slips_of_indent(holder, self.origin)) if isinstance(holder, Table) else []
         slipped = {(problem.line, problem.column) for problem in found}
         for key in self._keys_in(extra, holder, path):
-            if not is_null(key.raw) and (key.origin.line, key.origin.column) not in slipped:
-                found += filter(None, [self._judge(key)])
-        empty = [key for key, raw in holder.items() if not isinstance(raw, Mapping)] if found and not path else []
-        if empty and len(empty) < len(holder) and all(is_null(holder[key]) and not named_by(key) for key in empty):
-            cause = f"{shown(empty[0])} is not a map, so the file has no named entries: fill it or remove it"
-            found = [problem.replace(details=(cause,)) if self.address else problem for problem in found]
-        return found[:_MOST_FINDINGS]
+            if len(found) < _MOST_FINDINGS and (key.origin.line, key.origin.column) not in slipped:
+                found += filter(None, [self._as_option(key) or self._as_setter(key) or self._as_link(key)])
+        return found
 
     def _keys_in(self, extra: Mapping[str, tuple[Any, Origin]], holder: Mapping[Any, Any], at: str) -> Iterator[_Key]:
         for name, (raw, origin) in extra.items():
-            path = f"{at}.{name}" if at else name
-            if origin.spelling == "application_keys" or any(covers(one, path) for one in self.skipped):
+            path = _joined(at, name)
+            if is_null(raw) or origin.spelling == "application_keys" or any(covers(one, path) for one in self.skipped):
                 continue
-            yield _Key(path, raw, origin, holder, at)
-            for inner, items in maps_in(raw, path, self.skipped, self.templates):
+            # `train.ga: 4` is `train: {ga: 4}`, while the SDK's own names have dots in them.
+            inner, _, last = name.rpartition(".") if is_common(name) else ("", "", name)
+            if not (named_by(last) and inner in ("", "inference")):  # the reader has dealt with that one
+                yield _Key(_joined(at, inner), last, raw, origin, holder, inner in ("", "inference"))
+            for parent, items in maps_in(raw, path, self.skipped, self.templates):
                 for key, value in items.items():
-                    if isinstance(key, str) and f"{inner}.{key}" not in self.skipped:
-                        yield _Key(f"{inner}.{key}", value, origin.at(key), items, None)
+                    if isinstance(key, str) and not is_null(value) and f"{parent}.{key}" not in self.skipped:
+                        yield _Key(parent, key, value, origin.at(key), items)
 
-    def _judge(self, key: _Key) -> Diagnostic | None:
-        if len(self._guessed) < MOST_KEYS_GUESSED:
-            self._guessed.add(key.name)
-        guess = guess_of(key.name) if key.name in self._guessed or not is_common(key.name) else None
-        if guess and _is_meant(key, guess):
-            return None if self._is_given(key, guess) else self._finding(key, guess)
-        return self._misplaced(key) or self._linked_file(key)
+    def _as_option(self, key: _Key) -> Diagnostic | None:
+        if len(self._names) < MOST_KEYS_GUESSED:
+            self._names.add(key.name)
+        is_judged = key.name in self._names or not is_common(key.name)
+        guess = guess_of(key.name, key.is_beside_options and says_ipu(key.parent)) if is_judged else None
+        if guess is None or not _is_borne_out(key, guess) or self._is_given(key, guess):
+            return None
+        severity, meant = _severity(key, guess), guess.flat_keys(key.path)[0]
+        mapping = f"add key_map: {{{meant}: {key.path}}}"
+        fixes: list[Fix | str] = [rename_key(key.name, guess.names[0] if key.parent else meant), mapping]
+        if meant == "betas" and key.name[-1] in "12":
+            fixes = [f"give both as betas: {shown([key.holder.get(key.name[:-1] + n, 'BETA' + n) for n in '12'])}"]
+        if not key.is_beside_options:
+            message = f"{shown(key.name)} is under {shown(key.parent)}, and went unread"
+            hint = "" if named_by(key.name) else f", though it seems to mean {meant}"
+            return key.problem(NESTED, severity, message + hint, fixes[-1], *self._reading_alone(key))
+        if guess.rule == TYPO:
+            message = f"{shown(key.name)} is not an option; did you mean {guess.names[0]}?"
+            return key.problem(TYPO, severity, message, rename_key(key.name, guess.names[0]))
+        message = f"{key.name}: {shown(key.raw)} went unread"
+        if guess.is_ambiguous:
+            fixes = [f"use {listed(guess.names, 'or')}", mapping, "extend the application's app: base"]
+            return key.problem(
+                guess.rule, severity, f"{message}, since applications mean different things by it", *fixes
+            )
+        fixes += self._reading_alone(key) if guess.rule == NESTED else []
+        return key.problem(guess.rule, severity, f"{message}, and seems to mean {meant}", *fixes)
 
     def _is_given(self, key: _Key, guess: Guess) -> bool:
-        """Say whether the source also gives what a key is about, so that the key is some other thing."""
-        values, meant = self.layer.values, options_meant(key.path)
-        stated = _values_as(guess.names[0], key.raw)
-        if guess.basis == "its name" and stated and not is_common(key.name):
+        """Say whether the source gives what a key is about, so that the key repeats it, or is some other thing."""
+        values, meant = self.layer.values, guess.flat_keys(key.path)
+        is_in_wrong_place = guess.rule == NESTED or (named_by(key.name.lower()) and not key.is_beside_options)
+        stated = _values_as(guess.names[0], key.raw) if guess.is_sure and is_in_wrong_place else {}
+        if stated:
             prefix = SECTION if meant[0].startswith(SECTION) else ""
             return all(values.get(prefix + name, values.get(name)) == value for name, value in stated.items())
-        if guess.basis == "a typo" and isinstance(key.holder, Table) and key.name not in key.holder.merged:
-            if meant[0] in map(canonical_key, key.holder.merged):
-                return False  # it was meant to replace what a YAML merge supplies
-        is_slip = guess.basis == "a typo" and key.is_among_options
-        return any(covers(option, name) for option in (meant[:1] if is_slip else meant) for name in values)
+        if guess.rule == TYPO and key.is_beside_options:
+            merged = key.holder.merged if isinstance(key.holder, Table) and key.name not in key.holder.merged else ()
+            meant = () if guess.option in map(canonical_key, merged) else meant[:1]  # it was to replace a merged one
+        return any(covers(option, name) for option in meant for name in values)
 
-    def _finding(self, key: _Key, guess: Guess) -> Diagnostic:
-        name, meant, severity = key.name, options_meant(key.path)[0], _severity(key, guess)
-        mapping = advice(f"add key_map: {{{meant}: {key.path}}}")
-        if name[-1] in "12" and meant == "betas":
-            mapping = advice(f"give both as betas: {shown([key.holder.get(name[:-1] + n, 'BETA' + n) for n in '12'])}")
-        if not key.is_among_options:
-            message = f"{shown(name)} is under {shown(key.parent)}, and went unread"
-            if guess.basis != "its name":
-                message += f", though it seems to mean {meant}"
-            return _problem(key, NESTED, severity, message, mapping, *self._reading_alone(key))
-        if guess.basis in ("its name", "a typo"):
-            message = f"{shown(name)} is not an option; did you mean {guess.names[0]}?"
-            return _problem(key, TYPO, severity, message, rename_key(name, guess.names[0]))
-        message = f"{name}: {shown(key.raw)} went unread"
-        if guess.basis == "an ambiguous word":
-            message += ", since applications mean different things by it"
-            fixes = advice(f"use {listed(guess.names, 'or')}"), mapping, advice("extend the application's app: base")
-            return _problem(key, OTHER_SPELLING, severity, message, *fixes)
-        new_name = meant[len(SECTION) :] if key.parent and meant.startswith(SECTION) else meant
-        renaming = [] if meant == "betas" and name[-1] in "12" else [rename_key(name, new_name)]
-        return _problem(key, OTHER_SPELLING, severity, f"{message}, and seems to mean {meant}", *renaming, mapping)
+    def _as_setter(self, key: _Key) -> Diagnostic | None:
+        """Report the name of one of PopTorch's setters, or a call of one."""
+        calls = [text for text in _texts(key.raw) if "(" in text and is_setter(text.partition("(")[0].strip())]
+        if not calls and (is_common(key.name) or named_by(key.name) or not is_like_a_setter(key.name)):
+            return None
+        where = f" is under {shown(key.parent)}, and" if key.parent else ""
+        message = f"{shown(calls[0] if calls else key.name)}{where} went unread"
+        fixes = "use the option that sets it, which `ipuopts explain` lists", f"add key_map: {{OPTION: {key.path}}}"
+        return key.problem(NESTED, ERROR, message, *fixes, *self._reading_alone(key))
 
-    def _reading_alone(self, key: _Key) -> list[Fix]:
-        return [advice(f"read that map alone, as {self.address}{key.parent}")] if self.address and key.parent else []
-
-    def _misplaced(self, key: _Key) -> Diagnostic | None:
-        """Report what the SDK would know: a raw key outside its map, a setter's name, or a list of calls."""
-        written = key.path[len(key.options_at or "") :].lstrip(".") if key.options_at is not None else key.name
-        name = written if map_that_takes(written) or is_setter(written) else key.name
-        mapping = advice(f"add key_map: {{OPTION: {key.path}}}")
-        home = map_that_takes(name)
-        if home and not is_common(name) and not named_by(name):
-            message = f"{shown(name)} is a key of {home}, and went unread outside it"
-            fixes = [advice(f"put it under {home}"), *([rename_key(name, f"{home}.{name}")] * (name == key.path))]
-            return _problem(key, NESTED, ERROR, message, *fixes)
-        is_setters = is_like_a_setter(name) and not is_common(name) and not named_by(name)
-        calls = [item for item in _items(key.raw) if "(" in item and is_setter(item.partition("(")[0].strip())]
-        is_in_section = bool(key.options_at) and key.is_among_options and not named_by(name)
-        if is_setters or calls or (is_in_section and _SHAPES_THE_BATCH.search(name) and as_map(key.raw) is None):
-            where = f" is under {shown(key.parent)}, and" if key.parent and name == key.name else ""
-            message = f"{shown(calls[0] if calls else name)}{where} went unread"
-            option = advice("use the option that sets it, which `ipuopts explain` lists")
-            return _problem(key, NESTED, ERROR, message, option, mapping, *self._reading_alone(key))
-        return None
-
-    def _linked_file(self, key: _Key) -> Diagnostic | None:
+    def _as_link(self, key: _Key) -> Diagnostic | None:
         """Report a file of IPU options that the application includes in its own way, as in `_base_: pod16.yaml`."""
         if key.parent or not key.origin.file or not (says_ipu(key.name) or _NAMES_A_PARENT.fullmatch(key.name)):
             return None
         extended = {os.path.basename(name) for name in self.layer.values.get("extends", ())}
-        for name in _items(key.raw):
+        for name in _texts(key.raw):
             path = os.path.join(os.path.dirname(key.origin.file), name)
             is_unread = name.endswith(SUFFIXES) and os.path.basename(name) not in extended and os.path.isfile(path)
-            if is_unread and os.access(path, os.R_OK) and not all(map(is_common, keys_in_file(path))):
+            if is_unread and not all(map(is_common, keys_in_file(path))):
                 message = f"{key.name} names {shown(name)}, whose IPU options went unread"
-                return _problem(key, NESTED, ERROR, message, advice(f"add extends: {name}"))
+                return key.problem(NESTED, ERROR, message, f"add extends: {name}")
         return None
 
-
-def _is_meant(key: _Key, guess: Guess) -> bool:
-    """Say whether a key's place and value bear out what its name suggests."""
-    name, raw = guess.names[0], key.raw
-    option = canonical_key(name)
-    if guess.basis == "its name" and key.is_among_options and named_by(key.name):
-        return False  # it gave way to another spelling, or its value has been judged
-    if guess.basis == "an ambiguous word" and not key.is_among_options:
-        return _is_layout(key)
-    if option in optimizer.KEYS:
-        if guess.basis == "a spelling" and not key.is_among_options and "optim" not in key.parent.lower():
-            return False  # a layer has an eps too
-    elif (is_common(option) and guess.basis in ("its name", "a qualifier")) or (
-        is_common(option) and guess.basis == "a typo" and not key.is_among_options
-    ):
-        return False
-
-    if isinstance(SPELLINGS[name.partition(".")[0]][0].kind, Map):
-        return as_map(raw) is not None
-    if guess.basis in ("a spelling", "an ambiguous word"):
-        return _says_something(key, guess)
-    if not is_common(name) and (as_map(raw) is None or option == "available_memory_proportion"):
-        return True  # whatever its value
-    return is_unresolved(raw) or bool(_values_as(name, raw))
+    def _reading_alone(self, key: _Key) -> list[str]:
+        return [f"read that map alone, as {self.address}{key.parent}"] if self.address and key.parent else []
 
 
-def _says_something(key: _Key, guess: Guess) -> bool:
-    """Say whether a value asks for what one of the options gives. A `wd` that is a folder does not."""
-    value = to_python(key.raw)
-    if isinstance(value, bool):
-        return value
-    if _is_layout(key) or is_unresolved(value) or (guess.names == ("optimizer",) and isinstance(value, str)):
+def _is_borne_out(key: _Key, guess: Guess) -> bool:
+    """Say whether a key's place and value bear out what its name suggests. A `wd` that is a folder does not."""
+    name, value = guess.names[0], key.raw
+    if _is_layout(key):
         return True
+    if value is False and key.origin.label == ARGUMENTS:  # a switch that nobody typed
+        return False
+    if not key.is_beside_options and (guess.is_ambiguous or (is_common(guess.option) and guess.stops_a_build)):
+        return False
+    if not key.is_beside_options and not guess.stops_a_build and not named_by(key.name.lower()):
+        return "optim" in key.parent.lower()  # a layer has an eps too
+    if name in OPTIONS and isinstance(OPTIONS[name].kind, Map):
+        return as_map(value) is not None
+    if as_map(value) is not None:
+        return bool(_values_as(name, value))
+    if guess.is_sure or is_unresolved(value):
+        return True
+    if guess.rule == TYPO:
+        return bool(_values_as(name, value))
+    return _asks_for_something(key, guess)
+
+
+def _asks_for_something(key: _Key, guess: Guess) -> bool:
+    """Another program's key need not spell its value as the option does. Its parser's default asks for nothing."""
+    value = to_python(key.raw)
+    if isinstance(value, bool) or guess.option == "optimizer":
+        return bool(value)
     for name in guess.names:
         stated = _values_as(name, [key.raw] * 2 if name == "betas" and key.name[-1] in "12" else key.raw)
-        is_parsers_default = key.origin.label == ARGUMENTS and stated.get(name) == OPTIONS[name].default
-        if stated and not is_parsers_default:
+        option = SPELLINGS[name][0]
+        if stated and not (key.origin.label == ARGUMENTS and stated.get(option.name) == option.default):
             return True
     return False
 
 
 def _severity(key: _Key, guess: Guess) -> Severity:
-    is_written = key.is_among_options and key.origin.label != ARGUMENTS
-    if guess.basis == "an ambiguous word":
+    if guess.is_ambiguous:
         return ERROR if key.origin.file and _is_layout(key) else WARNING
-    if canonical_key(guess.names[0]) not in optimizer.KEYS and guess.names[0] != "batch_size":
+    if guess.stops_a_build:
         return ERROR
-    if guess.basis == "a typo" and key.is_among_options:
-        return ERROR if is_written else WARNING
-    return WARNING if is_written else NOTE
+    if not key.is_beside_options:
+        return NOTE
+    if key.origin.label == ARGUMENTS:  # a script's own flags
+        return WARNING if guess.rule == TYPO else NOTE
+    return ERROR if guess.rule == TYPO else WARNING
 
 
 def _is_layout(key: _Key) -> bool:
@@ -247,28 +223,27 @@ def _values_as(name: str, raw: object) -> dict[str, Any]:
     return {} if layer.problems else layer.values
 
 
-def _items(raw: object) -> list[str]:
+def _texts(raw: object) -> list[str]:
     return [item for item in (raw[:_MOST_ITEMS] if isinstance(raw, list) else [raw]) if isinstance(item, str)]
 
 
-def _problem(key: _Key, rule: str, severity: Severity, message: str, *fixes: Fix) -> Diagnostic:
-    found = Diagnostic.at(key.origin, rule, severity, message, key.path)
-    return found.replace(fixes=(*fixes, leave_to_application(key.path)))
+def _joined(*parts: str) -> str:
+    return ".".join(filter(None, parts))
 
 
-def _slips_of_layout(holder: Mapping[Any, Any], origin: Origin) -> Iterator[Diagnostic]:
+def _slips_of_indent(holder: Table, origin: Origin) -> Iterator[Diagnostic]:
     """Report what a missing indent or space has done to a file that still parses."""
     keys = sorted((key for key in holder if hasattr(key, "line")), key=lambda key: (key.line, key.column))
-    for previous, key in zip([None, *keys], keys):
+    for above, key in zip([None, *keys], keys):
         head = re.split("[:= ]", spelled(key))[0]
         if head != spelled(key) and head in SPELLINGS:
             fix = f"write {head}: VALUE, with a space after the colon"
             yield Diagnostic.at(origin.at(key), "invalid-syntax", ERROR, f"{shown(key)} is read as one key", head, fix)
-        empty = named_by(previous) if previous is not None and holder[previous] == "" else None
+        empty = named_by(above) if above is not None and holder[above] == "" else None
         if empty and not empty.entry and not is_null(holder[key]) and _takes(empty.option.kind, key):
-            message = f"{previous} is empty, and {key} below it is not indented, so it is no part of {previous}"
-            fixes = f"indent it under {previous}", f"write {previous}: {{}} if it is meant to be empty"
-            yield Diagnostic.at(origin.at(key), NESTED, ERROR, message, f"{previous}.{key}").replace(fixes=fixes)
+            message = f"{above} is empty, and {key} below it is not indented, so it is no part of {above}"
+            fixes = f"indent it under {above}", f"write {above}: {{}} if it is meant to be empty"
+            yield Diagnostic.at(origin.at(key), NESTED, ERROR, message, f"{above}.{key}").replace(fixes=fixes)
 
 
 def failing_unread(findings: list[Diagnostic]) -> list[Diagnostic]:
@@ -276,7 +251,7 @@ def failing_unread(findings: list[Diagnostic]) -> list[Diagnostic]:
 
 
 def _takes(kind: object, key: str) -> bool:
+    named = named_by(key)
     if isinstance(kind, Section):
-        named = named_by(key)
         return named is not None and not named.option.top_level_only
-    return isinstance(kind, Map) and (key in kind.known or ("." in key and not named_by(key)))
+    return isinstance(kind, Map) and (key in kind.known or ("." in key and not named))

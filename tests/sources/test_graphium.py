@@ -60,7 +60,8 @@ def test_only_true_half_precision_has_half_partials(precision, write):
 
 
 def test_too_little_accumulation_is_found_at_its_line(write):
-    (error,) = ipuopts.check(write(WHOLE.replace("batches: 6", "batches: 2")))
+    file = write(WHOLE.replace("batches: 6", "batches: 2"))
+    (error,) = [found for found in ipuopts.check(file) if found.severity != "note"]
     assert (error.rule, error.line, error.fixes[0]) == (
         "pipeline-accumulation-too-small",
         8,
@@ -98,5 +99,5 @@ def test_references_to_other_keys_are_filled_in(write):
 
 
 def test_another_accelerator_gets_a_note(write):
-    (note,) = ipuopts.check(write(WHOLE.replace("type: ipu", "type: gpu")))
+    (note,) = load(write(WHOLE.replace("type: ipu", "type: gpu"))).diagnostics
     assert (note.severity, note.line) == ("note", 3)

@@ -63,7 +63,9 @@ def test_a_warning_ends_when_its_fix_is_applied(key, fix, write):
 
 
 @pytest.mark.parametrize(
-    "key", "local_batch_size duplication_factor patternset macro_batch_size min_grad_norm optimizer_g momentum2".split()
+    "key",
+    """local_batch_size duplication_factor patternset macro_batch_size min_grad_norm optimizer_g momentum2 patch_size
+    disable_stochastic_rounding use_gradient_accumulation replicate""".split(),
 )
 def test_another_word_is_no_typo(key, write):
     assert rules(write(f"seed: 1\n{key}: 4")) == []
