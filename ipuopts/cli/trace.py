@@ -125,9 +125,9 @@ def _described(one: Compile) -> str:
 
 
 def _summary(trace: ScriptTrace) -> list[str]:
-    lines = [
-        f"Compile {number}, at {one.place}: {_described(one)}." for number, (one, _) in enumerate(trace.compiles, 1)
-    ]
+    lines: list[str] = []
+    for number, (one, _) in enumerate(trace.compiles, 1):
+        lines += [f"Compile {number}, at {one.place}: {_described(one)}.", *one.bars.splitlines()]
     count = counted(len(trace.compiles), "compile")
     lines.append(f"Traced {count}: {text.tally(trace.diagnostics)}. Nothing was compiled.")
     if trace.ending is not None and trace.ending.kind == "enough":
@@ -159,7 +159,7 @@ def _report(script: Script, trace: ScriptTrace) -> Report:
     if trace.other_findings:
         subjects.append(Subject(script.target, "script", trace.other_findings))
     summary = "".join(printable(line) + "\n" for line in _summary(trace))
-    names = ("mode", "stage_ipus", "micro_batch_size", "options")
+    names = ("mode", "stage_ipus", "micro_batch_size", "options", "memory")
     compiles = [{name: getattr(one, name) for name in names} for one, _ in trace.compiles]
     return Report(trace.diagnostics, subjects, summary, {"compiles": compiles, "new_files": trace.new_files})
 

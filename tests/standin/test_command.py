@@ -58,6 +58,7 @@ def test_it_stops_at_the_first_compile_even_beside_an_sdk(trace, write, monkeypa
     )
     (one,) = json.loads(out)["compiles"]
     assert (status, one["options"]["gradient_accumulation"]) == (0, 4)
+    assert one.pop("memory")["verdict"] == "not-ruled-out"
     assert {**one, "options": None} == {"mode": "train", "stage_ipus": [0, 1], "micro_batch_size": 6, "options": None}
     lines = [line for line in err.splitlines() if line]  # where torch imports tqdm, an empty line ends any bar
     assert lines[:2] == ["hello", "Compile 1, at train.py:13: train, micro batch 6, 2 stages on IPUs 0 1."]

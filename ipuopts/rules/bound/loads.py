@@ -143,7 +143,8 @@ def bound_of(
                 yield from (Tensor(memory.size(value), value, op) for value in own if memory.has_storage(value))
 
     bound = Bound(job, trace, costs, loads, seats, "nothing" if seats is None else activations.kept, None)
-    return bound._replace(largest=max(tensors_on(bound.fullest_ipu), key=lambda tensor: tensor.bytes, default=None))
+    tensors = tensors_on(bound.fullest_ipu) if trace.blocks else ()  # a model that was not traced has no lines
+    return bound._replace(largest=max(tensors, key=lambda tensor: tensor.bytes, default=None))
 
 
 def _evenly(parts: list[Load], ipus: int) -> list[Load]:

@@ -29,9 +29,8 @@ def _cannot_fit(job: Job) -> Findings:
     bound = bound_of(job, job.trace, own_seats(job.trace))
     if bound.verdict == CANNOT_FIT and bound.largest is not None:
         load = bound.loads[bound.fullest_ipu]
-        terms = [
-            f"{getattr(load, term) / MIB:.1f} of {term.replace('_', ' ')}" for term in _TERMS if getattr(load, term)
-        ]
+        sizes = {term.replace("_", " "): getattr(load, term) / MIB for term in _TERMS}
+        terms = [f"{size:.1f} of {term}" for term, size in sizes.items() if size >= 0.1]
         message = (
             f"IPU {bound.fullest_ipu} has {bound.capacity // MIB} MiB and needs at least {bound.share(bound.fullest)}: "
             f"{listed(terms)}. Its largest tensor is {bound.largest}"
