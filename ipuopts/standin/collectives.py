@@ -13,7 +13,7 @@ import tempfile
 from typing import Any, Iterable, TypeVar
 
 import torch
-from torch import Tensor, distributed
+from torch import Tensor
 
 from ipuopts.config.launch import Launch, detect, job_identity
 from ipuopts.standin import session
@@ -77,6 +77,7 @@ def _gather_alike(tensor: Tensor) -> list[Tensor]:
 @functools.lru_cache(maxsize=None)
 def _group() -> Any:
     rank, processes = launch().rank, launch().processes
+    distributed: Any = torch.distributed
     is_one_host = local_launch()[1] == processes
     if "MASTER_ADDR" in os.environ and "MASTER_PORT" in os.environ:
         store, _, _ = next(distributed.rendezvous("env://", rank, processes))
@@ -85,7 +86,7 @@ def _group() -> Any:
         store = distributed.FileStore(os.path.join(folder, f"ipuopts-{job_identity()}"), processes)
     else:
         raise RuntimeError("the processes of this job cannot find each other: give them MASTER_ADDR and MASTER_PORT")
-    gloo: Any = distributed.ProcessGroupGloo
+    gloo = distributed.ProcessGroupGloo
     restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")  # torchrun's store outlives its workers
     store = distributed.PrefixStore(f"ipuopts/{restarts}", store)
     if "MASTER_ADDR" in os.environ:

@@ -68,7 +68,7 @@ def hold(model: nn.Module, executor: Any) -> None:
 
         def __copy__(self) -> Any:
             twin = object.__new__(type(self))
-            vars(twin).update(vars(self))
+            twin.__dict__.update(self.__dict__)
             return twin
 
         def __reduce_ex__(self, protocol: Any) -> Any:

@@ -88,10 +88,12 @@ class Session:
         if not self.has_compiled:
             self._guard()
 
-    def end_compile(self, record: Compile, diagnostics: Iterable[Diagnostic], error: BaseException | None) -> None:
+    def end_compile(
+        self, record: Callable[[], Compile], diagnostics: Iterable[Diagnostic], error: BaseException | None
+    ) -> None:
         """Report a compile. Even the last one goes on to raise its `error` in the script, as it would with the SDK."""
         self._compiles, self._calls, self._compiled_at = self._compiles + 1, 0, time.monotonic()
-        self._send(compile=(record, _anchored(diagnostics)))
+        self._send(compile=(record(), _anchored(diagnostics)))
         if error is None:
             self._stop_if_enough()
         else:
@@ -129,7 +131,9 @@ class _ComputingSession(Session):
                 self._shown.add(identity(found))
                 print(found, file=sys.stderr)
 
-    def end_compile(self, record: Compile, diagnostics: Iterable[Diagnostic], error: BaseException | None) -> None:
+    def end_compile(
+        self, record: Callable[[], Compile], diagnostics: Iterable[Diagnostic], error: BaseException | None
+    ) -> None:
         self._compiles += 1
         raised = getattr(error, "diagnostics", ())  # its text is that of these findings
         self.report(*(found for found in diagnostics if found not in raised))

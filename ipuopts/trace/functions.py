@@ -29,7 +29,7 @@ _FACTORIES = frozenset(
 _MEMORY_READS = ("data_ptr", "share_memory_", "storage", "untyped_storage")
 _TAKE_NUMBERS = ("_pack_padded_sequence", "tensor_split")  # second, in a tensor that must be on the CPU
 _VIEWING_ATTRIBUTES = ("data", "H", "T", "mH", "mT")
-_IPU = torch.device("ipu:0")
+IPU = torch.device("ipu:0")
 
 
 class FunctionTracer(TorchFunctionMode):
@@ -54,7 +54,7 @@ class FunctionTracer(TorchFunctionMode):
         if name == "__get__":
             return self._attribute(func, args[0], asked_by)
         name = getattr(func, "overloadpacket", func).__name__ if name else name  # of torch.ops.aten.add.Tensor
-        if name == "vdot" and _is_framework(asked_by):  # where the SDK's torch has dot
+        if name == "vdot" and is_framework(asked_by):  # where the SDK's torch has dot
             func, name = torch.dot, "dot"
         if name in ("ipu", "cuda"):
             func, args, kwargs = torch.Tensor.to, (args[0], name), {}
@@ -131,8 +131,8 @@ class FunctionTracer(TorchFunctionMode):
     def _attribute(self, getter: Any, tensor: torch.Tensor, asked_by: str) -> Any:
         """Models branch on `x.device.type == "ipu"`. Torch's own code must see the device as it is."""
         attribute = getattr(getter.__self__, "__name__", "")
-        if attribute in ("device", "is_ipu", "is_meta") and tensor.is_meta and not _is_framework(asked_by):
-            return {"device": _IPU, "is_ipu": True, "is_meta": False}[attribute]
+        if attribute in ("device", "is_ipu", "is_meta") and tensor.is_meta and not is_framework(asked_by):
+            return {"device": IPU, "is_ipu": True, "is_meta": False}[attribute]
         if attribute not in _VIEWING_ATTRIBUTES:
             return getter(tensor)
         with self.running(attribute, []):
@@ -141,7 +141,7 @@ class FunctionTracer(TorchFunctionMode):
     def _with_devices(self, name: str, args: Sequence[Any], kwargs: Any, has_tensors: bool) -> tuple[Any, Any]:
         if "device" in kwargs:
             return args, {**kwargs, "device": self._device_for(kwargs["device"])}
-        if name in _FACTORIES or (name == "normal" and not has_tensors):
+        if is_factory(name, has_tensors):
             return args, {**kwargs, "device": "meta"}
         if name in ("to", "_parse_to"):
             return [self._device_for(argument) for argument in args], kwargs
@@ -154,7 +154,13 @@ class FunctionTracer(TorchFunctionMode):
         return "meta" if kind in ("ipu", "cuda") else device
 
 
-def _is_framework(module: str) -> bool:
+def is_factory(function: str, has_tensors: bool) -> bool:
+    """Say whether PopTorch puts the result of a call that names no device on the IPU."""
+    return function in _FACTORIES or (function == "normal" and not has_tensors)
+
+
+def is_framework(module: str) -> bool:
+    """Say whether a module's code must see tensors as they are, and not as those of an IPU."""
     return module.partition(".")[0] in ("torch", "ipuopts")
 
 

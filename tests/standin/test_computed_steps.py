@@ -227,6 +227,34 @@ def test_a_half_model_with_int32_labels_follows_the_float_one(statistics, poptor
     assert_close(models[1].norm.running_mean.float(), models[0].norm.running_mean.clone(), atol=0.02, rtol=0)
 
 
+def test_float_weights_take_the_type_of_half_activations(poptorch):
+    def forward(self, x):
+        y = F.linear(x, self.layer.weight)
+        return y, (y + 2048) - 2048
+
+    model = Applying(forward)
+    y, rounded = poptorch.inferenceModel(model)(torch.ones(2, 3).half() / 4)
+    assert_close(y, F.linear(torch.ones(2, 3) / 4, model.layer.weight).half())
+    assert y.all() and not rounded.any()
+
+
+def test_a_model_sees_the_types_that_it_saw_in_the_trace(poptorch):
+    model = Applying(lambda self, n: F.one_hot(n.to(n.dtype), 2) * (1 if n.dtype == torch.int32 else -1))
+    executor = poptorch.inferenceModel(model)
+    assert executor(torch.tensor([1])).tolist() == executor(torch.tensor([1])).tolist() == [[0, 1]]
+
+
+@pytest.mark.parametrize(("x", "made"), [(0.0, "div has made an infinity"), (-1.0, "sqrt has made NaN"), (1e-5, "mul")])
+def test_floating_point_exceptions_stop_at_the_op(x, made, poptorch):
+    options = poptorch.Options()
+    options.Precision.enableFloatingPointExceptions(True)
+    model = Applying(lambda self, x: (torch.div(x + 1, x.sqrt()) * 1000).masked_fill(x > 1, float("-inf")).softmax(0))
+    executor = poptorch.inferenceModel(model, options)
+    assert executor(torch.tensor([1.0, 2.0]).half()).tolist() == [1, 0]
+    with pytest.raises(poptorch.Error, match=made):
+        executor(torch.tensor([1.0, x]).half())
+
+
 def test_many_half_gradients_add_up_without_loss(poptorch):
     model = Applying(lambda self, x: poptorch.identity_loss(x * self.layer.bias[0], "sum")).half()
     nn.init.zeros_(model.layer.bias)
@@ -319,7 +347,9 @@ def test_recurrent_scripted_and_tied_layers_train_as_in_torch(poptorch):
     model.tied.weight = model.layer.weight
     gradients = torch.autograd.grad(model(x), list(model.parameters()))
     expected = [weight.detach() - gradient for weight, gradient in zip(model.parameters(), gradients)]
-    poptorch.trainingModel(model, optimizer=torch.optim.SGD(model.parameters(), lr=1))(x)
+    poptorch.trainingModel(model, poptorch.Options().disableModuleNamescope(), torch.optim.SGD(model.parameters(), 1))(
+        x
+    )
     assert_close([weight.detach() for weight in model.parameters()], expected)
 
 

@@ -17,11 +17,14 @@ Body = Callable[..., Any]
 def for_loop(count: int, body: Body, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
     """Run `body` on its own results `count` times on an IPU. Anywhere else it runs once, as PopTorch's does."""
     if not isinstance(inputs, list):
-        message = f"the inputs of poptorch.for_loop must be a list of tensors, not a {type(inputs).__name__}"
+        message = f"poptorch.for_loop takes a list of tensors, and got a {type(inputs).__name__} (Object is not list)"
         raise refusal("loop-inputs-not-tensors", message, "pass them in a list", ValueError)
     for position, item in enumerate(inputs):
         if not isinstance(item, torch.Tensor):
-            message = f"input {position} of poptorch.for_loop is of type {type(item).__name__}, and must be a tensor"
+            message = (
+                f"poptorch.for_loop takes a list of tensors, and got one with a {type(item).__name__} "
+                f"(Object contained in list at index {position} is not torch.tensor)"
+            )
             raise refusal("loop-inputs-not-tensors", message, "let the body take it from its closure", ValueError)
     carried = [tensor.clone() for tensor in inputs]
     if active_computation():
@@ -70,7 +73,7 @@ class CPU:
 
     def __call__(self, *inputs: torch.Tensor, **ignored: object) -> Any:
         if computation := active_computation():
-            with computing_for(None), _python_dispatch._disable_current_modes(), torch.device("cpu"):
+            with computing_for(None), _python_dispatch._disable_current_modes():
                 results = self._layer_to_call(*(tensor.to("cpu", copy=True) for tensor in inputs))
             return map_tensors(results, lambda tensor: tensor.to(computation.device))
         if not is_traced():

@@ -20,7 +20,7 @@ def farthest_points(points: torch.Tensor, count: int, starts_at_random: bool) ->
     while len(picked) < count:
         distances = distances.minimum((points - points[picked[-1]]).square().sum(1))
         picked.append(int(distances.argmax()))
-    return torch.tensor(picked[:count], dtype=torch.long)
+    return points.new_tensor(picked[:count], dtype=torch.long)
 
 
 def nearest_points(

@@ -24,7 +24,7 @@ _WHERE = "x = torch.where(x.sum() > 0, self.first(x), self.second(x))"
 def _for_loop(job: Job) -> Findings:
     """`poptorch.for_loop` has no backward pass."""
     for op in once_a_line(job.trace.named("poptorch.start_for_loop")):
-        yield at_op(op, "poptorch.for_loop works only in inference", "write a Python loop, which is unrolled")
+        yield at_op(op, "poptorch.for_loop() is only supported in inference", "write a Python loop, which is unrolled")
 
 
 @rule(
@@ -55,7 +55,8 @@ def _nested_loop(job: Job) -> Findings:
 def _cond(job: Job) -> Findings:
     """`poptorch.cond` has no backward pass."""
     for op in once_a_line(job.trace.named("poptorch.start_if_block")):
-        yield at_op(op, "poptorch.cond works only in inference", "compute both branches, and choose with torch.where")
+        fix = "compute both branches, and choose with torch.where"
+        yield at_op(op, "poptorch.cond() is only supported in inference", fix)
 
 
 @rule(

@@ -18,6 +18,7 @@ _WITH_STATISTICS = frozenset(
     """native_layer_norm native_group_norm native_batch_norm _native_batch_norm_legit nll_loss_forward
     nll_loss2d_forward""".split()
 )
+_WITH_WEIGHTS = ("convolution", "mm", "mv")  # PopTorch casts the weights to the type of the first input
 _RUNNING_STATISTICS = ("running_mean", "running_var")  # native_batch_norm writes them, and its schema does not say so
 
 
@@ -78,7 +79,11 @@ def _in_wider_types(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> A
     floats = [tensor.dtype for tensor in tensors_in(args) if tensor.is_floating_point()]
     if _name_of(func) in _WITH_STATISTICS:
         return (result[0].to(floats[0]), *result[1:])
-    is_half = given["dtype"] == torch.float16 if given.get("dtype") else set(floats) == {torch.float16}
+    if given.get("dtype"):
+        floats = [given["dtype"]]
+    elif _name_of(func) in _WITH_WEIGHTS:
+        floats = floats[:1]
+    is_half = set(floats) == {torch.float16}
 
     def narrowed(tensor: Tensor) -> Tensor:
         if id(tensor) in written:

@@ -36,7 +36,8 @@ class ComputingExecutable(Executable):
             self._model = FrozenModel(
                 compiled.model, compiled.user_model, self._device, self._replicas, compiled.rows, compiled.trains
             )
-        self._micro_batches = MicroBatches(compiled.trace, self._device, compiled.trains)
+        checks_floats = bool(options._Popart.options.get("enableFloatingPointChecks"))
+        self._micro_batches = MicroBatches(compiled.trace, self._device, compiled.trains, checks_floats)
         self._randomness = DeviceRandomness(self._device, self._seed, options.Distributed.processId)
         self._host_randomness = host_randomness
         self._sums: dict[str, Tensor] = {}  # of the gradients of float16 weights, in float32

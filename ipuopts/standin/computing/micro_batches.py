@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from typing import Any, Iterator, Mapping, Sequence
+from typing import Any, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -19,15 +19,17 @@ from ipuopts.model.ops.recording import active_computation, computing_for
 from ipuopts.model.ops.structure import map_tensors, tensors_in
 from ipuopts.sdk.graph import Trace
 from ipuopts.standin.computing.dtypes import IpuTypes
+from ipuopts.standin.computing.float_checks import FloatChecks
+from ipuopts.trace.functions import IPU, is_factory, is_framework
 
 _IDENTITY_LOSS = "identity_loss"
-_IPU = torch.device("ipu:0")
+_UNWATCHED = contextlib.nullcontext()
 
 
 class MicroBatches:
     """Runs the micro batches of one compiled model. PopTorch's ops know it as the active computation."""
 
-    def __init__(self, trace: Trace, device: torch.device, trains: bool) -> None:
+    def __init__(self, trace: Trace, device: torch.device, trains: bool, checks_floats: bool) -> None:
         self.device, self.trains = device, trains
         self.is_rehearsal = True
         self._loss_function: str | None = None
@@ -37,6 +39,7 @@ class MicroBatches:
         self._has_branches = bool(trace.named("poptorch.start_if_block"))  # a rehearsal takes only one of them
         self._functions: _IpuFunctions | None = _IpuFunctions(self)
         self._types: IpuTypes | None = IpuTypes()
+        self._float_checks = FloatChecks() if checks_floats else None
         self._losses: list[Tensor] = []  # each result of the loss function in this micro batch
         self._final_loss = -1  # its position among those
         self._loss_output: int | None = None  # or among the outputs, where that spares the watch
@@ -46,8 +49,8 @@ class MicroBatches:
     def run(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], loss_scaling: float) -> list[Tensor]:
         """Return the model's outputs, and in training add to the gradients of its weights."""
         try:
-            with self._types or contextlib.nullcontext():
-                with self._as_on_an_ipu():
+            with self._types or _UNWATCHED, self._float_checks or _UNWATCHED:
+                with computing_for(self), self._functions or _UNWATCHED:
                     outputs = tensors_in(model(*args, **kwargs))
                 if self._loss_function is not None:
                     if self.is_rehearsal:
@@ -55,18 +58,13 @@ class MicroBatches:
                     at = self._loss_output
                     loss = self._losses[self._final_loss] if at is None else outputs[at]
                     if loss.requires_grad:
-                        loss.backward(torch.full_like(loss, min(loss_scaling, torch.finfo(loss.dtype).max)))
+                        scale = min(loss_scaling, torch.finfo(loss.dtype).max)  # an IPU saturates
+                        torch.autograd.backward(loss, torch.full_like(loss, scale))
         finally:
             self._losses, self._dependents, self._handed_out = [], {}, []
         if self.is_rehearsal:
             self._end_rehearsal()
         return [output.detach() for output in outputs]
-
-    @contextlib.contextmanager
-    def _as_on_an_ipu(self) -> Iterator[None]:
-        default_device = contextlib.nullcontext() if self.device.type == "cpu" else self.device
-        with computing_for(self), default_device, self._functions or contextlib.nullcontext():
-            yield
 
     def note_loss(self, function: str, loss: Tensor) -> Tensor:
         """Return a copy for the model, since nothing that it goes on to do to a loss reaches the backward pass."""
@@ -122,40 +120,54 @@ class _IpuFunctions(TorchFunctionMode):
             return func(*args, **kwargs)
         name = getattr(func, "__name__", "")
         if name == "__get__":
-            attribute = getattr(func.__self__, "__name__", "")
-            if attribute in ("device", "is_ipu") and _is_the_models(sys._getframe(1).f_globals.get("__name__", "")):
-                self.has_acted = True
-                return _IPU if attribute == "device" else True
-        elif name in ("to", "_parse_to"):
-            args = [self._real_device(argument) for argument in args]
-        elif name == "ipu":
-            func, args, kwargs = Tensor.to, (args[0], self._real_device(_IPU)), {}
-        elif name == "one_hot" and args and args[0].dtype != torch.int64:  # it tests the type before any op runs
-            args, self.has_acted = (args[0].long(), *args[1:]), True
-        elif name == "batch_norm" and not self._micro_batches.trains and _uses_batch_statistics(args, kwargs):
-            # PopART updates the running statistics as a part of the backward pass (ir.cpp:3041).
-            args, self.has_acted = (args[0], *map_tensors(args[1:], Tensor.clone)), True
-        elif name == "multi_head_attention_forward":  # unwatched, it may take a fused path that zeroes the padding
-            self.has_acted = True
-        if "device" in kwargs:
-            kwargs = {**kwargs, "device": self._real_device(kwargs["device"])}
+            value = func(*args)
+            self._micro_batches.note_call(args, value)
+            is_seen_as_it_is = is_framework(sys._getframe(1).f_globals.get("__name__", ""))
+            return value if is_seen_as_it_is else self._attribute(getattr(func.__self__, "__name__", ""), value)
+        if name == "ipu":
+            func, name, args, kwargs = Tensor.to, "to", (args[0], IPU), {}
+        args, kwargs = self._with_devices(name, args, kwargs)
+        args = self._with_rules_of_popart(name, args, kwargs)
         result = func(*args, **kwargs)
         self._micro_batches.note_call((args, kwargs), args[0] if name == "__setitem__" else result)
         if name == "cross_entropy" and args[1].is_floating_point():  # with probabilities, PopTorch sees no loss
             return result
         return self._micro_batches.note_loss(name, result)
 
+    def _attribute(self, name: str, value: object) -> object:
+        """A model that branches on one of these must take the branch that it took in the trace."""
+        on_an_ipu = {"device": IPU, "is_ipu": True, "is_cuda": False}.get(name, value)
+        if value is torch.int64:
+            on_an_ipu = torch.int32
+        self.has_acted |= on_an_ipu is not value
+        return on_an_ipu
+
+    def _with_devices(self, name: str, args: Sequence[Any], kwargs: Any) -> tuple[Sequence[Any], Any]:
+        if "device" in kwargs:
+            return args, {**kwargs, "device": self._real_device(kwargs["device"])}
+        if name in ("to", "_parse_to"):
+            return [self._real_device(argument) for argument in args], kwargs
+        if self._micro_batches.device.type != "cpu" and is_factory(name, bool(tensors_in(args))):
+            return args, {**kwargs, "device": self._real_device(IPU)}
+        return args, kwargs
+
     def _real_device(self, device: object) -> object:
-        if isinstance(device, (str, torch.device)) and str(device).partition(":")[0] == _IPU.type:
+        if isinstance(device, (str, torch.device)) and str(device).partition(":")[0] == IPU.type:
             self.has_acted = True
             return self._micro_batches.device
         return device
 
+    def _with_rules_of_popart(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+        if name == "one_hot" and args and args[0].dtype != torch.int64:  # torch tests the type before any op runs
+            args = (args[0].long(), *args[1:])
+        elif name == "batch_norm" and not self._micro_batches.trains and _uses_batch_statistics(args, kwargs):
+            # PopART updates the running statistics as a part of the backward pass (ir.cpp:3041).
+            args = (args[0], *map_tensors(args[1:], Tensor.clone))
+        elif name != "multi_head_attention_forward":  # unwatched, that may take a fused path which zeroes the padding
+            return args
+        self.has_acted = True
+        return args
+
 
 def _uses_batch_statistics(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
     return bool(args[5] if len(args) > 5 else kwargs.get("training"))
-
-
-def _is_the_models(module: str) -> bool:
-    """Torch's own code must see the device as it is."""
-    return module.partition(".")[0] not in ("torch", "ipuopts")

@@ -14,7 +14,7 @@ from ipuopts.standin.lacking import NotInStandIn, module_getattr
 T = TypeVar("T")
 
 Average, Sum, Adasum, Min, Max, Product = range(6)
-_REDUCTIONS = {Average: torch.add, Sum: torch.add, Min: torch.minimum, Max: torch.maximum, Product: torch.mul}
+_REDUCTIONS: dict[int, Any] = {Average: torch.add, Sum: torch.add, Min: torch.min, Max: torch.max, Product: torch.mul}
 
 
 def init(*args: object, **kwargs: object) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import datetime
+import functools
 import time
 from collections import OrderedDict
 from typing import Any, Callable, ClassVar, ContextManager, Iterator, NoReturn
@@ -171,7 +172,8 @@ class PoplarExecutor(DeviceMethods):
             verdict = self._check(args, kwargs)
         host_randomness.note_end_of_trace()
         error = verdict.error() if verdict.refused else verdict.failure
-        current.end_compile(record_of(verdict, self._options, self._mode, user_place()), verdict.diagnostics, error)
+        record = functools.partial(record_of, verdict, self._options, self._mode, user_place())
+        current.end_compile(record, verdict.diagnostics, error)
         if error is not None:
             raise error
         assert verdict.trace is not None
