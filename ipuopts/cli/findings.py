@@ -7,6 +7,7 @@ import os
 import sys
 from typing import Any, Mapping, NamedTuple, Sequence
 
+from ipuopts import notebooks
 from ipuopts.cli import FINE, NOT_CHECKED
 from ipuopts.cli.common import status_of
 from ipuopts.diagnostics import Diagnostic
@@ -52,16 +53,28 @@ def _for_machines(args: argparse.Namespace, report: Report) -> str:
         items = [_json_item(found, report) for found in report.diagnostics]
         return machine.as_json({**report.more_json, "diagnostics": items})
     if args.format == "github":
-        return machine.github(report.diagnostics)
+        return machine.github(map(_in_its_file, report.diagnostics))
     if args.format == "sarif":
-        return sarif(report.diagnostics, report.edits, report.subjects[0].source if report.subjects else os.curdir)
+        source = report.subjects[0].source if report.subjects else os.curdir
+        return sarif(list(map(_in_its_file, report.diagnostics)), report.edits, source)
     return _junit(args.parser.prog, report.subjects, args.strict)
 
 
+def _in_its_file(found: Diagnostic) -> Diagnostic:
+    """A review shows a notebook as JSON, so the finding goes to that line, and its message names the cell."""
+    cell = notebooks.cell_named(found.file)
+    if cell is None:
+        return found
+    (file, number), line = cell, found.line or 1
+    message = f"cell {number}, line {line}: {found.message}"
+    return found.replace(file=file, line=notebooks.line_in_file(file, number, line), column=None, message=message)
+
+
 def _json_item(found: Diagnostic, report: Report) -> dict[str, Any]:
-    if report.edits is None:
-        return found.to_dict()
-    return {**found.to_dict(), "edits": report.edits.get(found, [])}
+    item = found.to_dict()
+    if cell := notebooks.cell_named(found.file):
+        item["file"], item["cell"] = cell
+    return item if report.edits is None else {**item, "edits": report.edits.get(found, [])}
 
 
 def _junit(command: str, subjects: Sequence[Subject], strict: bool) -> str:

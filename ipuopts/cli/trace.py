@@ -1,4 +1,4 @@
-"""Run an unchanged script with no SDK, and check each compile that it reaches. It needs torch.
+"""Run an unchanged script or notebook with no SDK, and check each compile that it reaches. It needs torch.
 
 The script imports a stand-in for PopTorch, which traces the model where PopTorch would compile it.
 It stops at its first compile, and its own output goes to standard error. Flags after SCRIPT are its own.
@@ -98,7 +98,8 @@ def run(args: argparse.Namespace) -> int:
     if not is_installed("torch"):
         tell(f"ipuopts trace needs torch, and {sys.executable} has none. Install it, with the script's other packages.")
         return NOT_CHECKED
-    limits = Limits(args.compiles, args.timeout, args.budget_seconds, args.budget_calls, tuple(args.ignore))
+    budgets = args.timeout, args.budget_seconds, args.budget_calls
+    limits = Limits(args.compiles, *budgets, tuple(args.ignore), saves_configs=args.save is not None)
     try:
         trace = trace_script(script, limits, confinement_of(args))
     except CannotConfine as error:
@@ -165,13 +166,12 @@ def _report(script: Script, trace: ScriptTrace) -> Report:
 
 
 def _save(trace: ScriptTrace, folder: Path) -> bool:
+    has_failed = False
     try:
-        for path in save_configs([one for one, _ in trace.compiles], folder):
-            tell(f"Saved {path}")
-        for number, (one, _) in enumerate(trace.compiles, 1):
-            if one.config is None:
-                tell(f"Compile {number} was not saved, since its options hold a value that no config can")
+        for saving in save_configs([one for one, _ in trace.compiles], folder):
+            tell(*saving.lines)
+            has_failed |= saving.has_failed
     except OSError as error:
         tell(f"ipuopts trace: cannot write {error.filename}: {error.strerror}")
         return False
-    return True
+    return not has_failed

@@ -13,8 +13,9 @@ import re
 import shutil
 from typing import Mapping, NamedTuple, NoReturn, Sequence
 
+from ipuopts import notebooks
+
 _PYTHON = re.compile(r"python[\d.]*")
-_NOT_PYTHON = (".sh", ".ipynb")
 
 
 class Script(NamedTuple):
@@ -67,8 +68,13 @@ def _path_of(name: str) -> str:
     path = name if os.path.exists(name) else shutil.which(name)
     if path is None:
         raise UnreadableCommand(f"there is no script {name!r}; for a module, write -m before its name")
-    if path.endswith(_NOT_PYTHON) or (path != name and not _starts_python(path)):
+    if path.endswith(".sh") or (path != name and not _starts_python(path)):
         raise UnreadableCommand(f"{name!r} is not a Python script; name the script that it runs")
+    if path.endswith(notebooks.SUFFIX):
+        try:
+            notebooks.code_cells(path)
+        except notebooks.UnreadableNotebook as error:
+            raise UnreadableCommand(str(error)) from None
     return path
 
 

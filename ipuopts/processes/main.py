@@ -8,8 +8,10 @@ import sys
 from importlib.machinery import SourceFileLoader
 from types import CodeType, ModuleType, TracebackType
 
+from ipuopts import notebooks
 from ipuopts.processes.command import Script
 from ipuopts.processes.confinement import as_the_worker_sees
+from ipuopts.processes.notebook import run_notebook
 
 
 class _ScriptLoader(SourceFileLoader):
@@ -26,6 +28,8 @@ def run_as_main(script: Script) -> None:
     if script.is_module:
         sys.path.insert(0, os.getcwd())
         runpy.run_module(script.target, run_name="__main__", alter_sys=True)
+    elif script.target.endswith(notebooks.SUFFIX):
+        run_notebook(script.target)
     elif not script.target.endswith(".zip") and os.path.isfile(script.target):
         # `runpy` would change sys.argv[0], and take `__main__` away from the threads and exit handlers that outlive it.
         sys.path.insert(0, os.path.dirname(os.path.realpath(script.target)))

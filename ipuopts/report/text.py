@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import Iterable, Sequence, TextIO
 
+from ipuopts import notebooks
 from ipuopts.diagnostics import ERROR, NOTE, WARNING, ConfigError, Diagnostic
 from ipuopts.rules.checking import Checker
 from ipuopts.sources.text import read_text
@@ -58,8 +59,10 @@ class SourceLines:
 
 def _text_of(path: str) -> str:
     try:
+        if cell := notebooks.cell_named(path):
+            return notebooks.code_cells(cell[0]).get(cell[1], "")
         return read_text(path) if os.path.isfile(path) else ""
-    except ConfigError:
+    except (ConfigError, notebooks.UnreadableNotebook):
         return ""
 
 

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import os
-import tempfile
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ipuopts.diagnostics import Mode, Origin
 from ipuopts.fit.measuring import of_compile
-from ipuopts.report.export import complete, dump_yaml, options_data
-from ipuopts.sdk.settings import TEMPORARY_FILE
+from ipuopts.report.export import options_data
 
 if TYPE_CHECKING:  # it needs torch, and the command's own process does not
     from ipuopts.trace.verdict import Verdict
-
-_WEIGHTS_FILE = "saveInitializersToFile"
 
 
 class Limits(NamedTuple):
@@ -25,6 +20,14 @@ class Limits(NamedTuple):
     budget_seconds: float = 60.0  # from one compile to the next
     budget_calls: int = 20_000  # of executors, from one compile to the next
     ignored: tuple[str, ...] = ()  # rules that neither stop the script nor are reported, where it can go on
+    saves_configs: bool = False
+
+
+class SavedConfig(NamedTuple):
+    """What `--save` writes for a compile."""
+
+    text: str  # YAML that gives its options, with the traced facts and the optimizer
+    omissions: tuple[str, ...] = ()  # what that could not express
 
 
 class Compile(NamedTuple):
@@ -35,7 +38,7 @@ class Compile(NamedTuple):
     micro_batch_size: int | None
     options: dict[str, Any]  # `toDict()`, as the compiler would get it
     place: Origin  # the script's line that compiles
-    config: str | None  # YAML that gives these options, with the traced facts; None if no config can hold them
+    config: SavedConfig | None  # None without `--save`, or if no config can hold the options
     memory: dict[str, Any] | None = None  # what `fit --format json` prints; None if the forward pass did not finish
     bars: str = ""  # the same for a person
 
@@ -54,20 +57,11 @@ class Ending(NamedTuple):
     line: int | None = None
 
 
-def record_of(verdict: Verdict, options: Any, mode: Mode, place: Origin) -> Compile:
+def record_of(verdict: Verdict, options: Any, mode: Mode, place: Origin, config: SavedConfig | None = None) -> Compile:
     """Return a compile as plain data."""
     stage_ipus = None if verdict.trace is None else list(verdict.trace.stage_ipus)
-    config = None if verdict.config is None else dump_yaml(_for_other_runs(complete(verdict.config)))
     record = Compile(mode, stage_ipus, verdict.micro_batch_size, options_data(options), place, config)
     if verdict.trace is None:
         return record
     bound = of_compile(verdict.job)
     return record._replace(memory=bound.to_dict(), bars=bound.bars())
-
-
-def _for_other_runs(config: dict[str, Any]) -> dict[str, Any]:
-    """A script may put its weights in a temporary file, as Optimum does. That path goes when the trace ends."""
-    popart = config.get("popart", {})
-    if str(popart.get(_WEIGHTS_FILE)).startswith(os.path.join(tempfile.gettempdir(), "")):
-        return {**config, "popart": {**popart, _WEIGHTS_FILE: TEMPORARY_FILE}}
-    return config

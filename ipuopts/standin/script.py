@@ -6,26 +6,31 @@ import contextlib
 import faulthandler
 import gc
 import io
+import logging
 import os
 import re
 import signal
 import sys
 import tempfile
 import traceback
+import warnings
 from types import FrameType
-from typing import Callable, Iterable, Iterator, NoReturn
+from typing import TYPE_CHECKING, Callable, Iterable, Iterator, NoReturn
 
 import ipuopts
 from ipuopts import diagnostics
-from ipuopts.diagnostics import ERROR, Diagnostic, Origin
+from ipuopts.diagnostics import ERROR, ConfigWarning, Diagnostic, Origin
 from ipuopts.model.callers import place_among, user_place
 from ipuopts.processes import confinement
 from ipuopts.processes.command import Script
 from ipuopts.processes.main import is_a_starter, run_as_main
 from ipuopts.standin import importing
-from ipuopts.standin.lacking import NotInStandIn
+from ipuopts.standin.lacking import NotInStandIn, absence_behind
 from ipuopts.standin.records import Ending, Limits
 from ipuopts.standin.session import Session
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeGuard
 
 _OURS = os.path.dirname(os.path.abspath(ipuopts.__file__)) + os.sep
 _OTHER_SDK_PACKAGES = ("poptorch_geometric", "popxl", "poplar", "pva", "gcipuinfo")
@@ -84,7 +89,7 @@ def _flush_open_files() -> None:
 def run_to_its_end(script: Script, session: Session) -> Ending | None:
     """Run the script in this process. Returns None if it ends well."""
     try:
-        with _hearing_warnings(session):
+        with _hearing_findings(session):
             run_as_main(script)
     except BaseException as error:
         is_success = isinstance(error, SystemExit) and error.code in (0, None)
@@ -94,17 +99,26 @@ def run_to_its_end(script: Script, session: Session) -> Ending | None:
 
 
 @contextlib.contextmanager
-def _hearing_warnings(session: Session) -> Iterator[None]:
-    """Make findings of what ipuopts' own functions warn of, whichever warnings the script filters out."""
+def _hearing_findings(session: Session) -> Iterator[None]:
+    """What ipuopts' own functions warn of or note goes into the report, once, and not into the script's output."""
 
     def advise(diagnostic: Diagnostic) -> None:
         session.advise(_placed(diagnostic, user_place()))
 
+    def is_no_finding(record: logging.LogRecord) -> bool:
+        notes = [one for one in record.args or () if isinstance(one, Diagnostic)]
+        for note in notes:
+            advise(note)
+        return not notes
+
     diagnostics.listeners.append(advise)
+    diagnostics.log.addFilter(is_no_finding)
+    warnings.filterwarnings("ignore", r"(?s).*\bwarning: .* \[[\w-]+\]", ConfigWarning)
     try:
         yield
     finally:
         diagnostics.listeners.remove(advise)
+        diagnostics.log.removeFilter(is_no_finding)
 
 
 def _ending_by(error: BaseException, session: Session) -> Ending:
@@ -149,7 +163,9 @@ def _chain(error: BaseException | None) -> list[BaseException]:
 
 def _findings_in(error: BaseException, place: Origin) -> list[Diagnostic]:
     """A builder's or an op's refusal carries its findings. An offline setter's carries only its rule."""
-    if not _is_ours(error):
+    if _is_of_the_sdk(error):
+        error = absence_behind(error)
+    elif not _is_ours(error):
         return []
     found = getattr(error, "diagnostics", [])
     if not found and hasattr(error, "rule"):
@@ -167,15 +183,17 @@ def _is_ours(error: BaseException) -> bool:
     return bool(frames) and frames[-1].filename.startswith(_OURS)
 
 
+def _is_of_the_sdk(error: BaseException) -> TypeGuard[ImportError]:
+    """Say whether this is a failed import of one of the SDK's packages, or from one."""
+    name = error.name if isinstance(error, ImportError) else None
+    return name is not None and (importing.is_stand_in(name) or name in _OTHER_SDK_PACKAGES)
+
+
 def _lack_behind(error: BaseException | None) -> str:
     while error is not None:
-        if isinstance(error, NotInStandIn):
-            return str(error)
-        if isinstance(error, ImportError) and error.name:
-            if importing.is_stand_in(error.name) or error.name in _OTHER_SDK_PACKAGES:
-                words = str(error).split("'")
-                name = f"{error.name}.{words[1]}" if words[0] == "cannot import name " else error.name
-                return str(NotInStandIn(name))
+        absence = absence_behind(error) if _is_of_the_sdk(error) else error
+        if isinstance(absence, NotInStandIn):
+            return str(absence)
         error = error.__cause__
     return ""
 

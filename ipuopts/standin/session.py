@@ -41,6 +41,10 @@ class Session:
         return self.device is not None
 
     @property
+    def saves_configs(self) -> bool:
+        return self._limits.saves_configs
+
+    @property
     def has_compiled(self) -> bool:
         return self._compiles > 0
 

@@ -16,6 +16,7 @@ from ipuopts.processes.confinement import Confinement
 from ipuopts.processes.supervised import POLL_SECONDS, Supervised, noting_signals
 from ipuopts.report.machine import in_checkout
 from ipuopts.rules.rule import RULES, SCRIPT_NOT_TRACED
+from ipuopts.rules.run import identity, once_each, reported
 from ipuopts.rules.traced.scripts import ENDED_EARLY
 from ipuopts.standin import script as scripts
 from ipuopts.standin.records import Compile, Ending, Limits
@@ -42,12 +43,7 @@ class ScriptTrace:
     @property
     def diagnostics(self) -> list[Diagnostic]:
         """Every finding, once. One that holds in both modes has no mode."""
-        merged: dict[Diagnostic, Diagnostic] = {}
-        for found in (*(found for _, findings in self.compiles for found in findings), *self.other_findings):
-            in_any_mode = found.replace(mode=None)
-            if merged.setdefault(in_any_mode, found) != found:
-                merged[in_any_mode] = in_any_mode
-        return list(merged.values())
+        return once_each([*(found for _, findings in self.compiles for found in findings), *self.other_findings])
 
 
 def trace_script(script: Script, limits: Limits, confinement: Confinement) -> ScriptTrace:
@@ -62,9 +58,7 @@ def trace_script(script: Script, limits: Limits, confinement: Confinement) -> Sc
     trace.was_refused_network = process.was_refused_network
     if trace.sealed_at is not None and (len(trace.compiles) > 1 or trace.ending != Ending("enough")):
         trace.new_files = _files_written(confinement.writable, trace.sealed_at)
-    # A builder warns of a config's faults, and the compile finds them again.
-    known = {_gist(found) for _, findings in trace.compiles for found in findings}
-    others = list({_gist(found): found for found in trace.other_findings if _gist(found) not in known}.values())
+    others = _new_among(trace.other_findings, [found for _, findings in trace.compiles for found in findings])
     trace.other_findings = _presented(others + _what_was_missed(trace, script, limits), limits.ignored)
     trace.compiles = [
         (one._replace(place=one.place.replace(file=_short(one.place.file))), _presented(findings, limits.ignored))
@@ -84,8 +78,15 @@ def _files_written(folders: Collection[str], since: float) -> list[str]:
     return sorted(set(written))
 
 
-def _gist(found: Diagnostic) -> tuple[object, ...]:
-    return found.rule, found.message, found.place if found.severity == ERROR else None
+def _new_among(others: list[Diagnostic], of_compiles: list[Diagnostic]) -> list[Diagnostic]:
+    """Each builder warns of a config's faults, and the compile finds them again, all at lines of their own."""
+
+    def anywhere(found: Diagnostic) -> object:
+        return identity(found if found.severity == ERROR else found.replace(file=None, line=None, column=None))
+
+    firsts = {anywhere(found): found for found in reversed(others)}
+    known = set(map(anywhere, of_compiles))
+    return [found for found in others if firsts[anywhere(found)] is found and anywhere(found) not in known]
 
 
 def _presented(diagnostics: list[Diagnostic], ignored: Collection[str]) -> list[Diagnostic]:
@@ -98,7 +99,8 @@ def _presented(diagnostics: list[Diagnostic], ignored: Collection[str]) -> list[
             details=tuple(detail.replace(here, " ") for detail in found.details),
         )
         for found in diagnostics
-        if found.severity == ERROR or found.rule not in ignored
+        # The session has dropped each error that it could go on from. One that is left has stopped the script.
+        if found.severity == ERROR or reported([found], ignored)
     ]
 
 

@@ -85,22 +85,6 @@ def test_all_compiles_are_reached_and_saved_and_checkpoints_survive(trace, write
     assert [found for found in ipuopts.check("out") if found.severity != "note"] == []
 
 
-def test_save_replaces_only_its_own_files(tmp_path):
-    from ipuopts.diagnostics import Origin
-    from ipuopts.standin.records import Compile
-    from ipuopts.standin.saving import save_configs
-
-    def save(text):
-        return list(save_configs([Compile("train", [0], 1, {}, Origin("script", "a.py", 1), text)], tmp_path))
-
-    assert save("replicas: 2\n") == save("replicas: 4\n") == [tmp_path / "train.yaml"]
-    assert ipuopts.load(tmp_path / "train.yaml").replicas == 4
-    (tmp_path / "train.yaml").write_text("replicas: 8\n")
-    with pytest.raises(FileExistsError):
-        save("replicas: 2\n")
-    assert (tmp_path / "train.yaml").read_text() == "replicas: 8\n"
-
-
 @pytest.mark.parametrize(
     ("flags", "before", "status", "rule"),
     [

@@ -186,9 +186,9 @@ def test_the_device_state_is_poptorchs(traced):
 
 def test_a_half_accumulator_switches_to_the_running_mean(traced):
     line = "poptorch.trainingModel(model, None, poptorch.optim.LAMB(model.parameters(), accum_type=torch.half))(inputs)"
-    (one,) = traced(LOSS + line).compiles
+    (one,) = traced(LOSS + line, saves_configs=True).compiles
     assert one.options["meanAccumulationAndReplicationReductionStrategy"] == 0
-    assert "optimizer: lamb\n" in one.config and "accum_type: float16\n" in one.config
+    assert "optimizer: lamb\n" in one.config.text and "accum_type: float16\n" in one.config.text
 
 
 BUILT = f"""{PIPELINE}import ipuopts

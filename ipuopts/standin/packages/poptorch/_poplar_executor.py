@@ -21,7 +21,7 @@ from ipuopts.model.ops.errors import refusal
 from ipuopts.model.ops.structure import map_tensors, tensors_in
 from ipuopts.offline import MeanReductionStrategy, OutputMode
 from ipuopts.sdk.settings import MEAN_STRATEGY
-from ipuopts.standin import holding, session
+from ipuopts.standin import holding, saving, session
 from ipuopts.standin.computing.executable import ComputingExecutable
 from ipuopts.standin.computing.randomness import HostRandomness
 from ipuopts.standin.executables import GRADIENT, UPDATED, Compiled, Executable
@@ -172,7 +172,8 @@ class PoplarExecutor(DeviceMethods):
             verdict = self._check(args, kwargs)
         host_randomness.note_end_of_trace()
         error = verdict.error() if verdict.refused else verdict.failure
-        record = functools.partial(record_of, verdict, self._options, self._mode, user_place())
+        config = saving.config_of(verdict, self._model, self._optimizer) if current.saves_configs else None
+        record = functools.partial(record_of, verdict, self._options, self._mode, user_place(), config)
         current.end_compile(record, verdict.diagnostics, error)
         if error is not None:
             raise error
