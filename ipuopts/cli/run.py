@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import argparse
 import sys
+import traceback
 
 from ipuopts.backends import is_installed
 from ipuopts.cli import FINE, NOT_CHECKED
@@ -43,7 +44,9 @@ def run(args: argparse.Namespace) -> int:
         run_as_main(script)
     except Exception as error:
         frames = from_the_script(error.__traceback__)
-        sys.excepthook(type(error), error.with_traceback(frames), frames)
+        # Python's own hook shows lines only from files, and so none of a notebook's.
+        show = traceback.print_exception if sys.excepthook is sys.__excepthook__ else sys.excepthook
+        show(type(error), error.with_traceback(frames), frames)
         return _RAISED
     return FINE
 

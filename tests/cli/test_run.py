@@ -30,7 +30,7 @@ def run(write, python):
 def test_streams_files_and_status_are_those_of_python(ending, run, write, python, tmp_path):
     script = write(
         "import atexit, os, sys\n"
-        "atexit.register(lambda: print('at exit', sys.modules['__main__'].__file__.endswith('s.py')))\n"
+        "atexit.register(lambda: print('at exit', sys.modules['__main__'].sys is sys))\n"
         "print(sys.argv, __name__, sys.path[0], flush=True); print('err', file=sys.stderr)\n"
         f"print('real', file=open('made', 'a'))\n{ending}\n",
         "folder/s.py",

@@ -2,16 +2,25 @@
 
 import json
 import os
+import re
+import select
 import signal
+import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+import systems
 
 import ipuopts
+from ipuopts.processes.command import Script
+from ipuopts.processes.confinement import Confinement
+from ipuopts.standin.records import Limits
+from ipuopts.standin.watching import ScriptTrace, trace_script
 
 pytest.importorskip("torch")
 
@@ -120,6 +129,98 @@ def test_many_new_files_are_counted_by_folder_and_named_in_json(trace):
     )
     assert status == 0 and "the script wrote 1 file in ./ and 7 files in out/;" in err
     assert json.loads(out)["new_files"] == ["log", *(f"out/{n}.pt" for n in range(7))]
+
+
+CARELESS = """\
+import os, shutil, subprocess
+print("resumes" if os.path.exists("new.pt") else "starts")
+shutil.rmtree("out"); os.makedirs("out")
+try:
+    training(step)
+    torch.save(model.state_dict(), "new.pt"); subprocess.run("cp new.pt out/a.pt; rm last.pt", shell=True, check=True)
+    model.load_state_dict(torch.load("out/a.pt"))
+    if os.system(f"{sys.executable} -c '{sys.argv[2]}' 2> errors"):
+        print("not sent")
+    next(iter(torch.utils.data.DataLoader(step, num_workers=1)))
+    poptorch.inferenceModel(model, poptorch.Options().deviceIterations(1))(step)
+finally:
+    torch.save(model.state_dict(), "last.pt")
+"""
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the systems are arranged with Linux's own means")
+
+
+@on_linux
+@pytest.mark.parametrize("system", ["user", "docker"])
+def test_a_careless_script_harms_nothing(system, write, python, tmp_path):
+    files = {"last.pt": "trained", "out/90.pt": "trained", "train.py": MODEL + CARELESS}
+    for name, text in files.items():
+        write(text, name)
+    with socket.create_server(("127.0.0.1", 0)) as server, tempfile.TemporaryDirectory() as temporary:
+        os.chmod(temporary, 0o777)
+        send = f'import socket; socket.create_connection(("127.0.0.1", {server.getsockname()[1]}))'
+        words = "-m", "ipuopts", "trace", "--compiles", "2", "train.py", "4", send
+        done = python(*words, launcher=systems.launcher(system, tmp_path), TMPDIR=temporary, HOME=temporary)
+        if done.status == systems.CANNOT_ARRANGE:
+            pytest.skip("this test may mount nothing here")
+        assert select.select([server], [], [], 0)[0] == []
+    assert done.status == 1 and "starts\nnot sent\n" in done.err, done.err
+    assert done.out.startswith("train.py:20: error: 2 pipeline stages need device_iterations")
+    assert "the script was refused a network connection. --allow-network" in done.out
+    assert {str(path): path.read_text() for path in Path().rglob("*") if path.is_file()} == files
+
+
+@on_linux
+def test_a_denied_write_names_the_flag_that_allows_it(write, python, tmp_path):
+    write(f"open({str(tmp_path / 'results')!r}, 'w')", "project/train.py")
+    os.chdir("project")
+    done = python("-m", "ipuopts", "trace", "train.py", launcher=systems.launcher("docker", tmp_path))
+    assert done.status == 3 and f"--write {tmp_path}\n" in done.out
+
+
+def test_a_finding_in_a_notebook_names_its_cell_and_line_in_each_format(trace, write, monkeypatch):
+    sources = ["%pip install nothing", MODEL, "x = 1\n" + VALIDATION.replace("2", "1")]
+    cells = [{"cell_type": "code", "source": source.splitlines(keepends=True)} for source in sources]
+    path = write(json.dumps({"cells": cells}, indent=1), "work/n.ipynb")
+    line = next(n for n, text in enumerate(Path(path).read_text().split("\n"), 1) if "inferenceModel" in text)
+    traced = trace_script(Script(path, ("4",)), Limits(), Confinement())
+    monkeypatch.setattr("ipuopts.cli.trace.trace_script", lambda *args: traced)
+
+    def report(kind):
+        status, out, _ = trace("", "--format", kind, path)
+        assert status == 1
+        return out
+
+    assert report("text").startswith("work/n.ipynb:cell 3:2: error: ") and "2 | poptorch.inf" in report("text")
+    found = json.loads(report("json"))["diagnostics"][0]
+    assert (found["file"], found["cell"], found["line"]) == (path, 3, 2)
+    assert report("github").startswith(f"::error file={path},line={line},title=pipeline-iterations-too-small::cell 3,")
+    result = json.loads(report("sarif"))["runs"][0]["results"][0]
+    place = result["locations"][0]["physicalLocation"]
+    assert (place["artifactLocation"]["uri"], place["region"]["startLine"]) == (path, line)
+    assert result["message"]["text"].startswith("cell 3, line 2: ") and "n.ipynb:cell 3:2" in report("junit")
+
+
+def test_what_each_builder_says_of_a_config_is_said_once(trace, write):
+    write("epochs: 3\nprecision: '16.16'\nstochastic_rounding: false\nlr: 0.5\n", "run.yaml")
+    source = """\
+import logging, ipuopts, poptorch, torch
+logging.basicConfig(level=logging.INFO)
+class Net(torch.nn.Linear):
+    def forward(self, x):
+        return poptorch.identity_loss(super().forward(x), "sum")
+config, model = ipuopts.setup(ipuopts.parse_args()), Net(4, 4).half()
+options = [ipuopts.build_train_options(config), ipuopts.build_inference_options(config)]
+options.append(ipuopts.build_train_options(config))
+poptorch.trainingModel(model, options[0], ipuopts.build_optimizer(model, config))(torch.ones(1, 4).half())
+"""
+    _, out, err = trace(source, "train.py", "--config", "run.yaml")
+    rules = re.findall(r"(note|warning): .* \[([\w-]+)\]$", out + err, re.MULTILINE)
+    assert {severity for severity, _ in rules} == {"note", "warning"} and len(set(rules)) == len(rules), out + err
+
+
+def test_a_misspelt_import_is_a_finding(trace):
+    status, out, _ = trace("from poptorch import Dataloader", "train.py")
+    assert status == 1 and out.startswith("train.py:1: error: ") and "write DataLoader" in out
 
 
 def test_a_saved_config_outlives_the_temporary_file_of_its_trace(trace):
@@ -268,7 +369,6 @@ def test_a_signal_leaves_no_process_behind(number, status, write):
 
 def test_a_finding_of_both_modes_is_given_once():
     from ipuopts.diagnostics import Diagnostic, Origin
-    from ipuopts.standin.watching import ScriptTrace
 
     both, one = (Diagnostic.at(Origin("script", "a.py", line), "no-loss", "error", "none") for line in (1, 2))
     train, inference = [both.replace(mode="train"), one.replace(mode="train")], [both.replace(mode="inference")]
