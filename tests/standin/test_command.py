@@ -208,12 +208,12 @@ logging.basicConfig(level=logging.INFO)
 class Net(torch.nn.Linear):
     def forward(self, x):
         return poptorch.identity_loss(super().forward(x), "sum")
-config, model = ipuopts.setup(ipuopts.parse_args()), Net(4, 4).half()
+config, model = ipuopts.setup(ipuopts.load("run.yaml")), Net(4, 4).half()
 options = [ipuopts.build_train_options(config), ipuopts.build_inference_options(config)]
 options.append(ipuopts.build_train_options(config))
 poptorch.trainingModel(model, options[0], ipuopts.build_optimizer(model, config))(torch.ones(1, 4).half())
 """
-    _, out, err = trace(source, "train.py", "--config", "run.yaml")
+    _, out, err = trace(source, "train.py")
     rules = re.findall(r"(note|warning): .* \[([\w-]+)\]$", out + err, re.MULTILINE)
     assert {severity for severity, _ in rules} == {"note", "warning"} and len(set(rules)) == len(rules), out + err
 
