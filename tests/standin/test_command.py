@@ -201,7 +201,7 @@ def test_a_finding_in_a_notebook_names_its_cell_and_line_in_each_format(trace, w
 
 
 def test_what_each_builder_says_of_a_config_is_said_once(trace, write):
-    write("epochs: 3\nprecision: '16.16'\nstochastic_rounding: false\nlr: 0.5\n", "run.yaml")
+    write("epochs: 3\nprecision: '16.16'\nlr: 0.00005\n", "run.yaml")
     source = """\
 import logging, ipuopts, poptorch, torch
 logging.basicConfig(level=logging.INFO)
