@@ -18,7 +18,7 @@ COMMANDS = {
     "check": "find what the SDK would refuse or ignore, with no SDK",
     "trace": "run a script with no SDK, and check the model that it would compile (needs torch)",
     "run": "run a script with real numbers and no SDK (needs torch)",
-    "compile": "compile each config for an offline target (needs the SDK)",
+    "compile": "compile a script or configs for an offline target, and search for what fits (needs the SDK)",
     "diagnose": "name the failure in a log, and the levers that the config has not used",
     "fit": "give a lower bound on each IPU's memory (needs torch)",
     "scale": "move a config to another number of IPUs at the same global batch",
@@ -71,7 +71,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if not argv or argv[0] not in COMMANDS:
         _without_command(argv)
     parser = parser_of(argv[0])
-    if argv[0] in ("trace", "run"):  # all that follows the script is its own
+    if argv[0] in ("trace", "run", "compile"):  # all that follows the script is its own
         return parser.parse_args(argv[1:])
     args, rest = parser.parse_known_args(argv[1:])
     return parser.parse_intermixed_args(argv[1:]) if rest else args

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-import json
+import math
 from dataclasses import dataclass, field
 from typing import Any, Callable, Mapping
+
+import yaml
 
 from ipuopts.compile.proportion import first_step
 from ipuopts.compile.results import OUT_OF_MEMORY, STREAM_TOO_LARGE, ModelFacts, Result
@@ -19,6 +21,7 @@ Changes = Mapping[str, Any]  # by config key
 
 PROPORTION, MICRO_BATCH = "available_memory_proportion", "micro_batch_size"
 OF_THE_MODEL = (*PLACEMENT_KEYS, MICRO_BATCH, "precision")  # no `Options` can carry these
+CHANGING_RESULTS = (MICRO_BATCH, "half_partial", "precision", "output_mode")
 # Shares of a tile. They are judgements, and only order the advice: nothing was measured on a compiler.
 _NEAR_MISS = 0.05
 _SMALL_GAIN = 0.10
@@ -34,19 +37,26 @@ class Lever:
     effect: str
     changes: Changes = field(default_factory=dict)
     """The key's new value, and what must change with it. Empty where only the user can say."""
-    reach: float = float("inf")
+    reach: float = math.inf
     """The largest overshoot that it can be expected to close alone, as a share of a tile."""
     is_drastic: bool = False
     """Whether it costs more than a near miss is worth."""
     changes_results: bool = False
+    share: float = 0.0
+    """Of a new proportion: the full IPU's."""
 
     @property
     def value(self) -> str:
         """The key's new value, as YAML."""
-        return json.dumps(self.changes[self.key]).replace('"', "") if self.key in self.changes else ""
+        return as_yaml(self.changes[self.key]) if self.key in self.changes else ""
 
     def __str__(self) -> str:
         return f"{self.key}: {self.value}" if self.value else self.key
+
+
+def as_yaml(value: object) -> str:
+    """Return a value on one line, as `--set` takes it."""
+    return yaml.safe_dump([value], default_flow_style=True, width=2**16).strip()[1:-1]
 
 
 class Shortage:
@@ -68,8 +78,13 @@ class Shortage:
         shares = self.job.poptorch[PROPORTION]
         return float(max(shares.get(ipu, DEFAULT_PROPORTION) for ipu in self._suspects))
 
-    def with_proportion(self, share: float) -> Changes:
-        """Return the change that gives the full IPU a proportion, and leaves the others theirs."""
+    def proportion_lever(self, share: float) -> Lever:
+        """Return the lever that gives the full IPU a proportion, and leaves the others theirs."""
+        where = "" if self.ipu is None else f" on IPU {self.ipu}"
+        effect = f"less temporary memory for matmuls{where}; lower is not always smaller"
+        return Lever(PROPORTION, effect, self._with_proportion(share), reach=self.proportion, share=share)
+
+    def _with_proportion(self, share: float) -> Changes:
         shares = {**self.job.poptorch[PROPORTION], **dict.fromkeys(self._suspects, share)}
         if list(shares) == [0] and not self.is_spread:
             return {PROPORTION: share}
@@ -106,11 +121,7 @@ class Shortage:
 
 def _proportion(shortage: Shortage) -> Lever | None:
     share = first_step(shortage.proportion, shortage.result.overshoot)
-    if share is None or shortage.result.is_ruled_out:
-        return None
-    where = "" if shortage.ipu is None else f" on IPU {shortage.ipu}"
-    effect = f"less temporary memory for matmuls{where}; lower is not always smaller"
-    return Lever(PROPORTION, effect, shortage.with_proportion(share), reach=shortage.proportion)
+    return None if share is None or shortage.result.is_ruled_out else shortage.proportion_lever(share)
 
 
 def _sharding(shortage: Shortage) -> Lever | None:

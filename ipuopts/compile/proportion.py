@@ -6,12 +6,13 @@ seen only bound what lies between them: it is taken to be at most twice as steep
 
 from __future__ import annotations
 
-from typing import Mapping
+from typing import Iterator, Mapping, NamedTuple, Optional, Tuple
 
 from ipuopts.sdk.settings import DEFAULT_PROPORTION
 
 # The overshoot at each proportion that was tried, as a share of a tile. None where the compiler did not say.
-Curve = Mapping[float, "float | None"]
+Curve = Mapping[float, Optional[float]]
+Point = Tuple[float, float]
 
 LOWEST, _HIGHEST = 0.05, 0.9
 _USUAL = (0.2, 0.1, 0.3, 0.4, 0.15, 0.05, 0.25, 0.5, 0.35, 0.45, 0.6, 0.8)  # for when the figures show no way
@@ -36,24 +37,40 @@ def promising(curve: Curve) -> list[float]:
     if len({over for _, over in points}) < 2:
         return unexplored(curve)
     slope = max(abs(y2 - y1) / (x2 - x1) for (x1, y1), (x2, y2) in zip(points, points[1:]))
-    hopes = []  # the least overshoot that a stretch can hold, and where to look for it
+    best = min(over for _, over in points)
+    hopes = [*_between(points, slope), _beyond(points[0], points[1], LOWEST, slope)]
+    # Few jobs gain from more than the default, so that waits until the stretches below it have had their turn.
+    top = _HIGHEST if points[-1][1] == best and len(points) > 3 else max(points[-1][0], DEFAULT_PROPORTION)
+    hopes.append(_beyond(points[-1], points[-2], top, slope))
+    return _new([hope.share for hope in sorted(hopes) if hope.least <= _NOISE], curve)
+
+
+class _Hope(NamedTuple):
+    """A stretch of proportions that were not tried."""
+
+    least: float
+    """The least overshoot that it can hold."""
+    share: float
+    """Where to look for that."""
+
+
+def _between(points: list[Point], slope: float) -> Iterator[_Hope]:
     for (x1, y1), (x2, y2) in zip(points, points[1:]):
         least = (y1 + y2 - _STEEPER * slope * (x2 - x1)) / 2
         if len(points) == 2:  # they may lie on two sides of a valley, and then their slope says nothing
             least = min(least, _NOISE)
-        lean = (y1 - y2) / (2 * _STEEPER * slope) if len(points) > 2 else 0
-        hopes.append((least, (x1 + x2) / 2 + lean))
-    best = min(over for _, over in points)
-    top = _HIGHEST if points[-1][1] == best else max(points[-1][0], DEFAULT_PROPORTION)
-    for (x, y), (inner_x, inner_y), end in ((points[0], points[1], LOWEST), (points[-1], points[-2], top)):
-        room, falls = abs(end - x), (inner_y - y) / abs(inner_x - x)
-        if falls > 0:  # go a little past the place where this line reaches zero
-            step = min(room, 1.2 * y / falls + _CLOSEST + 0.005)
-            least = -1.0 if y <= falls * room else y - _STEEPER * slope * room
-        else:
-            step, least = room / 2, y - slope * room
-        hopes.append((least, x + step if end > x else x - step))
-    return _new([share for least, share in sorted(hopes) if least <= _NOISE], curve)
+        yield _Hope(least, (x1 + x2) / 2)
+
+
+def _beyond(outer: Point, inner: Point, end: float, slope: float) -> _Hope:
+    (x, y), room = outer, abs(end - outer[0])
+    fall = (inner[1] - y) / abs(inner[0] - x)
+    if fall <= 0:
+        step, least = room / 2, y - slope * room
+    else:  # go a little past the place where this line reaches zero
+        step = min(room, 1.2 * y / fall + 2 * _CLOSEST)
+        least = -1.0 if y <= fall * room else y - _STEEPER * slope * room
+    return _Hope(least, x + step if end > x else x - step)
 
 
 def unexplored(curve: Curve) -> list[float]:

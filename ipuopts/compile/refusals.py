@@ -145,10 +145,10 @@ class Refusal(NamedTuple):
 
 def refusal_in(text: str) -> Refusal | None:
     """Return the rule that an error's text stands for, if there is one."""
-    for outcome, rows in ((INVALID_OPTIONS, _OF_THE_JOB), (UNSUPPORTED_OP, _OF_AN_OP)):
+    for rows in (_OF_THE_JOB, _OF_AN_OP):
         for rule, words, fix in rows:
             if re.search(words, text):
-                return Refusal(rule, outcome, fix)
+                return Refusal(rule, INVALID_OPTIONS if rows is _OF_THE_JOB else UNSUPPORTED_OP, fix)
     position = _POSITION.search(text)
     return _raised_at(position[1], int(position[2])) if position else None
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import os
+from dataclasses import dataclass, field, replace
 from typing import Any, Final, Literal, Mapping, Sequence
 
 from ipuopts.config import Config
 from ipuopts.diagnostics import Diagnostic, Mode
+from ipuopts.processes.command import Script
+from ipuopts.processes.confinement import Confinement
 from ipuopts.wording import printable
 
 Outcome = Literal[
@@ -21,6 +24,7 @@ Outcome = Literal[
     "skipped",
     "bad-model",
     "unfinished",
+    "ended",
     "unrecognised",
 ]
 COMPILED: Final = "compiled"
@@ -52,6 +56,13 @@ SKIPPED: Final = "skipped"
 BAD_MODEL: Final = "bad-model"
 UNFINISHED: Final = "unfinished"
 UNRECOGNISED: Final = "unrecognised"  # by `diagnose`
+ENDED: Final = "ended"  # a script, with no failed compile; the message completes "the script ..."
+FINISHED = "ran to its end"
+
+# The stages of a compile's process that the command tells apart.
+IMPORTING = "importing PopTorch"
+COMPILING = "compiling"
+BETWEEN_COMPILES = "running on, with zeros as results"
 
 
 @dataclass(frozen=True)
@@ -101,6 +112,10 @@ class Result:
     model: ModelFacts | None = None
     is_ruled_out: bool = False
     """Whether the memory bound gave this result, so that nothing was compiled."""
+    calls: Sequence[str] = ()
+    """The setter calls that a search made on a script's options."""
+    files_read: Mapping[str, str | None] = field(default_factory=dict)
+    """The stamp of each file that went into it."""
 
     @property
     def ipu(self) -> int | None:
@@ -114,23 +129,98 @@ class Result:
         return over / available if over is not None and available else None
 
 
+@dataclass(frozen=True)
+class ModelWork:
+    """What a process needs to compile a config with a model function."""
+
+    config: Config
+    model: str
+    may_be_incomplete: bool = False
+    """Whether the config is a base entry, which may lack keys that the model function needs."""
+    fills_cache: bool = True
+    asks_bound: bool = False
+    """Whether a config that the memory bound rules out is spared its compile."""
+
+
+@dataclass(frozen=True)
+class ScriptWork:
+    """What a process needs to compile a script's models."""
+
+    script: Script
+    confinement: Confinement
+    ipu_version: int | None = None
+    compiles: int | None = None
+    """The script is stopped after so many."""
+    budget_seconds: float = 60.0
+    """From one compile to the next, as is `budget_calls`."""
+    budget_calls: int = 20_000
+    settled: tuple[int, ...] | None = None
+    """In a search, the executors that need no more compiles. The first of any other is the trial."""
+    changes: Mapping[str, Any] = field(default_factory=dict)
+    """The config keys that the trial sets on the script's options."""
+    handover: str = ""
+    """A folder where its writes are real, for the executables."""
+
+
 @dataclass
 class Task:
-    """One mode of one config."""
+    """One mode of one config, a whole script, or one of a script's compiles."""
 
     name: str
     mode: Mode | None
-    """None for a file that cannot be read."""
+    """None for a file that cannot be read, and for a whole script."""
     config: Config | None = None
-    """What the child process builds: the config for an offline target."""
+    """The config for an offline target."""
     diagnostics: list[Diagnostic] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    may_be_incomplete: bool = False
-    """Whether it is a base entry, which may lack keys that the model function needs."""
+    work: ModelWork | ScriptWork | None = None
+    changes: Mapping[str, Any] | None = None
+    """What a search has changed."""
     log: str | None = None
     result: Result | None = None
+    starts: int = 0
+    """How often its process was started."""
+
+    # Of a whole script:
+    compiled: list[Task] = field(default_factory=list)
+    current: Task | None = None
+    """The compile that is running, or to which `result` belongs."""
+    waiting: dict[int, Task] = field(default_factory=dict)
+    """The executors that have not come to a compile, by number."""
+
+    executor: int = 0
+    """Of a script's compile: the number of its executor."""
 
     @property
     def label(self) -> str:
         """The name and mode, safe to print."""
-        return printable(self.name) + (f" ({self.mode})" if self.mode else "")
+        shown = self.current or self
+        return printable(shown.name) + (f" ({shown.mode})" if shown.mode else "")
+
+    def parts(self) -> list[Task]:
+        """Return what is reported: a script stands for its compiles, and for the models that it left uncompiled."""
+        if not isinstance(self.work, ScriptWork):
+            return [self]
+        result, parts = self.result, list(self.compiled)
+        how = result.message if result and result.outcome == ENDED else "was stopped"
+        if self.current is not None:
+            parts.append(replace(self.current, result=result, changes=self.changes))
+        elif result is None or result.outcome != ENDED:
+            parts.append(self)
+        elif not parts and not self.waiting:
+            parts.append(replace(self, result=Result(UNFINISHED, f"the script {how} before any compile")))
+        # A script that ends by itself had no use for them, as when Lightning wraps a model for each of its loops.
+        outcome: Outcome = (
+            SKIPPED if self.compiled and (how == FINISHED or len(self.compiled) == self.work.compiles) else UNFINISHED
+        )
+        unused = Result(outcome, f"the script {how} before it compiled this model")
+        return parts + [replace(task, result=unused) for task in self.waiting.values()]
+
+
+def stamp_of(path: str) -> str | None:
+    """Return what changes when a file is written, or None if there is no such file."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return f"{status.st_mtime_ns} {status.st_size}"

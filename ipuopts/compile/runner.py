@@ -5,12 +5,11 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from typing import Sequence
+from typing import Callable, Sequence
 
 from ipuopts.compile import formats
 from ipuopts.compile.child import Child
-from ipuopts.compile.logs import LogFolder
-from ipuopts.compile.progress import Progress
+from ipuopts.compile.progress import LogFolder, Progress
 from ipuopts.compile.results import BAD_MODEL, CRASHED, NO_SDK, Result, Task
 from ipuopts.processes.supervised import POLL_SECONDS, noting_signals
 
@@ -20,56 +19,66 @@ _SECONDS_OF_DOUBT = 60.0  # two compiles that read poptorch_error.log this close
 class Runner:
     """Gives each task its result. `signal` and `bad_model` say why some were left without one."""
 
-    def __init__(self, model: str, timeout: float, logs: LogFolder, progress: Progress) -> None:
-        self._model, self._timeout, self._logs, self._progress = model, timeout, logs, progress
+    def __init__(self, timeout: float, logs: LogFolder, progress: Progress) -> None:
+        self._timeout, self._logs, self.progress = timeout, logs, progress
         self.signal: int | None = None
         self.bad_model: Result | None = None
+        self._on_result: Callable[[Task], None] | None = None
 
-    def run(self, tasks: Sequence[Task], at_once: int) -> None:
+    def run(self, tasks: Sequence[Task], at_once: int, on_result: Callable[[Task], None] | None = None) -> None:
         """Compile every task that has no result yet, `at_once` at a time."""
+        self._on_result = on_result
         with noting_signals(self._note_signal):
             self._run([task for task in tasks if task.result is None], at_once)
             if at_once == 1:
                 return
             for task in _sharing_an_error_log(tasks):
-                if not self._must_stop:
-                    self._progress.say(f"{task.label}: another compile also wrote poptorch_error.log; repeating alone")
+                if not self.must_stop:
+                    self.progress.say(f"{task.label}: another compile also wrote poptorch_error.log; repeating alone")
                     self._run([task], 1)
 
     @property
-    def _must_stop(self) -> bool:
+    def must_stop(self) -> bool:
         return self.signal is not None or self.bad_model is not None
 
     def _run(self, waiting: list[Task], at_once: int) -> None:
         running: list[Child] = []
         try:
-            while (waiting or running) and not self._must_stop:
+            while (waiting or running) and not self.must_stop:
                 if waiting and len(running) < at_once:
                     running += self._start(waiting.pop(0))
                     continue
                 time.sleep(POLL_SECONDS)
                 for child in list(running):
-                    self._finish(child.task, child.reported() if self._must_stop else child.poll())
+                    self._follow(child)
                     if child.is_over:
                         running.remove(child)
                         child.stop()
-                self._progress.show(running)
+                self.progress.show(running)
         finally:
             with contextlib.ExitStack() as stack:
-                stack.callback(self._progress.clear)
+                stack.callback(self.progress.clear)
                 for child in running:
                     stack.callback(child.stop)
                 for child in running:
                     self._finish(child.task, child.reported())
+
+    def _follow(self, child: Child) -> None:
+        task, known = child.task, len(child.task.compiled)
+        result = child.reported() if self.must_stop else child.poll()
+        for part in task.compiled[known:]:
+            self._record(part)
+        self._finish(task, result)
 
     def _start(self, task: Task) -> list[Child]:
         if os.name != "posix":
             self._finish(task, Result(NO_SDK, "the Poplar SDK runs only on Linux"))
             return []
         task.log = task.log or self._logs.new_log(task)
-        self._progress.say(f"{task.label}: started")
+        task.starts += 1
+        self.progress.say(f"{task.label}{formats.with_changes(task)}: started")
         try:
-            return [Child.start(task, self._model, task.log, self._timeout)]
+            return [Child(task, task.log, self._timeout)]
         except OSError as error:
             task.log = None
             self._finish(task, Result(CRASHED, f"the process could not be started: {error}"))
@@ -82,11 +91,16 @@ class Runner:
             self.bad_model = result
             return
         task.result = result
+        if self._on_result is not None:
+            self._on_result(task)
+        self._record(task)
+
+    def _record(self, task: Task) -> None:
         try:
             self._logs.record(task)
         except OSError as error:  # a full disk must not lose the results that are still in memory
-            self._progress.say(f"the log folder cannot be written: {error.strerror}")
-        self._progress.say(formats.headline(task))
+            self.progress.say(f"the log folder cannot be written: {error.strerror}")
+        self.progress.say(formats.headline(task))
 
     def _note_signal(self, number: int) -> None:
         self.signal = number

@@ -34,6 +34,8 @@ _DROPPED_VARIABLES = (
     "LOCAL_WORLD_SIZE",
 )
 _LAUNCHER_PREFIXES = ("OMPI_", "PMIX_", "POPDIST_")
+_HARMLESS = {"ipu_id": None, "use_model": False, "instrumentWithHardwareCycleCounter": False, "compileEngine": True}
+CACHE_LEFT_ALONE = "the cache was not filled: the real run counts cycles, and an offline executable cannot"
 
 
 def offline_config(config: Config, ipu_version: int | None = None) -> Config:
@@ -61,6 +63,8 @@ def changes(written: Config, offline: Config) -> list[str]:
     dropped = [key for key in _DROPPED_KEYS if key in written.given]
     if dropped:
         notes.append(f"left out for the offline target: {listed(dropped)}")
+    if counts_cycles(written) and written.model_cache_path:
+        notes.append(CACHE_LEFT_ALONE)
     if (offline.distributed_processes or 1) > 1:
         share = f"{offline.local_replicas} of {counted(offline.replicas, 'replica')}"
         notes.append(f"the first of {offline.distributed_processes} instances is compiled, with {share}")
@@ -78,15 +82,40 @@ def clean(environment: MutableMapping[str, str]) -> None:
         del environment[name]
 
 
-def hazards(settings: Mapping[str, Any], config: Config) -> list[str]:
-    """Return what in an `Options.toDict()` would not give a whole offline compile of this config."""
+def make_offline(options: Any, ipu_version: int) -> list[str]:
+    """Point a script's own options at an offline target, and return notes on what was set aside."""
+    held = options.toDict()
+    options.deleteIfExists("ipu_id")
+    options.useIpuModel(False)
+    options.logCycleCount(False)
+    options._Popart.options.pop("compileEngine", None)
+    options.useOfflineIpuTarget(ipu_version)
+    left = hazards(options.toDict(), ipu_version, held["num_distributed_processes"], held["distributed_process_id"])
+    if left:
+        raise ValueError(f"the script's options cannot be made offline, since {listed(left)}")
+    dropped = [key for key, value in _HARMLESS.items() if held.get(key, value) != value]
+    return [f"left out for the offline target: {listed(dropped)}"] if dropped else []
+
+
+def counts_cycles(written: Config) -> bool:
+    """Say whether the real run's executable differs from the offline one, which cannot count cycles."""
+    return any(written.given.get(key) for key in ("log_cycle_count", "popart.instrumentWithHardwareCycleCounter"))
+
+
+def leave_cache_alone(options: Any) -> None:
+    """Have a compile neither read nor fill the executable cache."""
+    options.enableExecutableCaching(None)
+    options._Popart.options.pop("cachePath", None)
+
+
+def hazards(settings: Mapping[str, Any], ipu_version: int, processes: int = 1, process: int = 0) -> list[str]:
+    """Return what in an `Options.toDict()` would not give a whole offline compile."""
     required = {
         "connection_type": NEVER_CONNECT,
-        "ipu_version": config.offline_target_ipu_version,
-        "num_distributed_processes": config.distributed_processes or 1,
-        "distributed_process_id": 0,
+        "ipu_version": ipu_version,
+        "num_distributed_processes": processes,
+        "distributed_process_id": process,
     }
-    harmless = {"ipu_id": None, "use_model": False, "instrumentWithHardwareCycleCounter": False, "compileEngine": True}
     wrong = [key for key, value in required.items() if settings.get(key) != value]
-    wrong += [key for key, value in harmless.items() if settings.get(key, value) != value]
+    wrong += [key for key, value in _HARMLESS.items() if settings.get(key, value) != value]
     return [f"{key} is {settings.get(key)}" for key in wrong]

@@ -1,4 +1,4 @@
-"""One compile, inside its own process.
+"""Where a compile's own process starts, and the compile of one config with a model function.
 
 Every PopTorch name used here is the same from SDK 3.1 to 3.4: `Error`, `trainingModel(model, options, optimizer)`,
 `inferenceModel(model, options)`, the executor's `compile`, `Options.toDict` and `poptorch_core._validateOptions`.
@@ -9,86 +9,119 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import glob
-import importlib
 import os
 import sys
-import time
 import traceback
 from types import ModuleType
 from typing import Any, Callable, Iterator
 
-from ipuopts import backends
 from ipuopts.building import prepare_build
 from ipuopts.compile import failures, target
-from ipuopts.compile.failures import ERROR_LOG, ERROR_LOG_POINTER
-from ipuopts.compile.results import BAD_MODEL, COMPILED, CRASHED, INVALID_OPTIONS, NO_SDK, SKIPPED, Result
-from ipuopts.config import Config
-from ipuopts.diagnostics import TRAIN, ConfigError, report
+from ipuopts.compile.attempt import Attempt, said_by, traceback_of
+from ipuopts.compile.results import (
+    BAD_MODEL,
+    COMPILED,
+    COMPILING,
+    CRASHED,
+    INVALID_OPTIONS,
+    OUT_OF_MEMORY,
+    SKIPPED,
+    ModelWork,
+    Result,
+    ScriptWork,
+)
+from ipuopts.diagnostics import TRAIN, report
 from ipuopts.model.function import ModelError, load_function, make_model
 from ipuopts.options.optimizer import forces_running_mean
 from ipuopts.sdk.settings import MEAN_STRATEGY, RUNNING_MEAN
 from ipuopts.training.optimizers import build_optimizer
 from ipuopts.wording import listed
 
-IMPORTING = "importing PopTorch"
 _LOADING = "importing the model function"
 _OPTIONS = "building the options"
 _MODEL = "building the model"
-_COMPILING = "compiling"
 
 # How a model function fails on a base entry that lacks one of the application's keys.
 _MISSING_KEY = (LookupError, AttributeError, TypeError)
 
 
-class Worker:
-    """Compiles one config, and reports each stage and the result through `send`."""
+def run_script(send: Callable[..., None], work: ScriptWork) -> None:
+    """Send a result for each of the script's compiles, and one for how it ends."""
+    attempt = Attempt(send, work.ipu_version)
+    try:
+        poptorch = attempt.import_poptorch()
+    except ImportError as error:
+        return send(result=attempt.failure(error))
+    attempt.enter("running the script")
+    from ipuopts.compile.script import Session  # it needs torch, which a machine with no SDK may lack
 
-    def __init__(self, config: Config, model: str, may_be_incomplete: bool, send: Callable[..., None]) -> None:
-        self._config, self._model, self._may_be_incomplete, self._send = config, model, may_be_incomplete, send
-        self._stage = IMPORTING
+    Session(work, attempt, poptorch).run()
+
+
+def run_model(send: Callable[..., None], work: ModelWork) -> None:
+    """Send a result, whatever the model or the SDK raises."""
+    attempt = Attempt(send, work.config.offline_target_ipu_version)
+    result = _Worker(work, attempt).result()
+    send(result=dataclasses.replace(result, files_read=attempt.files_read()))
+
+
+class _Worker:
+    def __init__(self, work: ModelWork, attempt: Attempt) -> None:
+        self._work, self._config, self._attempt = work, work.config, attempt
         self._notes: list[str] = []
-        self._old_error_log: tuple[int, int] | None = None
 
-    def run(self) -> None:
-        """Send a result, whatever the model or the SDK raises."""
-        self._old_error_log = _error_log_stamp()
+    def result(self) -> Result:
         try:
-            self._compile()
-            result = Result(COMPILED)
+            result = self._build_and_compile()
         except BaseException as error:  # a model that calls sys.exit(0) has not compiled
             result = self._failure(error)
-            traceback.print_exc()
-        self._send(result=dataclasses.replace(result, notes=self._notes))
+        return dataclasses.replace(result, notes=self._notes)
 
     def _enter(self, stage: str) -> None:
-        self._stage = stage
-        self._send(stage=stage)
+        self._attempt.enter(stage)
         target.clean(os.environ)  # the user's code may have set some again
 
-    def _compile(self) -> None:
-        self._enter(IMPORTING)
-        poptorch = _import_poptorch()
+    def _build_and_compile(self) -> Result:
+        poptorch = self._attempt.import_poptorch()
         self._enter(_LOADING)
-        function = load_function(self._model)
+        function = load_function(self._work.model)
         self._enter(_OPTIONS)
         options = self._offline_options(poptorch)
-        settings = options.toDict()
         self._enter(_MODEL)
         model, example = make_model(function, self._config)
-        self._enter(_COMPILING)
-        args, kwargs = self._full_step(example, settings)
-        if self._config.mode == TRAIN:
-            executor = poptorch.trainingModel(model, options=options, optimizer=build_optimizer(model, self._config))
-        else:
-            executor = poptorch.inferenceModel(model, options=options)
-        with _no_lock_left(settings):
-            executor.compile(*args, **kwargs)
+        from ipuopts.compile import survey  # it needs torch, which a machine with no SDK may lack
+
+        facts = survey.survey(model, example, self._config) if self._work.asks_bound else None
+        result = facts and survey.ruled_out(facts, self._config.offline_target_ipu_version)
+        result = result or self._compile(poptorch, model, example, options)
+        if facts is None and result.outcome == OUT_OF_MEMORY:
+            facts = survey.survey(model, example, self._config)
+        return dataclasses.replace(result, model=facts)
+
+    def _compile(self, poptorch: ModuleType, model: Any, example: object, options: Any) -> Result:
+        self._enter(COMPILING)
+        settings = options.toDict()
+        try:
+            args, kwargs = self._full_step(example, settings)
+            if self._config.mode == TRAIN:
+                optimizer = build_optimizer(model, self._config)
+                executor = poptorch.trainingModel(model, options=options, optimizer=optimizer)
+            else:
+                executor = poptorch.inferenceModel(model, options=options)
+            with _no_lock_left(settings):
+                executor.compile(*args, **kwargs)
+        except Exception as error:
+            return self._failure(error)
+        return Result(COMPILED)
 
     def _offline_options(self, poptorch: ModuleType) -> Any:
         build = prepare_build(self._config, self._config.modes[0], poptorch.Options())
         report(build.diagnostics)
         options = build.apply()
-        hazards = target.hazards(options.toDict(), self._config)
+        if not self._work.fills_cache:
+            target.leave_cache_alone(options)
+        processes = self._config.distributed_processes or 1
+        hazards = target.hazards(options.toDict(), self._config.offline_target_ipu_version, processes)
         if hazards:
             raise ValueError(f"the built options are not for an offline target, since {listed(hazards)}")
         validate = getattr(getattr(poptorch, "poptorch_core", None), "_validateOptions", None)
@@ -98,7 +131,7 @@ class Worker:
         return options
 
     def _full_step(self, example: object, settings: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        from ipuopts.model import inputs  # it needs torch, which a machine with no SDK may lack
+        from ipuopts.model import inputs
 
         sizes, expected = inputs.first_dimensions(example), self._config.given.get("micro_batch_size")
         if sizes and expected and expected not in sizes:
@@ -108,68 +141,17 @@ class Worker:
         return inputs.full_step(example, inputs.micro_batches_per_step(settings), parser_of)
 
     def _failure(self, error: BaseException) -> Result:
-        said = f"{type(error).__name__}: {error}".rstrip(": ")
-        if self._stage == IMPORTING:
-            return Result(NO_SDK, failures.headline(str(error)), _causes(error))
+        traceback.print_exc()
+        stage = self._attempt.stage
         if isinstance(error, ModelError):
-            return Result(BAD_MODEL, str(error), _traceback(error.__cause__) if error.__cause__ else "")
-        if self._stage == _MODEL and self._may_be_incomplete and isinstance(error, _MISSING_KEY):
-            return Result(SKIPPED, f"a base entry, for which the model function raised {failures.headline(said)}")
-        text, read_at = self._with_error_log(str(error))
-        is_sdk_error = isinstance(error, getattr(sys.modules["poptorch"], "Error", ()))
-        if isinstance(error, ConfigError):
-            result = Result(INVALID_OPTIONS, error.diagnostics[0].message, text)
-        elif self._stage == _OPTIONS:
-            result = Result(INVALID_OPTIONS, failures.headline(text or said), text)
-        else:
-            result = failures.classify(text, is_sdk_error, self._config.offline_target_ipu_version)
-        if result.outcome == CRASHED and not is_sdk_error:
-            whole = _traceback(error).replace(str(error), text)
-            result = Result(CRASHED, f"{failures.headline(said)} (while {self._stage})", whole)
-        return dataclasses.replace(result, read_error_log_at=read_at)
-
-    def _with_error_log(self, text: str) -> tuple[str, float | None]:
-        """Return the text with its moved message put back, and when that was read."""
-        if ERROR_LOG_POINTER in text and _error_log_stamp() != self._old_error_log:
-            with contextlib.suppress(OSError), open(ERROR_LOG, encoding="utf-8", errors="replace") as file:
-                moved = file.read()
-                print(f"{ERROR_LOG}:\n{moved}", file=sys.stderr)
-                return text.replace(ERROR_LOG_POINTER, moved), time.time()
-        return text, None
-
-
-def _import_poptorch() -> ModuleType:
-    if not backends.is_installed("poptorch"):
-        raise ImportError("PopTorch is not installed; it comes with the Poplar SDK")
-    try:
-        poptorch = importlib.import_module("poptorch")
-    except (Exception, SystemExit) as error:
-        raise ImportError(f"PopTorch is installed but fails to import: {error}") from error
-    if not hasattr(poptorch, "trainingModel") and not hasattr(poptorch, "inferenceModel"):
-        raise ImportError(f"the poptorch at {poptorch.__file__} has no compiler")
-    return poptorch
-
-
-def _causes(error: BaseException) -> str:
-    """PopTorch's own import error hides the library that is missing in its cause."""
-    lines: list[str] = []
-    cause = error.__cause__
-    while cause is not None and len(lines) < 10:
-        lines.append(f"{type(cause).__name__}: {cause}")
-        cause = cause.__cause__
-    return "\n".join(lines)
-
-
-def _traceback(error: BaseException) -> str:
-    return "".join(traceback.format_exception(type(error), error, error.__traceback__))
-
-
-def _error_log_stamp() -> tuple[int, int] | None:
-    try:
-        status = os.stat(ERROR_LOG)
-    except OSError:
-        return None
-    return status.st_mtime_ns, status.st_size
+            return Result(BAD_MODEL, str(error), traceback_of(error.__cause__) if error.__cause__ else "")
+        if stage == _MODEL and self._work.may_be_incomplete and isinstance(error, _MISSING_KEY):
+            said = failures.headline(said_by(error))
+            return Result(SKIPPED, f"a base entry, for which the model function raised {said}")
+        result = self._attempt.failure(error)
+        if stage == _OPTIONS and result.outcome == CRASHED:
+            return Result(INVALID_OPTIONS, failures.headline(str(error) or said_by(error)), str(error))
+        return result
 
 
 @contextlib.contextmanager

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from scripted_sdk.harness import ROOT, run
 
+import ipuopts
+
 pytestmark = pytest.mark.skipif(importlib.util.find_spec("torch") is None, reason="torch is not installed")
 
 GOOD = """
@@ -121,8 +123,16 @@ def test_inputs_of_another_size_than_the_micro_batch_are_noted(good):
     assert not any("micro_batch_size" in note for note in good["small", "inference"]["notes"])
 
 
-def test_the_cache_is_filled_and_holds_no_stale_lock(good):
-    assert [path.suffix for path in (good.folder / "cache").iterdir()] == [".popef"] * 3
+def test_the_cache_that_the_real_run_will_read_is_filled_and_holds_no_stale_lock(good, monkeypatch):
+    monkeypatch.chdir(good.folder)
+    real = ipuopts.build_train_options("c.yml:pod", backend="offline", distributed_processes=2).toDict()["cachePath"]
+    (executable,) = [path for path in Path("cache").rglob("*") if path.is_file()]
+    assert (executable.parent, executable.suffix) == (Path(real), ".popef")
+
+
+def test_a_compile_that_cannot_count_cycles_as_the_real_run_does_fills_no_cache(good):
+    assert not good.call("small.train")["options"]["enableEngineCaching"]
+    assert any("the cache was not filled" in note for note in good["small", "train"]["notes"])
 
 
 def test_what_the_model_prints_goes_to_its_log_only(good):

@@ -88,7 +88,7 @@ def test_every_config_becomes_an_offline_one(values, monkeypatch):
     monkeypatch.setenv("MY_SIZE", "4")
     config = offline(values, "inference")
     settings = ipuopts.build_inference_options(config, backend="offline").toDict()
-    assert target.hazards(settings, config) == []
+    assert target.hazards(settings, 2, config.distributed_processes or 1) == []
     assert (settings["connection_type"], settings["distributed_process_id"]) == (2, 0)
 
 
@@ -98,20 +98,20 @@ def test_every_config_becomes_an_offline_one(values, monkeypatch):
 def test_built_options_are_verified(change):
     config = offline({"replicas": 2})
     settings = ipuopts.build_train_options(config, backend="offline").toDict()
-    assert target.hazards({**settings, **change}, config) == [f"{key} is {value}" for key, value in change.items()]
+    assert target.hazards({**settings, **change}, 2) == [f"{key} is {value}" for key, value in change.items()]
 
 
 def test_an_incomplete_base_is_skipped_unless_it_is_asked_for(write):
     name = write(FAMILY)
-    base, real = plan_tasks(Checker(Loader()), [name], None)
+    base, real = plan_tasks(Checker(Loader()), [name], "m:f", None)
     assert (base.result.outcome, real.result) == ("skipped", None)
-    (base,) = plan_tasks(Checker(Loader()), [f"{name}:base"], None)
+    (base,) = plan_tasks(Checker(Loader()), [f"{name}:base"], "m:f", None)
     assert base.result.outcome == "invalid-options"
 
 
 def test_an_entry_that_two_sources_cover_is_compiled_once(write):
     name = write("a: {replicas: 1}\nb: {mode: train, replicas: 2}")
-    tasks = plan_tasks(Checker(Loader()), [name, f"{name}:b"], None)
+    tasks = plan_tasks(Checker(Loader()), [name, f"{name}:b"], "m:f", None)
     assert [task.label for task in tasks] == [f"{name}:a (train)", f"{name}:a (inference)", f"{name}:b (train)"]
 
 

@@ -12,8 +12,14 @@ ROOT = SCRIPTED.parent.parent
 
 def start(folder, config, *argv, model="scripted_models:build", path=(), **variables):
     (folder / "c.yml").write_text(config)
+    return start_command(folder, "c.yml", "--model", model, "--format", "json", *argv, path=path, **variables)
+
+
+def start_command(folder, *argv, path=(), **variables):
+    (folder / "record").mkdir(exist_ok=True)
+    variables["SCRIPTED_LOG"] = str(folder / "record" / "compiles")
     return subprocess.Popen(
-        [sys.executable, "-m", "ipuopts", "compile", "c.yml", "--model", model, "--format", "json", *argv],
+        [sys.executable, "-m", "ipuopts", "compile", *argv],
         cwd=folder,
         env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [*path, SCRIPTED, ROOT])), **variables},
         stdout=subprocess.PIPE,
@@ -43,6 +49,12 @@ class Run:
         (found,) = [one for one in self.data["results"] if one["config"] == name and mode in (None, one["mode"])]
         return found
 
+    @property
+    def compiles(self):
+        """All that the scripted compiler was given in this folder, in order. A script needs `--write record`."""
+        log = self.folder / "record" / "compiles"
+        return list(map(json.loads, log.read_text().splitlines())) if log.exists() else []
+
     def call(self, name):
         """What the scripted compiler was given."""
         return json.loads((self.folder / "calls" / name).read_text())
@@ -50,3 +62,9 @@ class Run:
 
 def run(folder, config, *argv, **keywords):
     return Run(folder, start(folder, config, *argv, **keywords))
+
+
+def run_script(folder, script, *flags, arguments=(), **variables):
+    (folder / "train.py").write_text(script)
+    argv = "--format", "json", "--write", "record", *flags, "train.py", *arguments
+    return Run(folder, start_command(folder, *argv, **variables))

@@ -1,10 +1,12 @@
 """PopTorch's executor, as far as a caller can see it. The config's `compiled_model_name` picks what it does.
 
-Each compile is recorded under calls/ in the working folder. The error texts are those that the SDK is known to raise.
+Each compile is recorded under calls/ in the working folder, and as a line of the file $SCRIPTED_LOG.
+The error texts are those that the SDK is known to raise.
 """
 
 import json
 import os
+import runpy
 import signal
 import sys
 import time
@@ -49,12 +51,17 @@ def BeginBlock(layer_to_call, user_id=None, ipu_id=None):
     return layer_to_call
 
 
+def ipuHardwareIsAvailable(num_ipus=1):
+    return False
+
+
 def trainingModel(model, options=None, optimizer=None):
     return Executor(model, options, optimizer)
 
 
 def inferenceModel(model, options=None):
-    assert options.Training.gradient_accumulation == 1
+    if options.Training.gradient_accumulation != 1:
+        raise sdk_error("poptorch_py_error", "You must set gradientAccumulation to 1 or leave it as its default value")
     return Executor(model, options, None)
 
 
@@ -72,16 +79,31 @@ class Executor:
         print("Graph compilation:  84%|########  | 84/100 [00:01<00:00]", end="\r", file=sys.stderr)
         if script == "segfault":
             os.kill(os.getpid(), signal.SIGSEGV)
+        if os.path.exists("limits.py"):
+            self._hold_to_limits()
         if script in FAILURES:
             error = sdk_error(*FAILURES[script])
             if script.startswith("long"):
                 _wait_for_both_messages(script)
             raise error
         if settings.get("enableEngineCaching"):
-            Path(settings["cachePath"]).mkdir(exist_ok=True)
-            Path(settings["cachePath"], f"{os.getpid()}.popef").touch()
+            Path(settings["cachePath"]).mkdir(parents=True, exist_ok=True)
+            Path(settings["cachePath"], f"{os.getpid()}-{id(self)}.popef").touch()
             if settings["num_distributed_processes"] > 1:
                 Path(settings["cachePath"], "model.lock").write_text("0")
+
+    def __call__(self, *args, **kwargs):
+        self.attachToDevice()
+
+    def attachToDevice(self):
+        print("ATTACHED")
+
+    def _hold_to_limits(self):
+        """limits.py has `overshoot(settings, mode)`, which gives the full IPU and its overshoot, or None."""
+        full = runpy.run_path("limits.py")["overshoot"](self.settings, "train" if self.optimizer else "inference")
+        if full:
+            figures = f"{int(638976 * (1 + full[1]))} bytes used but tiles only have 638976 bytes of memory"
+            raise sdk_error("popart_exception", f"Out of memory on tile {full[0] * 1472 + 3}: {figures}")
 
     def _record(self, script, args, kwargs):
         call = {
@@ -93,6 +115,8 @@ class Executor:
             "args": [list(arg.shape) for arg in args],
             "kwargs": {name: list(arg.shape) for name, arg in kwargs.items()},
         }
+        with open(os.environ.get("SCRIPTED_LOG", os.devnull), "a") as log:
+            print(json.dumps(call, default=str), file=log)
         Path("calls").mkdir(exist_ok=True)
         Path("calls", f"{script}.{'train' if self.optimizer else 'inference'}").write_text(
             json.dumps(call, default=str)

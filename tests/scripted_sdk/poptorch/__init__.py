@@ -1,6 +1,7 @@
 """A scripted PopTorch for the tests of `ipuopts compile`: offline options, and a compiler that only acts a part."""
 
-from scripted_compiler import BeginBlock, Error, inferenceModel, trainingModel  # noqa: F401
+from scripted_compiler import BeginBlock, Error, inferenceModel, ipuHardwareIsAvailable, trainingModel  # noqa: F401
+from scripted_compiler import Executor as PoplarExecutor  # noqa: F401
 
 from ipuopts.offline import *  # noqa: F403
 

@@ -3,7 +3,9 @@
 
 class SGD:
     def __init__(self, params, **defaults):
-        self.param_groups, self.defaults = list(params), defaults
+        groups = list(params)
+        groups = groups if isinstance(groups[0], dict) else [{"params": groups}]
+        self.param_groups, self.defaults = [{**defaults, **group} for group in groups], defaults
 
 
 class AdamW(SGD):

@@ -1,0 +1,78 @@
+"""Look at the model that is being compiled: what suits it, and whether the memory bound rules its config out."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import traceback
+from typing import Callable, TypeVar
+
+import torch
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.conv import _ConvNd
+
+from ipuopts.compile import failures
+from ipuopts.compile.results import ModelFacts, Result
+from ipuopts.config import Config
+from ipuopts.fit.measuring import memory_bound
+from ipuopts.sdk.hardware import BYTES_PER_TILE, TILES
+
+T = TypeVar("T")
+
+
+def aside(look: Callable[[], T]) -> T | None:
+    """Call a function in a copy of this process, so that no trace leaves a mark on the model that is compiled.
+
+    It only advises, so if it fails, the log has the cause and the result is None.
+    """
+    reading, writing = os.pipe()
+    child = os.fork()
+    if child == 0:
+        try:
+            torch.set_num_threads(1)  # the other threads did not come along
+            with open(writing, "wb") as pipe:
+                pipe.write(pickle.dumps(look()))
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(0)
+    os.close(writing)
+    with open(reading, "rb") as pipe:
+        answer = pipe.read()
+    os.waitpid(child, 0)
+    return pickle.loads(answer) if answer else None
+
+
+def survey(model: torch.nn.Module, inputs: object, config: Config) -> ModelFacts:
+    """Return the facts of a model, for one micro batch of inputs. Those of the bound are left out if it fails."""
+    modules = dict(model.named_modules())
+    loads, best_split = aside(lambda: _bound(model, inputs, config)) or ([], None)
+    return ModelFacts(
+        has_convolutions=any(isinstance(module, _ConvNd) for module in modules.values()),
+        has_batch_norm=any(isinstance(module, _BatchNorm) and module.training for module in modules.values()),
+        blocks=[name for name in modules if name.rpartition(".")[2].isdecimal()],
+        ipu_bytes=loads,
+        best_split=best_split,
+    )
+
+
+def _bound(model: torch.nn.Module, inputs: object, config: Config) -> tuple[list[int], dict[str, object] | None]:
+    bound, best_split = memory_bound(model, inputs, config), None
+    if bound.verdict == "cannot-fit" and (config.pipeline_splits or config.layers_per_ipu):
+        suggested = memory_bound(model, inputs, config, suggest=True).best_split or {}
+        # A split that needs more stages brings another accumulation, and so another global batch.
+        best_split = None if "gradient_accumulation" in suggested else suggested
+    return [load.bytes for load in bound.ipus], best_split
+
+
+def ruled_out(model: ModelFacts, ipu_version: int) -> Result | None:
+    """Return the result of a compile that need not be run, since the bound alone overfills an IPU."""
+    tiles, available = TILES[ipu_version], BYTES_PER_TILE[ipu_version]
+    fullest = max(model.ipu_bytes, default=0)
+    if fullest <= tiles * available:
+        return None
+    result = failures.out_of_memory(list(model.ipu_bytes).index(fullest), -(-fullest // tiles), available)
+    share = fullest / (tiles * available)
+    result.message = f"not compiled, since the bound of `ipuopts fit` is {share:.0%} of IPU {result.ipu}"
+    result.is_ruled_out = True
+    return result
