@@ -36,7 +36,7 @@ class StepLoader(data.DataLoader):  # type: ignore[type-arg]
         inputs = options.replication_factor // options.input_group_size
         self._micro_batches = options.device_iterations * options.Training.gradient_accumulation * inputs
         batch_size = getattr(batch_sampler, "batch_size", batch_size)
-        self._step = None if batch_size is None else batch_size * self._micro_batches
+        self._step: int = (batch_size or 0) * self._micro_batches  # 0 where the data set makes its own batches
         if auto_distributed_partitioning and options.Distributed.numProcesses > 1:
             dataset, shuffle = self._share_of(dataset, bool(shuffle)), False
         if not self._has_own_batches:
@@ -49,7 +49,7 @@ class StepLoader(data.DataLoader):  # type: ignore[type-arg]
     @property
     def combinedBatchSize(self) -> int | None:
         """The samples of one step."""
-        return self._step
+        return self._step or None
 
     @property
     def options(self) -> Any:
@@ -65,14 +65,14 @@ class StepLoader(data.DataLoader):  # type: ignore[type-arg]
         return self._joined(batches) if self._has_own_batches and self._micro_batches > 1 else batches
 
     def _batching(self) -> dict[str, Any]:
-        return {"batch_size": self._step, "drop_last": self._drops_last}
+        return {"batch_size": self.combinedBatchSize, "drop_last": self._drops_last}
 
     def _share_of(self, dataset: Any, shuffle: bool) -> _Share:
         advice = "pass auto_distributed_partitioning=False"
         if self._has_own_batches:
             raise Error(f"a batch_sampler cannot be shared among processes: {advice}")
         require(not self._is_iterable, f"an IterableDataset cannot be shared among processes: {advice}")
-        require(self._step is not None, f"batch_size=None not allowed for data that processes share: {advice}")
+        require(self._step, f"batch_size=None not allowed for data that processes share: {advice}")
         message = "processes that share a shuffled data set need the same seed: call Options.randomSeed"
         require(not shuffle or self._options.exists("random_seed"), message, "distributed-shuffle-needs-seed")
         rank, processes = self._options.Distributed.processId, self._options.Distributed.numProcesses

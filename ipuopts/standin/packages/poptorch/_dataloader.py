@@ -60,7 +60,7 @@ class DataLoader(StepLoader):
     def _rebatches(self) -> bool:
         """Whether the worker loads parts of any size, and cuts steps from them."""
         keeps_rest = self._mode == DataLoaderMode.Async and not self._drops_last and self._step != 1
-        return (keeps_rest or self._mode == DataLoaderMode.AsyncRebatched) and self._step is not None
+        return (keeps_rest or self._mode == DataLoaderMode.AsyncRebatched) and self._step > 0
 
     def _batching(self) -> dict[str, Any]:
         if not self._rebatches:
@@ -81,7 +81,7 @@ class DataLoader(StepLoader):
         _check_worker(self, strategy, self._step if self._rebatches else None)
 
     def __len__(self) -> int:
-        if self._rebatches and self._step and not self._has_own_batches:
+        if self._rebatches and not self._has_own_batches:
             steps, rest = divmod(len(self.dataset), self._step)  # type: ignore[arg-type]
             return int(steps + bool(rest and not self._drops_last))
         return super().__len__()
@@ -127,7 +127,7 @@ class DataLoader(StepLoader):
         for step in steps:
             is_empty = False
             yield step
-        if is_empty and self._step is not None:
+        if is_empty and self._step:
             self._report_short()
 
     def _report_short(self) -> None:
@@ -180,7 +180,7 @@ class AsynchronousDataAccessor:
                 raise refusal(
                     _RULE, "this DataLoader already uses an AsynchronousDataAccessor", "use the loader itself"
                 )
-            is_even = dataset._drops_last or dataset._has_own_batches or dataset._step in (None, 1)
+            is_even = dataset._drops_last or dataset._has_own_batches or dataset._step <= 1
             message = "a DataLoader with drop_last=False can be loaded asynchronously only with a rebatched_size"
             require(is_even or rebatched_size is not None, message, _RULE)
         _check_worker(dataset, sharing_strategy, rebatched_size)
