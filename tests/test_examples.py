@@ -15,7 +15,8 @@ pytestmark = pytest.mark.skipif(importlib.util.find_spec("transformers") is None
 @pytest.mark.skipif(importlib.util.find_spec("poptorch") is not None, reason="with PopTorch the example takes IPUs")
 def test_a_resumed_run_learns_and_ends_as_an_unbroken_one(python, write):
     # One process makes all three runs, since importing transformers takes longer than they do.
-    roberta = dict(vocab_size=100, hidden_size=32, intermediate_size=32, num_attention_heads=2, num_hidden_layers=3)
+    roberta = {"vocab_size": 100, "hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+    roberta["num_hidden_layers"] = 3
     smaller = {"micro_batch_size": 8, "lr": 0.005, "application_keys": {"roberta": roberta}}
     write(json.dumps({"extends": str(SCRIPT.with_suffix(".yaml")), **smaller}), "small.json")
     code = f"""if True:

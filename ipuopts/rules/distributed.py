@@ -9,7 +9,7 @@ from ipuopts.options.session import is_profiled
 from ipuopts.rules.job import Job
 from ipuopts.rules.rule import Finding, Findings, declare, rule
 from ipuopts.sdk.hardware import rounded_up
-from ipuopts.wording import counted
+from ipuopts.wording import counted, shown
 
 _TWO_INSTANCES = {
     "POPDIST_NUM_TOTAL_REPLICAS": "4",
@@ -73,8 +73,8 @@ def _slurm(job: Job) -> Findings:
             f"Slurm started {tasks} tasks, and each would run as rank 0 with "
             f"{counted(job.total_replicas, 'replica')} of its own, on the same data"
         )
-        fixes = [set_key("distributed_env_vars", list(SLURM_VARIABLES)), set_key("distributed_processes", 1)]
-        yield Finding(message, "replicas", fix=fixes)
+        one_job = f"distributed_env_vars: {shown(SLURM_VARIABLES)} if they are one job"
+        yield Finding(message, "replicas", fix=advice(f"{one_job}, or distributed_processes: 1 for separate runs"))
 
 
 @rule(

@@ -92,6 +92,7 @@ ONLY_ADVICE = {
     "more-than-64-ipus",
     "phased-needs-phases",
     "sgd-clips-scaled-update",
+    "slurm-tasks-not-shared",
 }
 
 

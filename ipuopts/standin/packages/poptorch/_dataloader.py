@@ -257,9 +257,10 @@ def _as_the_worker_gives(batch: Any) -> Any:
         items = tensors_in(batch) or [batch]
     for item in items:
         if not isinstance(item, torch.Tensor):
+            is_text = isinstance(item, (tuple, list)) and all(isinstance(one, str) for one in item)
             message = (
                 "an asynchronous loader takes only a tensor, or a flat tuple, list or dict of tensors, "
-                f"and this batch has a {type(item).__name__}"
+                f"and this batch has {'text' if is_text else 'a ' + type(item).__name__}"
             )
             raise refusal(_RULE, message, "leave that part out of the samples, or use DataLoaderMode.Sync")
     return batch
