@@ -8,7 +8,7 @@ import ipuopts
 PACKAGE = Path(ipuopts.__file__).parent
 # Lowest first. A module imports from its own part, or from parts in earlier rows.
 LAYERS = [
-    "files redaction values wording",
+    "files notebooks redaction values wording",
     "fixes",
     "diagnostics",
     "sdk",
@@ -25,7 +25,8 @@ LAYERS = [
     "training",
     "processes",
     "fit",
-    "compile standin hydra",
+    "standin hydra",
+    "compile",
     "cli",
     "__init__ __main__",
 ]
@@ -50,7 +51,8 @@ def test_imports_point_downward(path):
 
 
 def test_nothing_evaluates_text():
-    calls = [node for path in MODULES for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Call)]
+    modules = [path for path in MODULES if path != PACKAGE / "processes" / "notebook.py"]  # which runs a user's cells
+    calls = [node for path in modules for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Call)]
     names = {getattr(call.func, "id", None) for call in calls}
     assert "isinstance" in names
     assert names.isdisjoint({"eval", "exec"})

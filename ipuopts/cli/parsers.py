@@ -37,8 +37,7 @@ exit status: 0 fine, 1 findings, 2 wrong usage, 3 could not be checked"""
 
 
 def _formatter(prog: str) -> argparse.HelpFormatter:
-    # argparse would import shutil to find the width, which takes longer than a check.
-    return argparse.RawDescriptionHelpFormatter(prog, width=100, max_help_position=30)
+    return argparse.RawDescriptionHelpFormatter(prog, max_help_position=30)
 
 
 def parser_of(command: str) -> argparse.ArgumentParser:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ipuopts.compile.results import INVALID_OPTIONS, UNSUPPORTED_OP, Outcome
 from ipuopts.rules import RULES
 
+_VARIABLE = "keep the kind of optimizer, and pass each value that changes to its constructor"
 # Each row is a rule, a pattern for the words of the SDK or of torch, and the way out. The first match counts.
 _OF_THE_JOB = (
     ("pipeline-accumulation-too-small", r"gradientAccumulation must be greater than", "raise gradient_accumulation"),
@@ -77,6 +78,13 @@ _OF_THE_JOB = (
     ("options-frozen", r"Can't modify frozen Options", "change options.clone(), or set it before they are used"),
     ("popdist-owns-replication", r"with popdist\.poptorch\.Options", "remove that call, and tell poprun instead"),
     ("buffers-need-broadcast-off", r"does not support broadcasting buffers", "broadcast_buffers: false"),
+    ("optimizer-cannot-change", r"Can not replace (optimizer|a constant)|constant but do not match", _VARIABLE),
+    ("half-accumulator-after-compile", r"new optimizer would require changing", "mean_reduction_strategy: running"),
+    ("executor-wrong-state", r"not been compiled or has been|Device is (not|already) attached", "test its state first"),
+    ("replica-grouping-invalid", r"should match numGroups", "give the parameter a row for each group"),
+    ("scripted-module", r"hook is not supported on ScriptModules", "use the module as it was before torch.jit.script"),
+    ("custom-attribute-range", r"for a Popart float attribute", "keep it within float32"),
+    ("custom-attribute-not-ascii", r"contains non-ASCII characters", "write the attribute in ASCII"),
     ("updatable-buffer-unknown", r"Invalid named buffer in", "name only buffers that forward reads"),
 )
 _ANOTHER_WAY = "write it with other ops; `ipuopts trace` finds the line"
@@ -95,6 +103,11 @@ _OF_AN_OP = (
     ("cpu-tensor-in-graph", r"Expected an IPU tensor but got|two devices, ipu", "move it to x.device, or use a buffer"),
     ("op-unsupported", r"Unsupported ops found in compiled model", _ANOTHER_WAY),
     ("op-unsupported", r"with arguments from the 'Meta' backend|Type inference failed for \w+::", _ANOTHER_WAY),
+    ("op-form-unsupported", r"defaultStrides\(size\) != stride|as_strided should have been intercepted", _ANOTHER_WAY),
+    ("needs-64-bits", r"dtype long int, but got int|Expected (a long tensor|dtype int64) for index", _ANOTHER_WAY),
+    ("mixed-types", r"mat2 must have the same dtype|and bias type \S+ should be the same", "cast both to one type"),
+    ("device-not-ipu", r"autocast device_type must be 'cuda' or 'cpu'", "remove torch.autocast from forward"),
+    ("inference-mode-in-forward", r"version_counter for inference tensor", "use torch.no_grad"),
     ("for-loop-in-training", r"for_loop\(\) is only supported in inference", "write a Python loop"),
     ("for-loop-nested", r"start_for_loop encountered before previous", "write one of the loops as a Python loop"),
     ("cond-in-training", r"cond\(\) is only supported in inference", "choose between the results with torch.where"),
