@@ -57,10 +57,10 @@ def configs_named(loader: Loader, reference: str | os.PathLike[str]) -> list[Con
     document, name = loader.open(reference)
     if document.preset:
         return [loader.entry(document, document.pick(name, document.origin)).config]
-    entries = {one: loader.entry(document, one) for one in document.entries}
+    entries = {one: loader.entry(document, one) for one in (document.entries if name is None else [name])}
     if not any(_gives_an_ipu_option(entry.own) for entry in entries.values()):
         tool = _other_tool_of(document.path) if os.path.isfile(document.path) else None
-        if tool or not any(_gives_anything(entry.own) for entry in entries.values()):
+        if tool or not any(_gives_anything(loader.entry(document, one).own) for one in document.entries):
             raise ConfigError([no_options(document, name, ERROR, tool)])
     return _configs_among(entries, document) if name is None else [entries[name].config]
 

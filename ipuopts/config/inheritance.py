@@ -71,10 +71,11 @@ class Library:
         """Settle how a map is to be read: its head, and its dialect unless one is asked for."""
         if not isinstance(content, Mapping):
             return Source(content, origin, Layer(), CALLS, document, name)
-        listed = read_native({key: raw for key, raw in content.items() if _option(key) == "application_keys"}, origin)
+        steering = {key: raw for key, raw in content.items() if _option(key) in _HEAD}
+        listed = read_native({key: raw for key, raw in steering.items() if _option(key) == "application_keys"}, origin)
         theirs = {*KeyMap.of([listed]).application_keys, *self.key_map.application_keys}
-        ours = {key: raw for key, raw in content.items() if key not in theirs}
-        head = read_native({key: raw for key, raw in ours.items() if _option(key) in _HEAD}, origin)
+        ours = {key: raw for key, raw in content.items() if key not in theirs} if theirs else content
+        head = read_native({key: raw for key, raw in steering.items() if key in ours}, origin)
         dialect = dialect or head.values.get("dialect") or dialect_of(ours, origin)
         if dialect == NATIVE and "extends" not in head.values:
             for _, items in [section for section in sections_in(ours) if section.path not in theirs]:

@@ -101,6 +101,8 @@ def sections_in(content: Mapping[Any, Any], templates: Collection[int] = ()) -> 
     """Return the maps whose names say IPU or PopTorch, and those inside them that are named for a mode."""
     sections: dict[str, Mapping[Any, Any]] = {}
     for key, raw in content.items():
+        if isinstance(raw, (str, int, float)) and "." not in str(key):
+            continue
         head, dot, rest = str(key).partition(".")
         is_flat = dot and says_ipu(head) and not named_by(key)  # `ipu.replicas: 4` is `ipu: {replicas: 4}`
         if is_flat:

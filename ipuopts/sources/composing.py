@@ -166,7 +166,7 @@ class _Files(FileConfigSource):  # type: ignore[misc]
         is_experiment = name == self.primary and "/" in name
         slots, items = [], []
         for item in OmegaConf.to_container(config.defaults) or ():
-            is_for_hydra = any(re.match("/?hydra/", one) for one in _names_in(item))
+            is_for_hydra = name.startswith("hydra/") or any(re.match("/?hydra/", one) for one in _names_in(item))
             key = next(iter(item), "") if isinstance(item, dict) else ""
             if key.startswith("override ") and (is_for_hydra or is_experiment):
                 slots.append({key.split()[-1]: None})

@@ -82,6 +82,7 @@ def map_that_takes(key: str) -> str | None:
     return "engine_options" if key in vocabulary.ENGINE and "." in key else None
 
 
+@lru_cache(maxsize=4096)
 def is_common(key: str) -> bool:
     """Say whether any program may have a key of this name, so that it is no sign of an IPU option."""
     named = named_by(key) or named_by(key.lower())

@@ -11,7 +11,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Collection, Iterator
+from typing import Any, Collection, Iterator, NamedTuple
 
 from ipuopts.diagnostics import DEFAULT, ERROR, NOTE, WARNING, Diagnostic, Origin, Severity
 from ipuopts.fixes import Fix, rename_key
@@ -20,7 +20,7 @@ from ipuopts.options.names import canonical_key, named_by, spelled
 from ipuopts.options.schema.maps import Map, Section
 from ipuopts.options.schema.nodes import Table, is_null, is_unresolved, to_python
 from ipuopts.sources.dotted import maps_in
-from ipuopts.sources.evidence import is_common, is_like_a_setter, is_setter, keys_in_file, says_ipu
+from ipuopts.sources.evidence import is_common, is_like_a_setter, is_setter, keys_in_file, says_inference, says_ipu
 from ipuopts.sources.files import SUFFIXES
 from ipuopts.sources.guesses import NESTED, TYPO, Guess, guess_of
 from ipuopts.sources.layer import SECTION, Layer, covers
@@ -34,8 +34,7 @@ _MOST_ITEMS = 16
 _NAMES_A_PARENT = re.compile(r"(?i)_*(base|parent|include|import|inherit|extend)s?(_.*)?")
 
 
-@dataclass(frozen=True)
-class _Key:
+class _Key(NamedTuple):
     """A key that gave no option."""
 
     parent: str
@@ -81,6 +80,8 @@ class UnreadKeys:
 
     def _keys_in(self, extra: Mapping[str, tuple[Any, Origin]], holder: Mapping[Any, Any], at: str) -> Iterator[_Key]:
         for name, (raw, origin) in extra.items():
+            if not at and not self._may_matter(name, raw):
+                continue
             path = _joined(at, name)
             if is_null(raw) or origin.spelling == "application_keys" or any(covers(one, path) for one in self.skipped):
                 continue
@@ -90,19 +91,33 @@ class UnreadKeys:
                 yield _Key(_joined(at, inner), last, raw, origin, holder, inner in ("", "inference"))
             for parent, items in maps_in(raw, path, self.skipped, self.templates):
                 for key, value in items.items():
-                    if isinstance(key, str) and not is_null(value) and f"{parent}.{key}" not in self.skipped:
+                    if isinstance(key, str) and self._may_matter(key, value) and f"{parent}.{key}" not in self.skipped:
                         yield _Key(parent, key, value, origin.at(key), items)
 
-    def _as_option(self, key: _Key) -> Diagnostic | None:
+    def _may_matter(self, name: str, raw: object) -> bool:
+        """Pass quickly over what most of a source is: a number or a word, under a name that is like no option's."""
+        if is_null(raw):
+            return False
         if len(self._names) < MOST_KEYS_GUESSED:
-            self._names.add(key.name)
-        is_judged = key.name in self._names or not is_common(key.name)
+            self._names.add(name)
+        is_plain = isinstance(raw, (int, float)) or (
+            isinstance(raw, str) and "(" not in raw and not raw.endswith(SUFFIXES)
+        )
+        return not (
+            is_plain and "." not in name and is_common(name) and not (name in self._names and guess_of(name, False))
+        )
+
+    def _as_option(self, key: _Key) -> Diagnostic | None:
+        is_judged = len(self._names) < MOST_KEYS_GUESSED or key.name in self._names or not is_common(key.name)
         guess = guess_of(key.name, key.is_beside_options and says_ipu(key.parent)) if is_judged else None
         if guess is None or not _is_borne_out(key, guess) or self._is_given(key, guess):
             return None
         severity, meant = _severity(key, guess), guess.flat_keys(key.path)[0]
         mapping = f"add key_map: {{{meant}: {key.path}}}"
-        fixes: list[Fix | str] = [rename_key(key.name, guess.names[0] if key.parent else meant), mapping]
+        fixes: list[Fix | str] = [
+            rename_key(key.name, guess.names[0] if says_inference(key.parent) else meant),
+            mapping,
+        ]
         if meant == "betas" and key.name[-1] in "12":
             fixes = [f"give both as betas: {shown([key.holder.get(key.name[:-1] + n, 'BETA' + n) for n in '12'])}"]
         if not key.is_beside_options:
@@ -186,7 +201,7 @@ def _is_borne_out(key: _Key, guess: Guess) -> bool:
 def _asks_for_something(key: _Key, guess: Guess) -> bool:
     """Another program's key need not spell its value as the option does. Its parser's default asks for nothing."""
     value = to_python(key.raw)
-    if isinstance(value, bool) or guess.option == "optimizer":
+    if isinstance(value, bool) or (isinstance(value, str) and guess.option == "optimizer"):
         return bool(value)
     for name in guess.names:
         stated = _values_as(name, [key.raw] * 2 if name == "betas" and key.name[-1] in "12" else key.raw)

@@ -87,6 +87,8 @@ def test_references_are_filled_in(write):
 def test_presets_and_hydras_own_choices(write):
     config = load(write("defaults: [{ipu: resnet50}, {optional db: x}, {override hydra/launcher: slurm}]"))
     assert config.to_dict() == load("resnet50").to_dict()
+    write("defaults: [{override job_logging: colorlog}]\nrun: {dir: '${now:%Y}'}", "hydra/default.yaml")
+    assert load(write("defaults: [_self_, top, {hydra: default}]")).to_dict() == {"replicas": 2}
 
 
 @pytest.mark.parametrize("item", ["absent", "config", "{ipu: '???'}"])
