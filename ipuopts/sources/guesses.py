@@ -85,8 +85,14 @@ class Guess(NamedTuple):
 
     @property
     def stops_a_build(self) -> bool:
-        """The optimizer's keys set no option, and any program has a batch size."""
-        return self.option not in optimizer.KEYS and self.names[0] != "batch_size"
+        """The optimizer's keys and the precision set no option, and any program has a batch size."""
+        return self.option not in (*optimizer.KEYS, "precision") and self.names[0] != "batch_size"
+
+    @property
+    def counts_anywhere(self) -> bool:
+        """A `seed` or a `profile` in some other map is the application's. `execution: sharded` is not."""
+        is_told_by_its_value = self.option in ("execution", "output_mode", "model_cache_path")
+        return is_told_by_its_value or not is_common(self.option) or not self.stops_a_build
 
     def flat_keys(self, path: str) -> tuple[str, ...]:
         """Return the keys that would say what the key at a dotted path is about, the likeliest first."""
@@ -117,9 +123,8 @@ def guess_of(key: str, in_section: bool = False) -> Guess | None:
 
 
 def _unless_common(name: str, rule: str) -> Guess | None:
-    """A `seed` or a `profile` anywhere else than among the options is the application's."""
     guess = Guess((name,), rule, is_sure=not is_common(name))
-    return None if is_common(guess.option) and guess.stops_a_build else guess
+    return guess if guess.counts_anywhere else None
 
 
 def options_lost(problem: Diagnostic) -> tuple[str, ...]:

@@ -181,9 +181,9 @@ def _is_borne_out(key: _Key, guess: Guess) -> bool:
     name, value = guess.names[0], key.raw
     if _is_layout(key):
         return True
-    if value is False and key.origin.label == ARGUMENTS:  # a switch that nobody typed
+    if value is False and key.is_beside_options and key.origin.label == ARGUMENTS:  # a switch that nobody typed
         return False
-    if not key.is_beside_options and (guess.is_ambiguous or (is_common(guess.option) and guess.stops_a_build)):
+    if not key.is_beside_options and (guess.is_ambiguous or not guess.counts_anywhere):
         return False
     if not key.is_beside_options and not guess.stops_a_build and not named_by(key.name.lower()):
         return "optim" in key.parent.lower()  # a layer has an eps too

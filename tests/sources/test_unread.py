@@ -131,6 +131,9 @@ def test_a_section_in_a_class_body_is_read_through_an_instance():
         ("trainer: {gradient_accumulation: 16}", "trainer.gradient_accumulation", "gradient_accumulation"),
         ("train: {gradient_acumulation: 16}", "train", "gradient_accumulation"),
         ("train: {ga: 16}", "train.ga", "gradient_accumulation"),
+        ("train: {offload_optimizer: false}", "train", "offload_optimizer"),
+        ("train: {execution: sharded}", "train", "execution"),
+        ("train: {executable_cache_dir: folder}", "train", "model_cache_path"),
         ("gradient_acumulation: 16", "gradient_acumulation", "gradient_accumulation"),
         ("replicaz: 2", "replicaz", "replicas"),
         ("REPLICAS: 2", "REPLICAS", "replicas"),
@@ -209,6 +212,13 @@ def test_what_only_the_optimizer_would_use_stops_only_the_optimizer(text):
         require_read(Loader().load(content), optimizer.KEYS)
     require_read(Loader({"application_keys": list(content)}).load(content), optimizer.KEYS)
     require_read(Loader().load(content), ["precision"])
+
+
+@pytest.mark.parametrize("content", [{"model": {"precision": "16.16"}}, {"fp16": True}, {"precision": "bf16"}])
+def test_an_unread_precision_stops_only_what_casts_the_model(content):
+    assert rules(content, "error") == []
+    with pytest.raises(ConfigError):
+        require_read(Loader().load(content), ["precision"])
 
 
 def test_a_layers_eps_is_not_the_optimizers():
