@@ -58,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
 
         if not mend_files(args):
             return NOT_CHECKED
-    loader = Loader.with_overrides(overrides_of(args), args.mode)
+    loader = Loader(overrides_of(args), args.mode)
     if args.model is not None:
         from ipuopts.cli import check_model
 

@@ -17,12 +17,12 @@ from ipuopts.compile.levers import every_lever
 from ipuopts.compile.results import MEANINGS
 from ipuopts.options import OPTIONS, SPELLINGS
 from ipuopts.options.maps import POPART
+from ipuopts.options.names import spelled
 from ipuopts.report.reference import explain_option, explain_rule
 from ipuopts.report.text import table
 from ipuopts.rules import RULES
 from ipuopts.rules.unchecked import NEEDS
 from ipuopts.sdk.popart_keys import KEYS
-from ipuopts.sources.native import spelled
 from ipuopts.wording import shown, suggestion
 
 _SLOW = "slow"

@@ -58,7 +58,7 @@ def _formatted(args: argparse.Namespace, config: Config, build: Build, assignmen
         pipeline = schedule and {"stages": len(schedule.path), "utilisation": schedule.utilisation}
         return as_json({"config": values, "options": options, "pipeline": pipeline})
     if args.format == "yaml":
-        chosen = Loader.with_overrides({"tuning": "none"}).load(config.for_mode(args.mode)) if args.mode else config
+        chosen = Loader({"tuning": "none"}).load(config.for_mode(args.mode)) if args.mode else config
         return export.dump_yaml(export.complete(chosen))
     if args.format == "python":
         return export.python_function(config, build.mode)

@@ -71,12 +71,6 @@ class Loader:
         self._dialect: str | None = self._overrides.sources[-1].head.values.get("dialect")
         self._layers: dict[tuple[Source, KeyMap, Hints], Layer] = {}
 
-    @classmethod
-    def with_overrides(
-        cls, overrides: Mapping[str, Any] | Layer | None, mode: Mode | None = None, read_bytes: ReadBytes | None = None
-    ) -> Loader:
-        return cls(overrides, mode, read_bytes)
-
     def load(self, source: Any) -> Config:
         """Return the one config that a source names. Raises `ConfigError` only if there is none to return."""
         if isinstance(source, (str, os.PathLike)):

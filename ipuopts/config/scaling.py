@@ -136,10 +136,10 @@ def scaled_config(
     changes = scaling.overrides()
     # The source is read again, since a dialect's values can depend on the replicas.
     others = {key: value for key, value in overrides.items() if canonical_key(key) != "replicas"}
-    reread = Loader.with_overrides({**others, "replicas": changes["replicas"]}, mode, read_bytes).load(source)
+    reread = Loader({**others, "replicas": changes["replicas"]}, mode, read_bytes).load(source)
     if scaling.training:
         changes["inference.replicas"] = config.inference.get("replicas")
-    return Loader.with_overrides(changes).load(reread)
+    return Loader(changes).load(reread)
 
 
 def _replicas_on(ipus: int, ipus_per_replica: int) -> int:

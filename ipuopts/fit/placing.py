@@ -68,7 +68,7 @@ def _as_tensor(weight: Value) -> Tensor:
 
 def changed(job: Job, overrides: Mapping[str, Any]) -> Job:
     """Return the job of this one's config with some overrides."""
-    return job_of(Loader.with_overrides(dict(overrides)).load(job.config), job.mode)
+    return job_of(Loader(dict(overrides)).load(job.config), job.mode)
 
 
 def lower_bound(subject: Subject, job: Job) -> Bound:

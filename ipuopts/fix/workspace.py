@@ -119,7 +119,7 @@ class Workspace:
             data = self.content_of(name)
             return Path(name).read_bytes() if data is None else data
 
-        loader = Loader.with_overrides(self.overrides, self.mode, read_bytes)
+        loader = Loader(self.overrides, self.mode, read_bytes)
         known = self.files[path].configs if path in self.files else {}
         loaded = _load(loader, path, self.asked.get(path, []))
         return ConfigFile({name: _checked(config, known.get(name)) for name, config in loaded}, frozenset(reads))
@@ -131,7 +131,7 @@ def position_of(place: Origin | Diagnostic) -> Position:
 
 def open_workspace(sources: Iterable[str], overrides: Mapping[str, Any], mode: Mode | None) -> Workspace:
     """Open the files of these sources. A preset is never the user's to edit, even if it is named by its path."""
-    checker = Checker(Loader.with_overrides(overrides, mode), mode)
+    checker = Checker(Loader(overrides, mode), mode)
     files = [source for source in sources if not _is_stream(source)]
     asked: dict[str, list[str]] = {}
     for config in [config for source in files for configs in checker.configs_in(source) for config in configs]:

@@ -13,7 +13,7 @@ from ipuopts.diagnostics import ERROR, NOTE, WARNING, ConfigError, Diagnostic, O
 from ipuopts.fixes import Fix, advice, set_key
 from ipuopts.options import OPTIONS, SPELLINGS
 from ipuopts.options.maps import POPART
-from ipuopts.options.names import Named, canonical_key, named_by, near_miss, spelled
+from ipuopts.options.names import Named, canonical_key, named_by, near_miss
 from ipuopts.options.schema.kinds import MOST_ITEMS, Choice, Unreadable
 from ipuopts.options.schema.maps import Map, PassedThrough, Section
 from ipuopts.options.schema.nodes import BOOLEANS, NODES, Sequence, Table, is_null, is_unresolved, to_python
@@ -26,8 +26,6 @@ from ipuopts.sources.objects import as_data, as_map, attributes_of_section
 from ipuopts.sources.yaml_limits import repeats_too_much
 from ipuopts.sources.yaml_tree import parse_value
 from ipuopts.wording import nearest, shown, suggestion
-
-__all__ = ["ARGUMENTS", "canonical_key", "leave_to_application", "read_native", "spelled"]
 
 ARGUMENTS: Final = "arguments"
 _AS_WRITTEN = (int, float, str, *NODES)

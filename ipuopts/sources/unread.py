@@ -261,10 +261,6 @@ def _slips_of_indent(holder: Table, origin: Origin) -> Iterator[Diagnostic]:
             yield Diagnostic.at(origin.at(key), NESTED, ERROR, message, f"{above}.{key}").replace(fixes=fixes)
 
 
-def failing_unread(findings: list[Diagnostic]) -> list[Diagnostic]:
-    return findings
-
-
 def _takes(kind: object, key: str) -> bool:
     named = named_by(key)
     if isinstance(kind, Section):

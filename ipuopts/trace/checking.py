@@ -44,7 +44,7 @@ def check_model(
         context = context_of(source_or_options, {})
         return check_micro_batch(model, *arguments, None, checked_mode, context, optimizer).diagnostics
     try:
-        config = Loader.with_overrides({}, checked_mode).load(source_or_options)
+        config = Loader({}, checked_mode).load(source_or_options)
     except ConfigError as error:
         return error.diagnostics
     return _with_config(model, arguments, config, checked_mode, place, optimizer) + unknown_keys(config)

@@ -15,6 +15,7 @@ from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import DEFAULT, ERROR, ConfigError, Diagnostic, Origin, errors_in, warn
 from ipuopts.files import reading_once
 from ipuopts.options import OPTIONS, SPELLINGS
+from ipuopts.options.names import spelled
 from ipuopts.options.schema.kinds import Unreadable
 from ipuopts.options.schema.nodes import is_null, to_python
 from ipuopts.options.schema.option import FACT, META
@@ -22,7 +23,7 @@ from ipuopts.redaction import hides_a_secret, without_secrets
 from ipuopts.report.text import render, wants_colour
 from ipuopts.rules.run import reading_problems
 from ipuopts.sources.layer import Layer
-from ipuopts.sources.native import ARGUMENTS, read_native, spelled
+from ipuopts.sources.native import ARGUMENTS, read_native
 from ipuopts.sources.text import MOST_BYTES
 from ipuopts.training.command_line import CommandLine, read_command_line
 from ipuopts.training.flags import COMMAND_LINE, STEERING, add_flags, flag_of
@@ -141,7 +142,7 @@ class _Merge:
         for problem in typed.problems:  # a file may serve several scripts, but what is typed is meant for this one
             if problem.key in OPTIONS and OPTIONS[problem.key].role == FACT and problem.key not in self.actions:
                 self.errors.append(problem.replace(severity=ERROR, details=()))
-        source = Loader.with_overrides(typed, read_bytes=self.read_bytes).load(self._source())
+        source = Loader(typed, read_bytes=self.read_bytes).load(self._source())
         layer = self._defaults(source).add(copy_layer(source))
         layer.account_for(self.script_keys)  # whoever loads the arguments judges the script's own
         return with_layer(source, layer)

@@ -8,7 +8,7 @@ import re
 from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 
 from ipuopts.options import SPELLINGS
-from ipuopts.sources.native import spelled
+from ipuopts.options.names import spelled
 from ipuopts.sources.yaml_tree import parse_value
 from ipuopts.training import flags
 

@@ -84,7 +84,7 @@ def build_dataloader(
 
     _check_arguments(mode, loader_mode, pad_last, loader_arguments)
     checked_mode = mode_named(mode)
-    config = Loader.with_overrides({}, checked_mode).load(source)
+    config = Loader({}, checked_mode).load(source)
     require_read(config, ["micro_batch_size"])
     build = prepare_build(config, checked_mode)
     report(errors_in(build.diagnostics))  # the warnings are for whoever builds the model's options

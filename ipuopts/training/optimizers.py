@@ -42,7 +42,7 @@ def build_optimizer(model: Module, source: object = None, **overrides: object) -
         raise TypeError(
             f"build_optimizer takes the model itself, to tell weights from norms, not {type(model).__name__}"
         )
-    config = Loader.with_overrides(overrides).load({} if source is None else source)
+    config = Loader(overrides).load({} if source is None else source)
     _check(config)
     report(unused_overrides(config, overrides))
     name = config.optimizer or "sgd"

@@ -11,11 +11,12 @@ from ipuopts.config import Config, _restore, allow_in_torch_load
 from ipuopts.config.internal import application_value, copy_layer, with_layer
 from ipuopts.diagnostics import Origin
 from ipuopts.options import OPTIONS, SPELLINGS
+from ipuopts.options.names import canonical_key
 from ipuopts.options.schema.maps import Map
 from ipuopts.options.schema.nodes import to_python
 from ipuopts.report.export import complete
 from ipuopts.sources.migrations import keep_as_the_scripts
-from ipuopts.sources.native import ARGUMENTS, canonical_key, read_native
+from ipuopts.sources.native import ARGUMENTS, read_native
 from ipuopts.sources.unread import UnreadKeys
 
 

@@ -36,7 +36,7 @@ def findings(rule, passing, write, monkeypatch, **overrides):
         return ipuopts.check(file, rule.mode, **overrides)
     for name, value in example_environment(rule, passing).items():
         monkeypatch.setenv(name, value)
-    config = Loader.with_overrides(overrides).load(file)
+    config = Loader(overrides).load(file)
     only = () if rule.id == "tuning-replaces-setting" else None  # as a drop-in builds
     return prepare_build(config, "train", backend="offline", only=only).diagnostics
 

@@ -191,3 +191,24 @@ def test_the_lists_that_optimum_takes(write):
     four = {"ipus_per_replica": 4, "gradient_accumulation_steps": 8}
     assert errors(optimum(write, **four, layers_per_ipu=[-1], matmul_proportion=0.2)) == []
     assert errors(optimum(write, **four, matmul_proportion=[0.2], sharded_execution_for_inference=True)) == []
+
+
+def test_the_last_wildcard_takes_the_layers_that_are_left_over(write):
+    torch = pytest.importorskip("torch")
+    from ipuopts.model.ops.blocks import block_of
+
+    def layers_on_each_ipu(source):
+        model = torch.nn.Sequential(*(torch.nn.Sequential(torch.nn.Linear(2, 2)) for _ in range(10)))
+        ipuopts.prepare_model(model, source)
+        return [[block_of(layer).ipu_id for layer in model].count(ipu) for ipu in range(4)]
+
+    file = optimum(write, layers_per_ipu=[-1], ipus_per_replica=4, gradient_accumulation_steps=16)
+    assert layers_on_each_ipu(file) == layers_on_each_ipu(write(ipuopts.dump(file), "saved.yaml")) == [2, 2, 2, 4]
+    assert layers_on_each_ipu({"layers_per_ipu": ["auto"] * 4, "gradient_accumulation": 16}) == [2, 2, 3, 3]
+
+
+def test_sharding_follows_the_replicas_of_the_last_layer(write):
+    file = optimum(write, replicated_tensor_sharding=True)
+    write("replicas: 4", "four.yaml")
+    assert not load(file).enable_optimizer_rts
+    assert load({"extends": [file, "four.yaml"]}).enable_optimizer_rts

@@ -9,6 +9,7 @@ from records import rules
 
 import ipuopts
 from ipuopts import ConfigError, check, load
+from ipuopts.config import loading
 
 
 def errors(source, **overrides):
@@ -282,3 +283,17 @@ def test_comments_in_json(write):
     assert config.to_dict() == {"replicas": 4, "model_cache_path": "a//b/*c*/"}
     assert (config.origin("model_cache_path").line, config.origin("model_cache_path").column) == (3, 30)
     assert "comment" in str(errors(write('{"replicas": 4,\n /* open\n"seed": 1}', "run.json"))[0])
+
+
+def test_each_source_is_translated_once_wherever_the_key_map_comes_from(write, monkeypatch):
+    write(KEYS, "keys.yaml")
+    write(APP, "app.yaml")
+    translated, translate = [], loading.translate
+
+    def counted(source, *settled):
+        translated.append(source.origin.file or source.origin.label)
+        return translate(source, *settled)
+
+    monkeypatch.setattr(loading, "translate", counted)
+    assert load(write("extends: [app.yaml, keys.yaml]"), **{"schedule.accum": 9}).gradient_accumulation == 9
+    assert translated == ["app.yaml", "keys.yaml", "config.yaml", "override"]

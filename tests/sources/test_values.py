@@ -223,7 +223,7 @@ def test_what_a_fixer_needs_to_know(write):
     write('{"inference_device_iterations": 2, "seed": 1}', "ipu_config.json")
     file = write("extends: ipu_config.json")
     edited = b"extends: ipu_config.json\nseed: 2\nipu_id: 0"
-    loader = Loader.with_overrides({}, None, lambda path: edited if path == file else b'{"seed": 1}')
+    loader = Loader({}, None, lambda path: edited if path == file else b'{"seed": 1}')
     config = loader.load(file)
     assert (config.seed, is_shadowing(config, "seed"), is_shadowing(config, "ipu_id")) == (2, True, False)
     assert (is_in_own_dialect(config), is_in_own_dialect(load("ipu_config.json"))) == (True, False)
