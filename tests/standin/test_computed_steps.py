@@ -281,6 +281,15 @@ def test_loops_branches_and_host_calls(poptorch):
     assert executor(torch.tensor([1.0, -1.0])).tolist() == [18, -18]
 
 
+def test_a_constant_of_the_host_is_moved_when_the_model_asks(poptorch):
+    model = Applying(lambda self, x: x * (self.scale if self.scale.device == x.device else self.scale.to(x.device)))
+    model.scale = torch.tensor([2.0, 3.0])
+    executor = poptorch.inferenceModel(model)
+    assert executor(torch.ones(2)).tolist() == [2, 3]
+    model.scale += 1
+    assert executor(torch.ones(2)).tolist() == [2, 3]
+
+
 def test_slices_and_prints(poptorch, capsys):
     def forward(self, x, start):
         part = poptorch.ipu_print_tensor(poptorch.dynamic_slice(x, 0, start, 2, 1), "part")

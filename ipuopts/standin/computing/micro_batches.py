@@ -122,8 +122,10 @@ class _IpuFunctions(TorchFunctionMode):
         if name == "__get__":
             value = func(*args)
             self._micro_batches.note_call(args, value)
-            is_seen_as_it_is = is_framework(sys._getframe(1).f_globals.get("__name__", ""))
-            return value if is_seen_as_it_is else self._attribute(getattr(func.__self__, "__name__", ""), value)
+            is_on_host = args[0].device.type != self._micro_batches.device.type
+            if is_on_host or is_framework(sys._getframe(1).f_globals.get("__name__", "")):
+                return value
+            return self._attribute(getattr(func.__self__, "__name__", ""), value)
         if name == "ipu":
             func, name, args, kwargs = Tensor.to, "to", (args[0], IPU), {}
         args, kwargs = self._with_devices(name, args, kwargs)
