@@ -177,7 +177,7 @@ def _speed(bound: Bound) -> list[str]:
     if len(bound.loads) > 1:
         lines.append(f"balance {speed.balance:.0%}: the mean IPU's compute over the busiest one's")
     if speed.utilisation is not None:
-        lines.append(f"each stage works in {speed.utilisation:.0%} of the pipeline's cycles")
+        lines.append(f"each stage works in {min(speed.utilisation, 0.99):.0%} of the pipeline's cycles")
     return lines
 
 

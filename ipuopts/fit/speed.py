@@ -35,9 +35,9 @@ def micro_batch_of(bound: Bound) -> int:
 
 
 def speed_of(bound: Bound) -> Speed | None:
-    """Return None for a model that is not placed or not traced, or that has no products."""
+    """Return None for a model that is not placed or not traced, or that has no products or may skip some."""
     job, ops = bound.job, bound.trace.ops
-    if bound.seats is None or not bound.busiest:
+    if bound.seats is None or not bound.busiest or bound.trace.named("poptorch.start_if_block"):
         return None
     stages = stages_of(job, bound.trace, bound.seats)
     with_gradient = trained(ops) if job.training else set()

@@ -9,8 +9,8 @@ from ipuopts.fit.placing import Subject, changed, lower_bound, stray_weights
 from ipuopts.fit.splitting import Split, best_split, filling_batch, key_to_propose
 from ipuopts.model.placement import layer_blocks, layer_counts, split_key, stated_counts
 from ipuopts.options.pipeline import EXPLICIT_STAGES, LAYERS, SPLITS
-from ipuopts.rules.bound.costs import costs_of, total
-from ipuopts.rules.bound.loads import C600, CANNOT_FIT, Bound, capacity_of, first_reads, stated_chip
+from ipuopts.rules.bound.costs import total
+from ipuopts.rules.bound.loads import C600, CANNOT_FIT, Bound, bound_of, stated_chip
 from ipuopts.rules.job import Job
 from ipuopts.sdk.hardware import MOST_IPUS_PER_PROCESS
 
@@ -95,7 +95,7 @@ def _fewest_ipus(subject: Subject, job: Job) -> Remedy | None:
     """Try each count in turn, since more IPUs can bring accumulators, or leave a process fewer replicas to shard on."""
     if job.layout.key in EXPLICIT_STAGES:
         return None
-    given, weights = job.config.given, [weight for read in first_reads(subject.trace).values() for weight in read]
+    given = job.config.given
     for ipus in range(1 + max(job.config.pinned_modules.values(), default=0), MOST_IPUS_PER_PROCESS + 1):
         path = list(range(ipus))
         if ipus > 1 and _returns_to_first_ipu(job.layout.path):
@@ -104,8 +104,10 @@ def _fewest_ipus(subject: Subject, job: Job) -> Remedy | None:
         changes: dict[str, Any] = {name: value for name, value in layout.items() if name in given}
         changes.update(filling_batch(changed(job, layout), 0))
         resized = changed(job, {**changes, **layout})
-        sizes = [load.bytes for load in map(costs_of(resized).of, weights)]
-        if max(sizes, default=0) > capacity_of(job) or sum(sizes) > ipus * capacity_of(job):
+        spread = bound_of(resized, subject.trace, None)
+        if max(load.one_op for load in spread.loads) > spread.capacity:
+            break
+        if spread.verdict == CANNOT_FIT:
             continue
         key = key_to_propose(subject, resized)
         split = best_split(subject, resized, key, ipus if key == LAYERS else len(path), must_fit=True)

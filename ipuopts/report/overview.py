@@ -83,7 +83,7 @@ def _pipeline(schedule: Schedule) -> list[str]:
     legend = "f forward, b backward, # both, . idle" if schedule.training else "f at work, . idle"
     key = "gradient_accumulation" if schedule.training else "device_iterations"
     share = f"each stage works in {schedule.micro_batches} of {schedule.cycles} cycles, which is "
-    share += f"{int(100 * schedule.utilisation)}%" if schedule.utilisation > 0.99 else f"{schedule.utilisation:.0%}"
+    share += f"{min(schedule.utilisation, 0.99):.0%}"  # it is never all
     if schedule.micro_batches < schedule.micro_batches_for(BUSY_PERCENT):
         share += f"; {key}: {schedule.micro_batches_for(BUSY_PERCENT)} reaches {BUSY_PERCENT}%"
     return [*rows, f"a column for each cycle: {legend}", share]

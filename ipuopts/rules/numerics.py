@@ -47,8 +47,8 @@ def _half_weights(job: Job) -> Findings:
     the whole learning rate is that small for a weight of 1, and otherwise a note. It is silent where stochastic
     rounding is turned off in so many words."""
     if job.given.get("precision") == "16.16" and "enableStochasticRounding" not in job.popart and not job.ipu_model:
-        rate = job.given.get("lr")
-        is_lost = rate is not None and 0 < rate < _LEAST_HALF_STEP
+        rate = job.given.get("lr", 0)
+        is_lost = 0 < rate < _LEAST_HALF_STEP
         message = "float16 weights lose small updates without stochastic rounding"
         if is_lost:
             message += f": a step of {shown(rate)} leaves a weight above {2 * rate / _LEAST_HALF_STEP:.2g} as it is"

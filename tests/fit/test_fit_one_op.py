@@ -1,5 +1,7 @@
 """What one op must hold at once. Each figure follows from PopART's lowering, and none may be too high."""
 
+import random
+
 import pytest
 
 import ipuopts
@@ -175,3 +177,48 @@ def test_the_rule_offers_only_settings_that_are_enough():
         return [key for key in ("enable_optimizer_rts", "offload_optimizer") if key in str(found)]
 
     assert [fixes(1), fixes(4)] == [["offload_optimizer"], ["enable_optimizer_rts", "offload_optimizer"]]
+
+
+def test_the_ipu_model_is_only_warned():
+    x = torch.empty(20_000, 8, device="meta")
+    found = ipuopts.check_model(Net(lambda net, x: x @ x.t()), x, {"use_ipu_model": True}, "inference")
+    assert [one.severity for one in found if one.rule == "cannot-fit"] == ["warning"]
+
+
+def least_peak(program):
+    """The fewest live tensors in any order of ops, each of which frees its operands before it writes its result."""
+    best = {frozenset([0]): 0}
+    for _ in program:
+        reached = {}
+        for done, peak in best.items():
+            for made, read in program.items():
+                if made not in done and done.issuperset(read):
+                    live = [
+                        {value for later in program.keys() - now for value in program[later]} & now
+                        for now in (done, done | {made})
+                    ]
+                    most = max(peak, len(live[0]), len(live[1] | {made}))
+                    reached[done | {made}] = min(most, reached.get(done | {made}, most))
+        best = reached
+    return min(best.values())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_order_of_a_random_graph_needs_less(seed):
+    rng, tight = random.Random(seed), 0
+    for _ in range(10):
+        program = {made: (made - rng.randint(1, min(made, 2)), rng.randrange(made)) for made in range(1, 9)}
+        for made in range(7, 0, -1):  # all leads to the last result
+            if not any(made in read for read in program.values()):
+                del program[made]
+
+        def body(net, x, program=program):
+            values = {0: x}
+            for made, (left, right) in program.items():
+                values[made] = torch.add(values[left], values[right], alpha=made + 1)
+            return values[8]
+
+        bound, least = rows(body), least_peak(program)
+        assert bound <= least
+        tight += bound == least
+    assert tight

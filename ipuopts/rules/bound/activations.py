@@ -158,8 +158,8 @@ class Activations:
             if any(value.id in needed for value in op.outputs):
                 needed.update(value.id for value in op.inputs)
                 before += operands(op)
-        following, after = {value.id for value in self._ops[position].outputs[:1]}, []
-        own = set(stage)
+        following, own = {value.id for value in self._ops[position].outputs[:1]}, set(stage)
+        after: list[Value] = []
         for at, op in enumerate(self._ops[position + 1 : stage[-1] + 1], position + 1):
             if any(value.id in following for value in op.inputs):
                 if at in own and any(value.id in following for value in operands(op)):

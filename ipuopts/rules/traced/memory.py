@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from ipuopts.diagnostics import ERROR
+from ipuopts.diagnostics import ERROR, WARNING
 from ipuopts.fixes import Fix, advice, set_key
 from ipuopts.rules.bound.loads import C600, CANNOT_FIT, MIB, Bound, bound_of, own_seats, stated_chip
 from ipuopts.rules.job import Job
@@ -25,7 +25,8 @@ _TERMS = ("weights", "accumulators", "optimizer_state", "activations")
 def _cannot_fit(job: Job) -> Findings:
     """What an IPU is sure to hold at one moment must be within its SRAM: its weights, accumulators and optimizer state,
     the activations that are kept for the backward pass, and those of one op. This is the lower bound of `ipuopts fit`.
-    Code, exchange buffers and temporary memory come on top, so a model that passes may still be too large."""
+    Code, exchange buffers and temporary memory come on top, so a model that passes may still be too large.
+    On the IPU Model, which computes in the host's memory, it is a warning."""
     bound = bound_of(job, job.trace, own_seats(job.trace))
     if bound.verdict == CANNOT_FIT and bound.largest is not None:
         load = bound.loads[bound.fullest_ipu]
@@ -35,7 +36,8 @@ def _cannot_fit(job: Job) -> Findings:
             f"IPU {bound.fullest_ipu} has {bound.capacity // MIB} MiB and needs at least {bound.share(bound.fullest)}: "
             f"{listed(terms)}. Its largest tensor is {bound.largest}"
         )
-        yield Finding(message, fix=list(_fixes(bound)), place=bound.largest.op.site)
+        severity = WARNING if job.ipu_model else None
+        yield Finding(message, fix=list(_fixes(bound)), place=bound.largest.op.site, severity=severity)
 
 
 def _fixes(bound: Bound) -> Iterator[Fix]:
