@@ -142,6 +142,8 @@ class Loader:
     def _overridden(self, layer: Layer, key_map: KeyMap, hints: Hints) -> Layer:
         """Put over a source's layer what the overrides extend, and then the overrides."""
         *parents, overrides = self._overrides.sources
+        if not overrides.content and self._typed is None:
+            return layer
         stated = self._stated(overrides, layer, key_map, hints)
         inherited = self._merged(Lineage(parents, problems=self._overrides.problems), key_map, hints)
         if KeyMap.of([inherited]) != KeyMap():  # what an application's base maps wins over that base's own values

@@ -9,20 +9,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Collection, Iterable, NamedTuple
+from typing import Any, Collection, Iterable, Iterator, NamedTuple
 
 from ipuopts.config.documents import Document
-from ipuopts.diagnostics import Origin, errors_in
+from ipuopts.diagnostics import ERROR, Diagnostic, Origin, errors_in
 from ipuopts.formats.applications import derive
 from ipuopts.formats.dialects import DIALECTS, NATIVE, dialect_of
 from ipuopts.formats.optimum import Hints
+from ipuopts.options import option_of
 from ipuopts.options.names import canonical_key, named_by
 from ipuopts.options.schema.nodes import NODES, Scalar, placed_like, table_like, to_python
 from ipuopts.sources.dotted import find, maps_in, without
-from ipuopts.sources.evidence import MODE_WORDS, says_inference, says_ipu, words_of
+from ipuopts.sources.evidence import MODE_WORDS, is_common, says_inference, says_ipu, words_of
+from ipuopts.sources.guesses import NESTED
 from ipuopts.sources.key_maps import KeyMap
 from ipuopts.sources.layer import SECTION, Layer, covers
-from ipuopts.sources.native import read_native
+from ipuopts.sources.native import leave_to_application, read_native
 from ipuopts.sources.unread import UnreadKeys
 
 _MOST_SECTIONS = 16  # the options of any further ones are reported as unread
@@ -72,7 +74,8 @@ def _translate_map(source: Source, key_map: KeyMap, hints: Hints) -> Layer:
     else:
         plain = _without_paths(content, key_map.application_keys)
         top, sections = DIALECTS[source.dialect].read(plain, origin, hints), []
-    read = _agreeing({section.path: _read_section(section, sections, origin) for section in sections})
+    parts = {section.path: _read_section(section, sections, origin) for section in sections}
+    read = _agreeing(parts)
     layer = _under(top, read)
     accounted = add_mapped(layer, key_map, content, origin)
 
@@ -86,6 +89,8 @@ def _translate_map(source: Source, key_map: KeyMap, hints: Hints) -> Layer:
         inner_sections = [other for other in read if other != path and (not path or covers(path, other))]
         unread = UnreadKeys(layer, origin, {*accounted, *reported, *inner_sections}, templates, address)
         layer.report(*unread.among(extra, items, path))
+    for path in [path for path in parts if path not in read]:
+        layer.report(*_left_out(path, parts[path], layer))
     return layer
 
 
@@ -121,7 +126,7 @@ def _read_section(section: Section, sections: Iterable[Section], origin: Origin)
     dialect = NATIVE if prefix else dialect_of(section.items, Origin("file"))
     if dialect != NATIVE:
         layer = DIALECTS[dialect].read(section.items, origin, Hints())
-        if not errors_in(layer.problems):
+        if not errors_in(layer.problems) or dialect != "poptorch_json":  # a few setters' names make no such file
             return layer
     # An IPU section's `version` is the chip's or the SDK's.
     others = {f"{section.path}.version", *(other.path for other in sections)}
@@ -152,6 +157,17 @@ def _agreeing(layers: Mapping[str, Layer]) -> dict[str, Layer]:
             if earlier != value and not covers(outer, path):
                 disputed.add(key)
     return {path: layer for path, layer in layers.items() if disputed.isdisjoint(layer.values)}
+
+
+def _left_out(path: str, section: Layer, whole: Layer) -> Iterator[Diagnostic]:
+    """Name what a section that was left out has under names such as `seed`, which tell nothing by themselves."""
+    named = {str(problem.key).lower() for problem in whole.problems}
+    for key, origin in section.origins.items():
+        name = origin.spelling or option_of(key).name
+        if key not in whole.values and is_common(name) and f"{path}.{name}".lower() not in named:
+            message = f"{name} is under {path}, and went unread, since that section disagrees with another"
+            found = Diagnostic.at(origin, NESTED, ERROR, message, f"{path}.{name}")
+            yield found.replace(fixes=("make the sections agree", leave_to_application(path)))
 
 
 def _under(top: Layer, sections: Mapping[str, Layer]) -> Layer:
@@ -203,6 +219,9 @@ def _hand_to_application(layer: Layer, content: Mapping[Any, Any], path: str, or
     found = find(content, name) if name else None
     if name and found:
         value = found.value if isinstance(found.value, NODES) else to_python(found.value)
-        layer.extra[name] = (value, origin.at(found.value, None if is_read else "application_keys"))
+        layer.extra[name] = (
+            value,
+            origin.at(found.value, "application_keys" if name == path and not is_read else None),
+        )
         if is_read:
             layer.also_read.add(name)

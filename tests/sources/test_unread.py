@@ -142,6 +142,7 @@ def test_a_section_in_a_class_body_is_read_through_an_instance():
         ("exe_cache: folder", "exe_cache", "model_cache_path"),
         ("eval_micro_batch_size: 4", "eval_micro_batch_size", "inference.micro_batch_size"),
         ("ipu: {replicas: 4}\npoptorch: {replicas: 8}", "poptorch", "replicas"),
+        ("ipu: {profile: true}\npoptorch: {profile: false}", "poptorch", "profile"),
         ("grad_accum: banana", "grad_accum", "whole number"),
         ("grad_accum: ${n}", "grad_accum", "whole number"),
         ("gradient_accumulation: 2\ngrad_accum: 8", "grad_accum", "gradient_accumulation"),
@@ -219,6 +220,17 @@ def test_an_unread_precision_stops_only_what_casts_the_model(content):
     assert rules(content, "error") == []
     with pytest.raises(ConfigError):
         require_read(Loader().load(content), ["precision"])
+
+
+def test_a_childs_own_path_does_not_excuse_its_parents_option(write):
+    write("train: {replicas: 2}\nname: x", "base.yaml")
+    file = write("extends: base.yaml\ntrain: {serving: {replicas: 3}}\napplication_keys: [train.serving]")
+    assert errors(file) == [("nested-options", 1)]
+
+
+def test_a_section_in_optimums_keys_keeps_its_faults():
+    section = {"inference_device_iterations": 2, "ipus_per_replica": 2, "matmul_proportion": [0.2]}
+    assert "optimum-list-length" in rules({"ipu_config": section}, "error")
 
 
 def test_a_layers_eps_is_not_the_optimizers():
