@@ -20,7 +20,8 @@ LAYERS = [
     "backends caching fix",
     "building diff",
     "report",
-    "model trace",
+    "model",
+    "trace",
     "api drop_ins optim",
     "training",
     "processes",
@@ -46,8 +47,7 @@ def imported_parts(path):
 @pytest.mark.parametrize("path", MODULES, ids=lambda path: str(path.relative_to(PACKAGE)))
 def test_imports_point_downward(path):
     part = path.relative_to(PACKAGE).with_suffix("").parts[0]
-    own = next((pair for pair in ({"model", "trace"},) if part in pair), {part})
-    assert [other for other in imported_parts(path) if other not in own and LEVEL[other] >= LEVEL[part]] == []
+    assert [other for other in imported_parts(path) if other != part and LEVEL[other] >= LEVEL[part]] == []
 
 
 def test_nothing_evaluates_text():

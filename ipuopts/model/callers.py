@@ -15,6 +15,7 @@ CODE: Final = "script"
 _OURS = os.path.dirname(ipuopts.__file__) + os.sep
 _PYTHONS = (os.path.dirname(os.__file__) + os.sep, "<frozen ", "<eval_with_key>")  # the last is what torch.fx writes
 _INSTALLED = f"-packages{os.sep}"
+_OPTIMUM = os.path.join(os.sep, "optimum", "graphcore", "")  # often a clone, and so not among the installed packages
 
 
 def user_place(below: FrameType | None = None, default: Origin | None = None) -> Origin:
@@ -28,7 +29,7 @@ def user_place(below: FrameType | None = None, default: Origin | None = None) ->
 def place_among(lines: Iterable[tuple[str, int]], default: Origin | None = None) -> Origin:
     """Choose as `user_place` does among files and lines, of which the first is the nearest."""
     for file, line in _outside_frameworks(lines):
-        if _INSTALLED not in file:
+        if not _is_library(file):
             return Origin(CODE, file, line)
         default = default or Origin(CODE, file, line)
     return default or Origin(CODE)
@@ -37,7 +38,14 @@ def place_among(lines: Iterable[tuple[str, int]], default: Origin | None = None)
 def library_among(lines: Iterable[tuple[str, int]]) -> str:
     """Return a line such as "timm/layers/drop.py:170" if an installed package is nearer than the user's code."""
     file, line = next(_outside_frameworks(lines), ("", 0))
+    if _OPTIMUM in file:
+        return f"{file[file.rindex(_OPTIMUM) + 1 :]}:{line}"
     return f"{file.rpartition(_INSTALLED)[2]}:{line}" if _INSTALLED in file else ""
+
+
+def is_called_by_optimum() -> bool:
+    """Say whether optimum-graphcore's code has led to this call."""
+    return any(_OPTIMUM in file for file, _ in callers(None))
 
 
 def definition_of(function: object, default: Origin) -> Origin:
@@ -65,6 +73,10 @@ def callers(below: FrameType | None) -> Iterator[tuple[str, int]]:
 def lines_of(error: BaseException) -> list[tuple[str, int]]:
     """Return the same for the calls that an exception has passed."""
     return [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)][::-1]
+
+
+def _is_library(file: str) -> bool:
+    return _INSTALLED in file or _OPTIMUM in file
 
 
 def _outside_frameworks(lines: Iterable[tuple[str, int]]) -> Iterator[tuple[str, int]]:

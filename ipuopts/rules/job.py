@@ -80,13 +80,15 @@ class Context(NamedTuple):
     """Whether an entry that others build on may leave values to them."""
     place: Origin | None = None
     """The user's line that compiles."""
+    is_in_optimum: bool = False
+    """Whether that line compiles by way of optimum-graphcore, which has then made the options."""
     lines: Mapping[str, Origin] = FrozenMap()
     """The line of the script that made each setting, by its name in `toDict()`."""
     facts: Mapping[str, Fact] = FrozenMap()
     """What the model and the optimizer show, by config key. It counts for more than what the config states."""
     trace: Trace | None = None
     is_whole: bool = True
-    """False if forward did not finish, so that the trace has only the inputs and the weights."""
+    """False if forward did not finish, so that the trace is only its start."""
 
     def without_model(self) -> Context:
         return self._replace(facts=FrozenMap(), trace=None)

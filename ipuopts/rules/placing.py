@@ -7,11 +7,12 @@ from typing import Mapping
 
 from ipuopts.config.internal import extends_of, is_mapped, start_of
 from ipuopts.config.planning import plan_config
-from ipuopts.diagnostics import DEFAULT, HELD, NOTE, TUNING, Diagnostic, Origin, Severity
+from ipuopts.diagnostics import DEFAULT, HELD, NOTE, TUNING, WARNING, Diagnostic, Origin, Severity
 from ipuopts.fixes import Fix, SetKey, Step, advice
 from ipuopts.options import OPTIONS, SPELLINGS
 from ipuopts.options.pipeline import PLACEMENT_KEYS
 from ipuopts.rules.job import Job, blank_config
+from ipuopts.rules.optimum import in_optimums_terms, is_fixed_by_optimum, is_optimums
 from ipuopts.rules.rule import Finding, Rule
 from ipuopts.rules.verify import applied
 from ipuopts.sdk.setters import calls_for
@@ -24,6 +25,8 @@ _DECIDED_BY_THE_MODEL = (*PLACEMENT_KEYS, "overlap_io", "precision")
 
 def diagnostic_of(rule: Rule, finding: Finding, job: Job) -> Diagnostic:
     severity = finding.severity or rule.severity
+    if severity == WARNING and finding.keys and is_fixed_by_optimum(finding.keys[0], job):
+        severity = NOTE  # the user can do nothing about it
     origins = {key: job.origin(key) for key in finding.keys}
     if finding.site is not None:
         place, details = finding.site.place, finding.site.details
@@ -41,7 +44,7 @@ def diagnostic_of(rule: Rule, finding: Finding, job: Job) -> Diagnostic:
         config=job.config.name,
         mode=job.mode,
         details=details,
-        fixes=[_worded(fix, origins, job) for fix in finding.fixes if not _misdescribes(fix, job)],
+        fixes=list(filter(None, (_worded(fix, origins, job) for fix in finding.fixes if not _misdescribes(fix, job)))),
     )
 
 
@@ -94,6 +97,9 @@ def _misdescribes(fix: Fix, job: Job) -> bool:
 
 def _worded(fix: Fix, origins: Mapping[str, Origin], job: Job) -> Fix:
     """Return a fix for the config, or for the script where that is what sets the key."""
+    if is_optimums(job):
+        theirs = in_optimums_terms(fix, job)
+        return advice(str(theirs)) if theirs and job.context.by_hand else theirs
     if job.context.by_hand and job.context.place is not None:
         is_set_by_script = any(origin.label == "script" for origin in origins.values())
         if is_set_by_script or job.source == blank_config(job.mode):

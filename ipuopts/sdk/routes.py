@@ -142,7 +142,11 @@ NO_HALF_ON_CPU = _names(
 NO_INT32_ON_CPU = _names("argmax argmin gather index_fill nll_loss2d_forward nll_loss_forward one_hot put sort")
 
 # The argument that each of these fills a tensor with.
-FILLINGS = {"fill": "value", **dict.fromkeys(("full", "full_like", "new_full"), "fill_value")}
+FILLINGS = {
+    **dict.fromkeys(("fill", "index_fill", "masked_fill", "scatter"), "value"),
+    **dict.fromkeys(("full", "full_like", "new_full"), "fill_value"),
+    "scalar_tensor": "s",
+}
 
 # Torch 2.0.1 wants one type for these arguments of an op, or for the arguments at these positions of a call.
 OPS_OF_ONE_TYPE = {
@@ -153,8 +157,8 @@ OPS_OF_ONE_TYPE = {
 CALLS_OF_ONE_TYPE = {
     "conv2d": (0, 2),
     "linear": (0, 1, 2),
-    "scaled_dot_product_attention": (0, 1, 2),
-    **dict.fromkeys(("gru", "rnn_relu", "rnn_tanh"), (0, 2)),
+    **dict.fromkeys(("multi_head_attention_forward", "scaled_dot_product_attention"), (0, 1, 2)),
+    **dict.fromkeys(("gru", "rnn_relu", "rnn_tanh"), (0, 1, 2)),
     **dict.fromkeys(("isclose", "linalg_vecdot", "prelu"), (0, 1)),
     **dict.fromkeys(("linalg_multi_dot", "meshgrid"), (0, 1, 2)),
 }

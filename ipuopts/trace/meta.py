@@ -55,14 +55,20 @@ def guessed_results(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> A
 
 
 def _with_torchs_types(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """PopTorch takes int32 for most indices, and casts where two types meet. The result is like the first tensor."""
+    """PopTorch takes int32 for most indices, and casts where two types meet."""
     if func is torch.ops.aten.view.default and not args[0].is_contiguous():  # as after transpose_
         return func(args[0].new_empty(args[0].shape), *args[1:])
+    args = [  # torch 2.0.1 unwraps the number in `x | 1`, and then does not take it back
+        torch.tensor(value, device="meta") if isinstance(value, (int, float)) and str(one.type) == "Tensor" else value
+        for one, value in zip(func._schema.arguments, args)
+    ]
     floats = [tensor.dtype for tensor in tensors_in([args, kwargs]) if tensor.is_floating_point()]
+
+    deciding = -1 if name_of(func) in ("bmm", "baddbmm") else 0  # whose type torch 2.0.1 gives the result
 
     def cast(tensor: torch.Tensor) -> torch.Tensor:
         if tensor.is_floating_point():
-            return tensor.to(floats[0])
+            return tensor.to(floats[deciding])
         return tensor.long() if tensor.dtype == torch.int32 else tensor
 
     outs = {parameter.name for parameter in func._schema.arguments if parameter.is_out}

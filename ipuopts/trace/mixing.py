@@ -26,8 +26,12 @@ def type_for_call(recorder: Recorder, name: str, args: Sequence[Any], kwargs: di
     if name == "conv2d" and any(isinstance(padding, str) for padding in (*args, kwargs.get("padding"))):
         return None
     tensors = tensors_in([args[position] for position in CALLS_OF_ONE_TYPE[name] if position < len(args)])
+    masks = []
     if name == "scaled_dot_product_attention":
-        tensors += [mask for mask in tensors_in([args[3:4], kwargs.get("attn_mask")]) if mask.dtype != torch.bool]
+        masks = tensors_in([args[3:4], kwargs.get("attn_mask")])
+    elif name == "multi_head_attention_forward" and not kwargs.get("need_weights", True):  # it then calls that
+        masks = tensors_in([kwargs.get("attn_mask"), kwargs.get("key_padding_mask")])
+    tensors[:0] = [mask for mask in masks if mask.dtype != torch.bool]
     return _agreed_type(recorder, name, tensors)
 
 

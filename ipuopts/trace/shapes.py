@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Callable, NamedTuple, Sequence
 
 import torch
 from torch import Tensor
 
+from ipuopts.model.ops.structure import map_tensors, tensors_in
 from ipuopts.sdk.aten import RECURRENT, WHOLE_LOSSES
 from ipuopts.trace.recorder import Recorder
 
@@ -24,7 +26,7 @@ def as_whole_op(
     """If PopTorch takes a call as one op, return what gives its results, and its arguments by name."""
     if name not in _WHOLE_OPS:
         by_position = {str(position): argument for position, argument in enumerate(args)}
-        return (lambda: func(*args, **kwargs), {**by_position, **kwargs}) if name in WHOLE_LOSSES else None
+        return (lambda: _loss(func, args, kwargs), {**by_position, **kwargs}) if name in WHOLE_LOSSES else None
     arguments = {**dict(zip(_WHOLE_OPS[name].parameters, args)), **kwargs}
     if name in RECURRENT and not isinstance(arguments["has_biases"], bool):
         return None  # a packed sequence, which torch unrolls
@@ -69,6 +71,12 @@ def _like(source: Tensor, shape: Sequence[int]) -> Tensor:
     return source.sum().to(source.dtype).expand(tuple(shape)).clone(memory_format=torch.contiguous_format)
 
 
+def _loss(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """PopTorch casts targets that are no floats, which a newer torch may refuse."""
+    dtype = tensors_in([args, kwargs])[0].dtype
+    return func(*map_tensors(tuple(args), lambda one: one if one.is_floating_point() else one.to(dtype)), **kwargs)
+
+
 def _one_hot(num_classes: int, **indices: Tensor) -> Tensor:
     [tensor] = indices.values()  # torch's releases differ in its name
     return tensor.new_empty((*tensor.shape, int(num_classes)))
@@ -102,7 +110,8 @@ def _recurrent(
     states = list(hx) if isinstance(hx, (list, tuple)) else [hx]
     features = states[0].shape[-1] * (2 if bidirectional else 1)
     shapes = [(*input.shape[:-1], features), *(state.shape for state in states)]
-    return tuple(_like(params[0], shape) for shape in shapes)
+    dtype = functools.reduce(torch.promote_types, (one.dtype for one in (input, *states, params[0])))
+    return tuple(_like(params[0], shape).to(dtype) for shape in shapes)
 
 
 _RECURRENT = WholeOp(

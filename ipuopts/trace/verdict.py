@@ -10,7 +10,7 @@ import torch
 from ipuopts.config import Config
 from ipuopts.config.loading import from_settings
 from ipuopts.diagnostics import ERROR, TRAIN, ConfigError, Diagnostic, Mode, Origin, errors_in
-from ipuopts.model.callers import user_place
+from ipuopts.model.callers import is_called_by_optimum, user_place
 from ipuopts.model.function import ModelError
 from ipuopts.model.ops.errors import Error
 from ipuopts.model.ops.recording import type_on_ipu
@@ -96,7 +96,10 @@ def check_compile(
 def context_of(options: Any, lines: Mapping[str, Origin]) -> Context:
     """Return the context of a compile with these options, in this process and at the user's line that is running."""
     environment = {name: os.environ[name] for name in VARIABLES if name in os.environ}
-    return Context(Settings.of(options), environment, by_hand=True, place=user_place(), lines=lines)
+    place, is_in_optimum = user_place(), is_called_by_optimum()
+    return Context(
+        Settings.of(options), environment, by_hand=True, place=place, is_in_optimum=is_in_optimum, lines=lines
+    )
 
 
 def check_micro_batch(

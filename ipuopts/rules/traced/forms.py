@@ -32,8 +32,9 @@ def _forms(job: Job) -> Findings:
         yield at_op(op, *_fault_of(op))
     for op in once_a_line([op for op in job.trace.every_op if op.arguments.get("generator") is not None]):
         yield at_op(op, f"{called(op)} is given a generator, which PopTorch refuses", "set the options' random seed")
-    for op in once_a_line([op for op in job.trace.ops if _fills_with_a_bool(op)]):
-        yield at_op(op, f"PopTorch cannot take {called(op)} with True or False", "use 1 or 0, and dtype=torch.bool")
+    for op in once_a_line([op for op in job.trace.every_op if _takes_a_bool_for_a_number(op)]):
+        message = f"PopTorch cannot take {called(op)} with True or False for a number"
+        yield at_op(op, message, "use 1 or 0; for a mask, use ~, & and |")
     for op in once_a_line(list(_lacking_results(job.trace))):
         yield at_op(op, f"PopTorch gives only the first result of {called(op)}", "use only that")
     for op in once_a_line(list(_clamps_from_above(job.trace))):
@@ -61,16 +62,23 @@ def _fault_of(op: Op) -> tuple[str, ...]:
         return f"PopTorch cannot take {call} on a tensor of no dimensions", "give it one, with x[None]"
     if name == "linalg_cross" and op.inputs[0].shape != op.inputs[1].shape:
         return f"PopTorch does not broadcast the tensors of {call}", "use torch.broadcast_tensors first"
+    if name == "linalg_cross" and given.get("dim", -1) < 0:
+        return f"PopTorch crashes on {call} with a negative dim", "count dim from the front"
     if name == "im2col" and len(op.inputs[0].shape) != 4:
         return f"PopTorch cannot take {call} without a batch dimension", "give it one, with x[None]"
-    if name == "convolution" and len(given["padding"]) < len(given["weight"].shape) - 2:
-        return f"PopART wants a padding for each dimension of {call}", f"pass the number {given['padding'][0]} itself"
+    for key in ("padding", "stride", "dilation") if name == "convolution" else ():
+        if len(given[key]) < len(given["weight"].shape) - 2:
+            cause = "'valid' or [0]" if given[key] == [0] else "a list of one"
+            message = f"the {key} of {call} is {cause}, and PopART wants a value for each dimension"
+            return message, f"pass {key}={given[key][0]}"
     return ()
 
 
-def _fills_with_a_bool(op: Op) -> bool:
-    value = op.arguments.get(FILLINGS.get(op.plain_name, ""))
-    return isinstance(value, bool) and op.function.rstrip("_") == op.plain_name
+def _takes_a_bool_for_a_number(op: Op) -> bool:
+    """TorchScript, which holds PopTorch's graph, then finds no op with such arguments."""
+    is_compared = op.overload == "Scalar" and op.plain_name in ("eq", "ge", "gt", "le", "lt", "ne")
+    number = op.arguments.get("other" if is_compared else FILLINGS.get(op.plain_name, ""))
+    return isinstance(number, bool) and called(op) in (op.plain_name, "where")
 
 
 def _lacking_results(trace: Trace) -> Iterator[Op]:

@@ -71,7 +71,10 @@ def _lacks_meta_kernel(op: Op) -> bool:
         return namespace == "torchvision"
     is_asserted = name == op.function == "_assert_async"  # a newer torch also uses it for checks of its own
     return (
-        name in routes.NO_META_KERNEL or name in routes.BROKEN_META_KERNEL or name.startswith("_foreach") or is_asserted
+        name in routes.NO_META_KERNEL
+        or name in routes.BROKEN_META_KERNEL
+        or name.startswith(("_foreach", "_sparse"))
+        or is_asserted
     )
 
 
@@ -164,7 +167,7 @@ def _why_not_folded(op: Op) -> tuple[str, str] | None:
     if name in routes.NO_INT32_ON_CPU and op.function not in routes.WHOLE_CALLS:
         fix = "use x[..., None] == torch.arange(n)" if name == "one_hot" else "compute it in __init__, as a buffer"
         return "where its indices cannot be an IPU's int32", fix
-    filling = op.arguments.get(routes.FILLINGS.get(name, "value" if name == "masked_fill" else ""))
+    filling = op.arguments.get(routes.FILLINGS.get(name, ""))
     if isinstance(filling, (int, float)) and _LARGEST.get(dtype, math.inf) < abs(filling) < math.inf:
         return f"where {filling:g} is too large for {dtype}", "use the limit that torch.finfo or torch.iinfo gives"
     return None
