@@ -87,6 +87,35 @@ trace(model, optimizer)
 """
 
 
+SEALING = """\
+import resource, statistics, time
+from ipuopts.processes.confinement import Confinement, seal
+from ipuopts.processes.supervised import Supervised
+
+
+def work(send):
+    seal()
+    send(is_done=True)
+
+
+def spent():
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def seconds(confinement):
+    start, process = spent(), Supervised.start(work, (), 2, confinement=confinement)
+    while not process.has_ended:
+        time.sleep(0.002)
+    assert process.events() == [{"is_done": True}]
+    process.stop()
+    return spent() - start
+
+
+def main(rounds):
+    print(statistics.median(seconds(Confinement()) - seconds(None) for _ in range(rounds)))
+"""
+
+
 class Cost(NamedTuple):
     """Seconds are of CPU, over all processes, so that a busy machine gives the same figures."""
 
@@ -120,6 +149,18 @@ def cost(script: Path, layers: int, width: int, way: Literal["alone", "traced", 
     return Cost(start_seconds, seconds - start_seconds, mib, traces)
 
 
+def confinement_seconds(folder: str, system: str) -> float:
+    """Return what confinement adds to a worker that does nothing, on one of the tests' kinds of system.
+
+    That includes the cleaning up. Without an overlay, this repository is the folder that is copied.
+    """
+    Path(folder, "sealing.py").write_text(SEALING)
+    command = [sys.executable, str(ROOT / "tests/systems.py"), system, folder, sys.executable, "-c"]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([folder, str(ROOT)])}
+    done = subprocess.check_output([*command, f"import sealing; sealing.main({3 * ROUNDS})"], cwd=ROOT, env=environment)
+    return float(done)
+
+
 def main() -> int:
     from torch import __version__ as torch_version
 
@@ -130,6 +171,8 @@ def main() -> int:
         compileall.compile_dir(ROOT / "ipuopts", quiet=1)  # as pip does
         large = [(cost(script, 24, 1024, "traced"), cost(script, 24, 1024, "alone")) for _ in range(ROUNDS)]
         growths = [cost(script, 24, 64, "growth").traces[1:] for _ in range(ROUNDS)]
+        ways = {"as this system allows": "as-it-is", "without namespaces": "docker"} if sys.platform == "linux" else {}
+        confining = {way: confinement_seconds(folder, system) for way, system in ways.items()}
     deep = [(traces[2], statistics.mean(traces[:2] + traces[3:])) for traces in growths]
     median = statistics.median
     added = median(traced.other_seconds - alone.other_seconds for traced, alone in large)
@@ -153,6 +196,7 @@ def main() -> int:
             12,
             " / ".join(f"{median(runs):.2f} s" for runs in zip(*deep)),
         ),
+        *((f"seconds of confinement, {way}", seconds, 0.3, "") for way, seconds in confining.items()),
     ]
     for name, figure, limit, detail in rows:
         print(f"{name:49}{figure:7.2f}  {'within' if figure <= limit else 'OVER':6} {limit:<5} {detail}")

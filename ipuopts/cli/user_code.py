@@ -56,7 +56,8 @@ def _folder(word: str) -> str:
 
 def confinement_of(args: argparse.Namespace) -> Confinement:
     """Return what those flags ask for."""
-    return Confinement(tuple(args.write), args.allow_network)
+    paths = [word.rpartition("=")[2] for word in getattr(args, "command", ()) if os.sep in word]
+    return Confinement(tuple(args.write), args.allow_network, tuple(paths))
 
 
 class NoModel(Exception):

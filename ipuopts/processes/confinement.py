@@ -15,7 +15,7 @@ import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Callable, Sequence
+from typing import Literal, Sequence
 
 from ipuopts.processes import denial, overlay
 from ipuopts.processes.network import Gate
@@ -36,6 +36,9 @@ _LOGGING_OFF = {
 }
 _CACHE_VARIABLES = """HF_HUB_CACHE HUGGINGFACE_HUB_CACHE TRANSFORMERS_CACHE HF_DATASETS_CACHE HF_MODULES_CACHE
 HF_XET_CACHE""".split()
+# The variable, the usual folder's name, and where the downloads go inside it.
+_CACHE_HOMES = (("HF_HOME", "huggingface", ("hub", "xet", "datasets", "modules")), ("TORCH_HOME", "torch", ("hub",)))
+_IN_A_CACHE_HOME = {"hub", "xet", "datasets", "modules", "assets", "token", "stored_tokens"}
 _DENIED_WRITES = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EOVERFLOW, errno.EXDEV, errno.EBUSY)
 
 
@@ -45,21 +48,33 @@ class Confinement:
 
     writable: Sequence[str] = ()  # folders where its writes are real
     allows_network: bool = False  # after `seal` too
+    named_paths: Sequence[str] = ()  # where it may well write, so that the scratch layer is ready there
 
 
 class CannotConfine(Exception):
     """This system has no means to. The message says what the user can do."""
 
 
-def download_caches() -> list[str]:
+def _download_caches() -> list[str]:
     """Return the folders where Hugging Face and torch hub keep what they have fetched."""
     base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    homes = [os.environ.get("HF_HOME") or f"{base}/huggingface", os.environ.get("TORCH_HOME") or f"{base}/torch"]
-    named = [*homes, *(f"{home}/hub" for home in homes), *filter(None, map(os.environ.get, _CACHE_VARIABLES))]
+    named = [name for name in map(os.environ.get, _CACHE_VARIABLES) if name]
+    for variable, usual, parts in _CACHE_HOMES:
+        home = os.path.expanduser(os.environ.get(variable) or f"{base}/{usual}")
+        named += [os.path.join(home, part) for part in parts]  # which may be links to a larger disk
+        if variable not in os.environ or not _holds_other_things(home):
+            named.append(home)
     folders = {os.path.realpath(os.path.expanduser(folder)) for folder in named}
-    # With TORCH_HOME=. the cache is ./hub, and the rest is the user's work.
     work = os.getcwd(), os.path.realpath(os.path.expanduser("~"))
     return _outermost([folder for folder in folders if not any(is_within(one, folder) for one in work)])
+
+
+def _holds_other_things(home: str) -> bool:
+    """With TORCH_HOME=/scratch/me the cache is /scratch/me/hub, and the rest is the user's work."""
+    try:
+        return not set(os.listdir(home)) <= _IN_A_CACHE_HOME
+    except OSError:
+        return False
 
 
 def _outermost(folders: Sequence[str]) -> list[str]:
@@ -72,11 +87,13 @@ class Enclosure:
     def __init__(self, confinement: Confinement, scratch: str) -> None:
         self._scratch, self._allows_network = scratch, confinement.allows_network
         self._writable = _outermost([os.path.realpath(folder) for folder in confinement.writable])
-        self._caches = [one for one in download_caches() if not any(is_within(one, real) for real in self._writable)]
+        self._caches = [one for one in _download_caches() if not any(is_within(one, real) for real in self._writable)]
+        self._named_paths = confinement.named_paths
         self._made: list[str] = []
         self._locks: dict[str, int] = {}
         self._own_folders: list[str] = []
-        self._close_caches: Callable[[], None] | None = None
+        self._means: Literal["overlay", "landlock"] | None = None
+        self._is_sealed = False
         self.copy_root = ""  # if the worker is in a copy of its folder, what stands before that folder's own path
         self.gate: Gate | None = None
         if sys.platform != "darwin" and not self._allows_network:
@@ -136,13 +153,12 @@ class Enclosure:
                 Path(self._scratch, "proof").touch()
                 raise CannotConfine(_no_means("its sandbox lets writes through"))
         elif overlay.is_available(self._scratch):
-            overlay.enter(self._scratch, [*self._caches, *self._own_folders])
-            caches = [one for one in self._caches if not any(is_within(own, one) for own in self._own_folders)]
-            self._close_caches = lambda: overlay.cover(caches)
+            overlay.enter(self._scratch, [*self._caches, *self._own_folders], self._named_paths)
+            self._means = "overlay"
         elif denial.landlock_version():
             self._go_to_a_copy()
             denial.deny_writes([*self._own_folders, *self._caches])
-            self._close_caches = lambda: denial.deny_writes(self._own_folders)
+            self._means = "landlock"
         else:
             raise CannotConfine(_no_means("it allows neither an overlay mount in a user namespace nor Landlock"))
 
@@ -153,11 +169,17 @@ class Enclosure:
             self._own_folders.append(self.copy_root)
 
     def seal(self) -> None:
-        if self.gate is not None:
-            self.gate.shut()
-        if self._close_caches is not None:  # `datasets` would cache what a model of zeros has computed
-            self._close_caches()
-            self._close_caches = None
+        """Shut the network and the caches, where `datasets` would keep what a model of zeros has computed."""
+        if self._is_sealed:
+            return
+        self._is_sealed = True
+        with overlay.right_to_mount() if self._means == "overlay" else contextlib.nullcontext():
+            if self.gate is not None:
+                self.gate.shut()
+            if self._means == "overlay":
+                overlay.cover(one for one in self._caches if not any(is_within(own, one) for own in self._own_folders))
+            elif self._means == "landlock":
+                denial.deny_writes(self._own_folders)
 
     @property
     def has_network_at_first(self) -> bool:

@@ -79,13 +79,20 @@ class Gate:
             os.close(self._questions)
 
     def shut(self) -> None:
-        """In the worker: refuse new connections, and end those that are open in any of its processes."""
+        """In the worker: refuse new connections, and end those that are open in any of its processes.
+
+        A process whose connections are out of reach, as in a container, is ended with them.
+        """
         self._is_shut[0] = 1
         ended: set[int] = set()  # a forked process shares its parent's sockets
         for process in (os.getpid(), *kernel.descendants(self._guard)):
-            for descriptor, identity in _network_sockets(process):
-                if identity not in ended and _end_connection(process, descriptor):
-                    ended.add(identity)
+            try:
+                for descriptor, identity in _network_sockets(process):
+                    if identity not in ended and _end_connection(process, descriptor):
+                        ended.add(identity)
+            except OSError:  # it has ended, or the system keeps us from its sockets
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(process, signal.SIGKILL)
 
 
 def _on_sockets(action: int) -> dict[str, int | kernel.ByArgument]:
@@ -97,27 +104,26 @@ def _on_sockets(action: int) -> dict[str, int | kernel.ByArgument]:
 def _is_network(process: int, descriptor: int) -> bool:
     try:
         return not os.getxattr(f"/proc/{process}/fd/{descriptor}", "system.sockprotoname").startswith(_LOCAL_PROTOCOLS)
-    except OSError:
-        return True
+    except OSError as error:
+        return error.errno != errno.ENOENT  # which says that it has been closed
 
 
 def _network_sockets(process: int) -> Iterator[tuple[int, int]]:
     """Yield the descriptor and the inode of each."""
-    with contextlib.suppress(OSError):  # it has ended
-        for name in os.listdir(f"/proc/{process}/fd"):
-            with contextlib.suppress(OSError):
-                link = re.fullmatch(r"socket:\[(\d+)\]", os.readlink(f"/proc/{process}/fd/{name}"))
-                if link and _is_network(process, int(name)):
-                    yield int(name), int(link[1])
+    for name in os.listdir(f"/proc/{process}/fd"):
+        with contextlib.suppress(FileNotFoundError):
+            link = re.fullmatch(r"socket:\[(\d+)\]", os.readlink(f"/proc/{process}/fd/{name}"))
+            if link and _is_network(process, int(name)):
+                yield int(name), int(link[1])
 
 
 def _end_connection(process: int, descriptor: int) -> bool:
-    """Shut a socket down. Where the system keeps us from another process's sockets, that process is ended instead."""
+    """Shut a socket down. Returns false if the process has closed it meanwhile."""
     try:
         copy = os.dup(descriptor) if process == os.getpid() else _copy_from(process, descriptor)
     except OSError as error:
-        if error.errno not in (errno.EBADF, errno.ESRCH):  # closed or ended meanwhile
-            os.kill(process, signal.SIGKILL)
+        if error.errno != errno.EBADF:
+            raise
         return False
     with contextlib.suppress(OSError):  # one that is not connected complains, and is shut all the same
         kernel.call("shutdown", copy, socket.SHUT_RDWR)

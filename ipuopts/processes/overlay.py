@@ -13,7 +13,7 @@ import shutil
 import stat
 import struct
 from pathlib import Path
-from typing import Iterable, Sequence
+from typing import Iterable, Iterator, Sequence
 
 from ipuopts.processes.kernel import call
 
@@ -22,7 +22,7 @@ _READ_ONLY, _REMOUNT, _BIND, _MOVE, _RECURSIVE, _UNBINDABLE, _PRIVATE = 1, 32, 4
 _LOCKED_FLAGS = 2 | 4 | 8  # nosuid, nodev and noexec, which a remount must repeat
 _DETACH = 2
 _DISKS = ("ext4", "xfs", "btrfs")  # fit to hold the layer, unlike NFS or a container's own overlay
-_LARGEST_COPY = 2**24
+_MOST_BYTES_COPIED = 2**27
 _MOST_ENTRIES = 2000  # of the working folder, that are searched for shared folders
 _CAPABILITIES = struct.pack("Ii", 0x20080522, 0)  # the header that names this process
 _MAY_MOUNT = 1 << 21
@@ -41,9 +41,9 @@ def is_available(scratch: str) -> bool:
     return os.waitpid(trial, 0)[1] == 0
 
 
-def enter(scratch: str, real_folders: Iterable[str]) -> None:
+def enter(scratch: str, real_folders: Iterable[str], named_paths: Iterable[str]) -> None:
     """Make the view this process's root. Only writes below `real_folders` reach the machine."""
-    here, is_root, busy_folders = os.getcwd(), os.geteuid() == 0, _busy_folders()
+    here, is_root, busy_folders = os.getcwd(), os.geteuid() == 0, _busy_folders(named_paths)
     _enter_namespace()
     view = _View(os.path.join(scratch, "view"), busy_folders)
     view.show("/")
@@ -58,13 +58,21 @@ def enter(scratch: str, real_folders: Iterable[str]) -> None:
 
 
 def cover(real_folders: Iterable[str]) -> None:
-    """Send later writes below these folders to the layer as well."""
-    is_root = os.geteuid() == 0
-    if not is_root:
-        _keep_capabilities(_MAY_MOUNT)
+    """Send later writes below these folders to the layer as well. It needs the `right_to_mount`."""
     for folder in real_folders:
         call("umount2", folder, _DETACH)
-    if not is_root:
+
+
+@contextlib.contextmanager
+def right_to_mount() -> Iterator[None]:
+    """Take up the one right that `enter` has put by. Forked processes have it too, and only so show their sockets."""
+    if os.geteuid() == 0:
+        yield
+        return
+    _keep_capabilities(_MAY_MOUNT)
+    try:
+        yield
+    finally:
         _keep_capabilities(0)
 
 
@@ -105,7 +113,7 @@ class _View:
     def __init__(self, folder: str, busy_folders: Sequence[str]) -> None:
         self._mounts = _mounts()
         self._folder, self.root = folder, os.path.join(folder, "root")
-        self._numbers = itertools.count()
+        self._numbers, self._bytes_left = itertools.count(), _MOST_BYTES_COPIED
         self._busy_folders = busy_folders
         os.mkdir(folder)
         if self._kind_of(folder) in _DISKS:
@@ -159,7 +167,8 @@ class _View:
                 elif entry.is_dir():
                     os.mkdir(copy)
                     self._show_or_hide(entry.path)
-                elif entry.is_file() and os.access(entry, os.W_OK) and entry.stat().st_size <= _LARGEST_COPY:
+                elif entry.is_file() and os.access(entry, os.W_OK) and entry.stat().st_size <= self._bytes_left // 2:
+                    self._bytes_left -= entry.stat().st_size
                     shutil.copy2(entry, copy)
                 else:
                     Path(copy).touch()
@@ -193,21 +202,25 @@ class _View:
         return False
 
 
-def _busy_folders() -> Sequence[str]:
+def _busy_folders(named_paths: Iterable[str]) -> Sequence[str]:
     """Return the folders that the layer must have from the start, as scripts write there.
 
     In a user namespace the kernel cannot copy up a folder of another owner or group, as a team's folder is.
     """
     if os.geteuid() == 0:
         return []
+    likely: list[str] = []
     folders, entries_left = [os.getcwd()], _MOST_ENTRIES
     for folder in folders:
         with contextlib.suppress(OSError), os.scandir(folder) as listing:
             entries = list(itertools.islice(listing, entries_left))
             entries_left -= len(entries)
             folders += [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
-    usual = map(os.path.realpath, (os.getcwd(), os.path.expanduser("~"), "/var/tmp"))
-    return [*filter(_is_shared, folders), *filter(os.path.isdir, usual)]
+    for path in map(os.path.realpath, (os.curdir, os.path.expanduser("~"), "/var/tmp", *named_paths)):
+        while not os.path.isdir(path):
+            path = os.path.dirname(path)
+        likely += [path] if os.access(path, os.W_OK) else []
+    return [*filter(_is_shared, folders), *likely]
 
 
 def _is_shared(folder: str) -> bool:

@@ -46,7 +46,9 @@ def use_stand_in(force: bool = False) -> bool:
 def install(device: str = "") -> None:
     """Give the stand-ins to this process, and to any Python process that it starts. With no device they only trace."""
     sys.path.insert(0, PACKAGES)
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [PACKAGES, os.environ.get("PYTHONPATH")]))
+    hides_nothing = not any(is_installed(name.partition(".")[0]) for name in os.listdir(FALLBACKS) if name[0] != "_")
+    folders = [PACKAGES, os.environ.get("PYTHONPATH"), FALLBACKS if hides_nothing else None]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     os.environ[_DEVICE] = device
     follow_into_this_process()
 

@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 import systems
 
+from ipuopts.processes import denial
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the systems are arranged with Linux's own means")
 
 OVERLAYS = ("as-it-is", "user", "user mounted")
@@ -180,9 +182,29 @@ def test_a_cache_in_the_working_folder_leaves_the_rest_confined(system, machine)
     assert machine.changed == ["project/hub", "project/hub/model"]
 
 
+def test_a_cache_among_the_users_files_leaves_them_confined(machine):
+    source = "attempt(Path('../elsewhere/last.pt').unlink); Path('../elsewhere/hub/model').touch()"
+    machine.run("as-it-is", source, TORCH_HOME="../elsewhere")
+    assert machine.changed == ["elsewhere/hub", "elsewhere/hub/model"]
+
+
+@pytest.mark.parametrize("system", ["user", "docker"])
+def test_the_script_can_end_its_own_processes_and_no_other(system, machine):
+    if denial.landlock_version() < 6:
+        pytest.skip("needs Linux 6.12")
+    source = """
+        child = subprocess.Popen(["sleep", "600"])
+        seal()
+        print(attempt(lambda: os.kill(os.getppid(), 0)), attempt(child.kill), child.wait())
+    """
+    assert machine.run(system, source) == ["refused done -9"]
+
+
 def test_a_user_writes_in_a_folder_of_another_group(machine, overlays):
     os.mkdir("of-the-team")
-    assert machine.run("user", "print(attempt(Path('of-the-team/new').touch))") == ["done"]
+    os.makedirs("../elsewhere/of-the-team/mine")
+    source = "print(attempt(Path('of-the-team/new').touch), attempt(lambda: os.mkdir(sys.argv[1])))"
+    assert machine.run("user", source, arguments=["../elsewhere/of-the-team/mine/run"]) == ["done done"]
     assert machine.changed == []
 
 
@@ -221,6 +243,11 @@ SENDING = """
     early, unconnected, datagrams = socket.create_connection(address), socket.socket(), socket.socket(type=2)
     thread = concurrent.futures.ThreadPoolExecutor(1); thread.submit(int).result()
     workers = multiprocessing.Manager(); shared = workers.list()
+    multiprocessing = multiprocessing.get_context("fork")
+    go, opened = multiprocessing.Semaphore(0), multiprocessing.Semaphore(0)
+    def forked():
+        own = socket.create_connection(address); opened.release(); go.acquire(); attempt(lambda: own.send(b"forked "))
+    fork = multiprocessing.Process(target=forked); fork.start(); opened.acquire()
     early.send(b"before ")
     seal()
     attempt(lambda: early.send(b"open "))
@@ -228,6 +255,7 @@ SENDING = """
     attempt(lambda: datagrams.sendto(b"datagram", address))
     attempt(lambda: socket.create_connection(address).send(b"new "))
     thread.submit(attempt, lambda: socket.create_connection(address).send(b"thread ")).result()
+    go.release(); fork.join()
     [child.communicate(b"\\n") for child in children]
     thread.submit(shared.append, "a worker still answers").result(); print(shared[0])
 """
@@ -243,7 +271,7 @@ def test_after_the_seal_nothing_reaches_the_network(system, machine, server):
 def test_a_flag_allows_the_network(machine, server):
     port, received = server
     machine.run("as-it-is", SENDING, "--allow-network", arguments=[port])
-    assert received() == ["before", "child", "child", "datagram", "new", "open", "thread", "unconnected"]
+    assert received() == ["before", "child", "child", "datagram", "forked", "new", "open", "thread", "unconnected"]
 
 
 def test_logging_services_are_off_whatever_the_user_has_set(machine):
