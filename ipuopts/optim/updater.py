@@ -14,7 +14,9 @@ from torch import Tensor
 from ipuopts.diagnostics import warn
 from ipuopts.offline import MeanReductionStrategy, ReductionType
 from ipuopts.optim.arithmetic import Rounding, Trained, Update, complete_state
+from ipuopts.optim.scaling import AutomaticScale
 from ipuopts.optim.values import Group, OptimizerValues
+from ipuopts.sdk.popart_keys import KEYS
 from ipuopts.sdk.settings import MEAN_STRATEGY, REDUCTION
 
 _STATE_PREFIXES = {
@@ -24,6 +26,8 @@ _STATE_PREFIXES = {
 }
 _STATE_PREFIXES["lamb"] = _STATE_PREFIXES["adam"]
 _UPDATE_COUNT = "standInUpdateCount"  # it seeds the stochastic rounding; PopTorch passes over names that it lacks
+_SCALE_CEILING = "standInLossScaleCeiling"
+_SCALE_EDGE = "automaticLossScalingSettings.binEdgeLocation"
 
 
 class Updater:
@@ -56,6 +60,9 @@ class Updater:
         self._updates = 0
         popart = options._Popart.options
         self._rounds_stochastically = bool(popart.get("enableStochasticRounding"))
+        self._automatic_scale: AutomaticScale | None = None
+        if popart.get("automaticLossScalingSettings.enabled"):
+            self._automatic_scale = AutomaticScale(popart.get(_SCALE_EDGE, KEYS[_SCALE_EDGE].default))
         self._accumulation = options.Training.gradient_accumulation
         self._replicas = max(options.replication_factor, popart.get("globalReplicationFactor", 1))
         self._is_mean = getattr(options.Training, REDUCTION) == ReductionType.Mean
@@ -73,7 +80,9 @@ class Updater:
 
     @property
     def loss_scaling(self) -> float:
-        return float(self._values.defaults["loss_scaling"])
+        """What the next backward pass multiplies the loss by."""
+        factor = 1.0 if self._automatic_scale is None else self._automatic_scale.factor
+        return float(self._values.defaults["loss_scaling"]) * factor
 
     def accumulator_type(self, name: str) -> torch.dtype:
         """Return the type in which the gradients of a weight are added up."""
@@ -81,6 +90,9 @@ class Updater:
 
     def step(self, gradients: Mapping[str, Tensor]) -> None:
         """Update the weights from gradients that are summed or averaged, and still scaled. They may be overwritten."""
+        scale = self._automatic_scale
+        if scale and gradients and not scale.unscale(gradients.values(), self._values.defaults["loss_scaling"]):
+            return
         rounding = Rounding(self._updates if self._rounds_stochastically else None)
         update = Update(self._values, rounding, self._divisor, self._combined_factor)
         update.apply([(self._trained(name), gradients[name]) for name in self.trained if name in gradients])
@@ -124,6 +136,8 @@ class Updater:
         state = {name: one.to("cpu", copy=True).contiguous() for name, one in self._state_by_popart_name().items()}
         if self._rounds_stochastically:
             state[_UPDATE_COUNT] = torch.tensor(self._updates, device="cpu")
+        if self._automatic_scale is not None:
+            state[_SCALE_CEILING] = self._automatic_scale.ceiling.clone()
         scalars = {name: torch.tensor(value, dtype=torch.float32, device="cpu") for name, value in self._scalars()}
         scalars.update({name: one.clone() for name, one in self._loaded_scalars.items() if name in scalars})
         return {"ipu_state": state, "ipu_param": scalars}
@@ -132,11 +146,14 @@ class Updater:
         prefixes = _STATE_PREFIXES[self._values.family]
         for name in self.trained:
             complete_state(self._values, self._trained(name))
-        return {f"{prefixes[key]}___{name}": one for name, state in self._states.items() for key, one in state.items()}
+        own = {f"{prefixes[key]}___{name}": one for name, state in self._states.items() for key, one in state.items()}
+        return own if self._automatic_scale is None else {**own, **self._automatic_scale.state}
 
     def _load(self, saved: Mapping[str, Mapping[str, Tensor]]) -> None:
         given, own = dict(saved["ipu_state"]), self._state_by_popart_name()
         self._updates = int(given.pop(_UPDATE_COUNT, self._updates))
+        if self._automatic_scale is not None and _SCALE_CEILING in given:
+            self._automatic_scale.ceiling.copy_(given.pop(_SCALE_CEILING))
         for name in own.keys() & given.keys():
             if given[name].numel() != own[name].numel():
                 shapes = f"{list(given[name].shape)}, and this model needs {list(own[name].shape)}"
@@ -152,7 +169,7 @@ class Updater:
     def _scalars(self) -> Iterator[tuple[str, float]]:
         """Yield the numbers that PopART streams to the device: those that depend on a variable."""
         if "loss_scaling" in self._values.defaults.variables:
-            yield "lossScaling_FLOAT", self.loss_scaling
+            yield "lossScaling_FLOAT", self._values.defaults["loss_scaling"]
         for name in self.trained:
             trained = self._trained(name)
             owner = f"specific___{name}"

@@ -255,6 +255,30 @@ def test_floating_point_exceptions_stop_at_the_op(x, made, poptorch):
         executor(torch.tensor([1.0, x]).half())
 
 
+@pytest.mark.parametrize(("is_automatic", "size"), [(False, 1e-4), (True, 1e-4), (True, 300.0)])
+def test_automatic_loss_scaling_brings_gradients_into_the_range_of_float16(is_automatic, size, poptorch):
+    model = Applying(lambda self, x: poptorch.identity_loss(self.layer.bias[0] * x * x, "sum")).half()
+    nn.init.zeros_(model.layer.bias)
+    options = poptorch.Options()
+    options.Training.setAutomaticLossScaling(is_automatic)
+    optimizer = poptorch.optim.SGD(model.parameters(), lr=1e-3 / size**2)
+    executor, x = poptorch.trainingModel(model, options, optimizer), torch.tensor([size]).half()
+    for _ in range(15):
+        executor(x)
+    before = model.layer.bias[0].item()
+    executor(x)
+    assert before - model.layer.bias[0].item() == pytest.approx(1e-3 * is_automatic, rel=0.02)
+    assert ("lossScaleUpdateFactor" in optimizer.state_dict()["ipu_state"]) == is_automatic
+
+
+def test_strided_groups_are_every_nth_channel(poptorch):
+    model, options, x = nn.GroupNorm(2, 6), poptorch.Options(), torch.randn(3, 6, 2)
+    nn.init.normal_(model.weight)
+    options._Popart.set("groupNormStridedChannelGrouping", True)
+    y = poptorch.inferenceModel(model, options)(x)
+    assert_close(y[:, 1::2], F.group_norm(x[:, 1::2], 1, model.weight[1::2].detach()))
+
+
 def test_many_half_gradients_add_up_without_loss(poptorch):
     model = Applying(lambda self, x: poptorch.identity_loss(x * self.layer.bias[0], "sum")).half()
     nn.init.zeros_(model.layer.bias)

@@ -156,7 +156,9 @@ def test_a_name_that_is_lacking_says_so(line, name, traced):
         ("poptorch.Dataloader(options, inputs)", ("write DataLoader",)),
         ("poptorch.AnchorMode.All", ("write OutputMode",)),
         ("poptorch.inferenceModel(model).detachFromDevise()", ("write detachFromDevice",)),
-        ("poptorch.optim.Lion", ()),
+        ("from poptorch import TrainingModel", ("write trainingModel",)),
+        ("from poptorch.optim import Lion", ()),
+        ("import poptorch.experimental", ()),
     ],
 )
 def test_a_name_that_the_sdk_lacks_too_is_the_scripts_mistake(line, fixes, traced):

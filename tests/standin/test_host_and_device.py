@@ -134,6 +134,7 @@ def test_a_checkpoint_resumes_exactly(way, dtype, poptorch, tmp_path):
     def start():
         model, options = Net(dropout=0.3).to(dtype), poptorch.Options()
         options.Precision.enableStochasticRounding(True)
+        options.Training.setAutomaticLossScaling(dtype == torch.float16)
         optimizer = poptorch.optim.AdamW(model.parameters(), lr=0.01, eps=1e-4)
         return model, optimizer, poptorch.trainingModel(model, options, optimizer)
 

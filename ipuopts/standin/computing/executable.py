@@ -19,6 +19,8 @@ from ipuopts.standin.computing.randomness import DeviceRandomness, HostRandomnes
 from ipuopts.standin.executables import GRADIENT, UPDATED, Compiled, Executable
 from ipuopts.standin.steps import Returned, group_of_each_replica, micro_batches_in
 
+_LOSS_SCALE = "finalLossScale"  # PopART's name
+
 
 class ComputingExecutable(Executable):
     """The replicas take turns on one device. They share the parameters, and each has buffers of its own."""
@@ -36,8 +38,7 @@ class ComputingExecutable(Executable):
             self._model = FrozenModel(
                 compiled.model, compiled.user_model, self._device, self._replicas, compiled.rows, compiled.trains
             )
-        checks_floats = bool(options._Popart.options.get("enableFloatingPointChecks"))
-        self._micro_batches = MicroBatches(compiled.trace, self._device, compiled.trains, checks_floats)
+        self._micro_batches = MicroBatches(compiled.trace, self._device, compiled.trains, options._Popart.options)
         self._randomness = DeviceRandomness(self._device, self._seed, options.Distributed.processId)
         self._host_randomness = host_randomness
         self._sums: dict[str, Tensor] = {}  # of the gradients of float16 weights, in float32
@@ -99,17 +100,18 @@ class ComputingExecutable(Executable):
     def _iterate(self, iteration: int, inputs: Any, outputs: list[_Results], updater: Updater | None) -> None:
         """Run the micro batches of one weight update. The inputs are ordered by position, and then by input group."""
         positions = range(iteration * self._accumulation, (iteration + 1) * self._accumulation)
+        loss_scaling = 1.0 if updater is None else updater.loss_scaling
         for position in positions:
             first = position * (max(self._input_groups) + 1)
             changed: list[tuple[Tensor, Tensor]] = []
             for replica, group in enumerate(self._input_groups):
                 on_host = self._micro_batch(inputs, first + group)
                 earlier = self._set_anchored_gradients_aside()
-                results, written = self._compute(on_host, replica, updater.loss_scaling if updater else 1.0)
+                results, written = self._compute(on_host, replica, loss_scaling)
                 changed += written
                 for output, result in zip(outputs, results):
                     output.add(position, replica, result)
-                self._note_anchors(("", GRADIENT), position, replica)
+                self._note_anchors(("", GRADIENT), position, replica, loss_scaling)
                 self._accumulate(earlier)
             with torch.inference_mode():  # which may write to any tensor
                 for given, now in changed:
@@ -118,7 +120,7 @@ class ComputingExecutable(Executable):
             updater.step(self._reduced_gradients())
             self._drop_gradients()
             for position, replica in itertools.product(positions, range(self._replicas)) if self.anchors else ():
-                self._note_anchors((UPDATED,), position, replica)
+                self._note_anchors((UPDATED,), position, replica, loss_scaling)
 
     def _micro_batch(self, inputs: Any, index: int) -> Any:
         count = micro_batches_in(self.compiled.options)
@@ -185,11 +187,11 @@ class ComputingExecutable(Executable):
         for weight in self.parameters.values():
             weight.grad = None
 
-    def _note_anchors(self, prefixes: tuple[str, ...], position: int, replica: int) -> None:
+    def _note_anchors(self, prefixes: tuple[str, ...], position: int, replica: int, loss_scaling: float) -> None:
         for short_name, anchor in self.anchors.items():
             if anchor.prefix not in prefixes:
                 continue
-            value = self._model.variables(replica).get(anchor.weight)
+            value = {**self._model.variables(replica), _LOSS_SCALE: torch.tensor(loss_scaling)}.get(anchor.weight)
             if value is not None and anchor.prefix == GRADIENT:
                 value = value.grad
             if value is not None:

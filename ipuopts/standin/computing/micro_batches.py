@@ -13,6 +13,7 @@ from typing import Any, Mapping, Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from ipuopts.model.ops.recording import active_computation, computing_for
@@ -29,8 +30,9 @@ _UNWATCHED = contextlib.nullcontext()
 class MicroBatches:
     """Runs the micro batches of one compiled model. PopTorch's ops know it as the active computation."""
 
-    def __init__(self, trace: Trace, device: torch.device, trains: bool, checks_floats: bool) -> None:
+    def __init__(self, trace: Trace, device: torch.device, trains: bool, popart: Mapping[str, Any]) -> None:
         self.device, self.trains = device, trains
+        self.strides_groups = bool(popart.get("groupNormStridedChannelGrouping"))
         self.is_rehearsal = True
         self._loss_function: str | None = None
         if trains:
@@ -39,7 +41,7 @@ class MicroBatches:
         self._has_branches = bool(trace.named("poptorch.start_if_block"))  # a rehearsal takes only one of them
         self._functions: _IpuFunctions | None = _IpuFunctions(self)
         self._types: IpuTypes | None = IpuTypes()
-        self._float_checks = FloatChecks() if checks_floats else None
+        self._float_checks = FloatChecks() if popart.get("enableFloatingPointChecks") else None
         self._losses: list[Tensor] = []  # each result of the loss function in this micro batch
         self._final_loss = -1  # its position among those
         self._loss_output: int | None = None  # or among the outputs, where that spares the watch
@@ -130,6 +132,8 @@ class _IpuFunctions(TorchFunctionMode):
             func, name, args, kwargs = Tensor.to, "to", (args[0], IPU), {}
         args, kwargs = self._with_devices(name, args, kwargs)
         args = self._with_rules_of_popart(name, args, kwargs)
+        if func is F.group_norm and self._micro_batches.strides_groups:
+            func, self.has_acted = _strided_group_norm, True
         result = func(*args, **kwargs)
         self._micro_batches.note_call((args, kwargs), args[0] if name == "__setitem__" else result)
         if name == "cross_entropy" and args[1].is_floating_point():  # with probabilities, PopTorch sees no loss
@@ -169,6 +173,15 @@ class _IpuFunctions(TorchFunctionMode):
             return args
         self.has_acted = True
         return args
+
+
+def _strided_group_norm(
+    x: Tensor, groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
+    """PopART's faster group norm puts channel `c` in the group `c % groups`."""
+    order = torch.arange(x.shape[1], device=x.device).view(-1, groups).t().flatten()
+    weight, bias = (None if one is None else one[order] for one in (weight, bias))
+    return F.group_norm(x[:, order], groups, weight, bias, eps)[:, order.argsort()]
 
 
 def _uses_batch_statistics(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
