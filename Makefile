@@ -26,6 +26,7 @@ bench: $(VENV)/.test  ## in an environment that holds only the package, as a use
 	$(VENV)-bench/bin/pip install -q .
 	$(VENV)-bench/bin/python benchmarks/run.py
 	$(BIN)/python benchmarks/trace.py
+	$(BIN)/python benchmarks/step.py
 	$(BIN)/python benchmarks/search.py
 
 check: $(VENV)/.installed  ## the first stage of CI: runs anywhere
