@@ -90,12 +90,15 @@ def configs_found(loader: Loader, path: str) -> list[Config]:
 
 
 def _configs_among(entries: dict[str | None, Entry], document: Document) -> list[Config]:
-    """Return the entries with IPU options, and those that are like one of them. `log: {level: 1}` is no config."""
-    holders = [name for name, (_, own) in entries.items() if _gives_an_ipu_option(own) or errors_in(own.problems)]
-    if len(entries) == 1 or not holders:
+    """Return the entries with IPU options or kin, and those with a key of theirs. `log: {level: 1}` is no config."""
+    if len(entries) == 1:
         return [entry.config for entry in entries.values()]
+    holders = [name for name, (_, own) in entries.items() if _gives_an_ipu_option(own) or errors_in(own.problems)]
+    holders += [name for name in entries if name in document.bases or "extends" in document.entries[name]]
     keys = {key for name in holders for key in document.entries[name]}
-    return [entry.config for name, entry in entries.items() if not keys.isdisjoint(document.entries[name])]
+    return [
+        entry.config for name, entry in entries.items() if not holders or not keys.isdisjoint(document.entries[name])
+    ]
 
 
 def _gives_an_ipu_option(layer: Layer) -> bool:

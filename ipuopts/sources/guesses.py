@@ -41,10 +41,9 @@ _OPTION_SPELLED = {key: option for option, keys in _SPELLINGS.items() for key in
 # Words that applications use in several senses, each with the options that would say what is meant.
 _AMBIGUOUS = {
     **dict.fromkeys(("pipeline", "pipelined_layers"), ("layers_per_ipu", "pipeline_splits", "stage_ipus")),
-    **dict.fromkeys(("num_ipus", "n_ipu"), ("replicas", "ipus_per_replica", "system")),
+    **dict.fromkeys(("ipus", "num_ipus", "n_ipu"), ("ipus_per_replica", "system")),
     **dict.fromkeys(("half", "fp16"), ("precision", "half_partial", "enable_stochastic_rounding")),
     **dict.fromkeys(("cache_dir", "cache_path"), ("model_cache_path",)),
-    "ipus": ("ipus_per_replica", "system"),
     "amp": ("available_memory_proportion", "precision"),
     "iterations": ("device_iterations",),
     "offload": ("offload_optimizer",),

@@ -144,6 +144,8 @@ class UnreadKeys:
         if stated:
             prefix = SECTION if meant[0].startswith(SECTION) else ""
             return all(values.get(prefix + name, values.get(name)) == value for name, value in stated.items())
+        if key.name.lower() in ("num_ipus", "n_ipu") and _values_as("replicas", key.raw).items() <= values.items():
+            meant += ("replicas",)  # each has one IPU
         if guess.rule == TYPO and key.is_beside_options:
             merged = key.holder.merged if isinstance(key.holder, Table) and key.name not in key.holder.merged else ()
             meant = () if guess.option in map(canonical_key, merged) else meant[:1]  # it was to replace a merged one

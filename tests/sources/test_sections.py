@@ -122,6 +122,7 @@ def test_sections_are_not_counted_as_configs(write, cli):
         rules(write("model: {layers_per_ipu: [2, 2]}\ntrainer: {gradient_accumulation: 1}")) == ["nested-options"] * 2
     )
     assert "Checked 2 configs" in cli("check", write("a: {replicas: 2}\nb: {replicas: 4}\nlog: {level: 1}")).out
+    assert "Checked 3 configs" in cli("check", write("a: {seed: 2}\nb: {extends: a}\nc: {replicas: 2}")).out
     assert "Checked 2 configs" in cli("check", write("ipu: {replicas: 2}\ncpu: {replicas: 1}")).out
 
 

@@ -170,6 +170,11 @@ def test_a_word_with_several_meanings_is_warned_of(text):
     assert rules(Namespace(**yaml.safe_load(text)), "warning") == ["other-spelling"]
 
 
+def test_a_count_of_ipus_is_explained_only_by_as_many_replicas_or_by_a_layout():
+    assert rules(Namespace(num_ipus=16, replicas=4)) == ["other-spelling"]
+    assert rules(Namespace(num_ipus=4, replicas=4)) == rules(Namespace(num_ipus=4, ipus_per_replica=1)) == []
+
+
 def test_a_flag_that_asks_for_nothing_is_left_alone():
     assert rules(Namespace(accum_steps=1, fp16=False, cache_dir=None, ipu_model=False, mode="eval")) == []
 
