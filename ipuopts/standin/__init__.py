@@ -6,5 +6,8 @@ The command (`watching`) starts the script in a process of its own (`script`). T
 package of that name in `packages/` (`importing`), whose executors trace the model where PopTorch would compile it. They
 tell the `Session`, which sends the result to the command and decides when the script has run far enough.
 
-`packages/` and `fallbacks/` are no part of this package's namespace: they are on the path of a traced script only.
+Under `ipuopts run` and `use_stand_in` there is no command, and the same executors check each compile in the same way.
+Only their executable differs: that of `computing` gives real numbers, where that of `executables` gives zeros.
+
+`packages/` and `fallbacks/` are no part of this package's namespace: they are on the path of such a script only.
 """

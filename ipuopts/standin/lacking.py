@@ -11,7 +11,8 @@ from ipuopts.diagnostics import ERROR, Diagnostic
 # The stand-in has every public name of these modules of SDK 3.4, but for those listed.
 _PUBLIC_NAMES_LACKING = {
     "poptorch": """ATTR_PREFIX LegacyBeginBlockFn accessAttributes attributes_lists getIpuTensorId
-        importPoptorchMetadataFromFile module_repr poptorchAtExit testing torch""".split(),
+        importPoptorchMetadataFromFile module_repr poptorchAtExit registerGeometricCustomArgParsers testing
+        torch""".split(),
     "poptorch.enums": [],
     "poptorch.ops": """ATTR_PREFIX LegacyBeginBlockFn attributes_lists enums flattenTensorStructure poptorch_core
         reconstructTensorStructure""".split(),

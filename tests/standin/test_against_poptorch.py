@@ -9,9 +9,8 @@ import pytest
 
 pytestmark = pytest.mark.sdk
 # What needs a real executable or a native tensor, and what only PopTorch's own modules call.
-LACKING = {"load", "importPoptorchMetadataFromFile", "getIpuTensorId", "accessAttributes", "poptorchAtExit"}
+LACKING = {"importPoptorchMetadataFromFile", "getIpuTensorId", "accessAttributes", "poptorchAtExit"}
 LACKING |= {"registerGeometricCustomArgParsers", "LegacyBeginBlockFn", "module_repr"}
-LACKING |= {"flattenTensorStructure", "reconstructTensorStructure"}
 OPTIMIZERS = ["SGD", "Adam", "AdamW", "RMSprop", "LAMB"]
 
 
@@ -31,12 +30,19 @@ def test_it_has_the_public_names(pair):
 
 
 def test_the_executor_has_the_public_methods(pair):
-    import torch
-
     real, ours = pair
-    executor = ours.inferenceModel(torch.nn.ReLU())
     public = [name for name in vars(real.PoplarExecutor) if name[0] != "_"]
-    assert [name for name in public if not hasattr(executor, name)] == ["loadExecutable"]
+    assert [name for name in public if not hasattr(ours.PoplarExecutor, name)] == []
+
+
+@pytest.mark.parametrize("module", ["", "enums", "ops", "optim", "options"])
+def test_no_script_is_blamed_for_a_name_that_the_sdk_has(module, pair):
+    from ipuopts.standin.lacking import NotInStandIn, absence
+
+    real, ours = (getattr(package, module) if module else package for package in pair)
+    own = [name for name, value in vars(real).items() if getattr(value, "__module__", "").startswith("poptorch")]
+    absences = [absence(real.__name__, name) for name in own if not hasattr(ours, name)]
+    assert [str(error) for error in absences if not isinstance(error, NotInStandIn)] == []
 
 
 @pytest.mark.parametrize("name", OPTIMIZERS)

@@ -5,6 +5,7 @@ import gc
 import io
 import pickle
 import random
+from unittest import mock
 
 import pytest
 
@@ -170,6 +171,15 @@ def test_a_file_of_an_offline_compile_loads_and_runs(poptorch, tmp_path):
     (tmp_path / "model.popef").write_bytes(b"what an SDK wrote")
     with pytest.raises(AttributeError, match="did not write"):
         poptorch.load(path)
+
+
+def test_a_librarys_replacements_hold_while_the_models_python_runs(poptorch, monkeypatch):
+    model, registry = Net().eval(), poptorch._poplar_executor._OverwriteContextManager
+    monkeypatch.setattr(registry, "managers", [])
+    registry.registerSubsitutionManager(lambda: mock.patch.object(F, "mse_loss", F.l1_loss))
+    executor = poptorch.inferenceModel(model)
+    assert_close([executor(X), executor(X)], [F.l1_loss(model.layer(model.norm(X)), X).detach()] * 2)
+    assert F.mse_loss is not F.l1_loss
 
 
 def test_a_refused_compile_raises_its_findings(poptorch, capsys):

@@ -9,16 +9,11 @@ from ipuopts.standin.lacking import module_getattr
 
 from . import _args_parser, _impl, _poplar_executor, _utils, enums, ops, optim, options, poptorch_core, profiling  # noqa: F401
 from ._dataloader import AsynchronousDataAccessor, DataLoader  # noqa: F401
+from ._hooks import registerPostCompileHook, registerPreCompileHook  # noqa: F401
 from ._impl import createPoptorchError  # noqa: F401
-from ._poplar_executor import (  # noqa: F401
-    PoplarExecutor,
-    inferenceModel,
-    load,
-    registerPostCompileHook,
-    registerPreCompileHook,
-    trainingModel,
-)
+from ._poplar_executor import PoplarExecutor  # noqa: F401
 from ._utils import flattenTensorStructure, reconstructTensorStructure  # noqa: F401
+from ._wrapping import inferenceModel, load, trainingModel  # noqa: F401
 from .enums import *  # noqa: F403
 from .ops import *  # noqa: F403
 from .options import *  # noqa: F403

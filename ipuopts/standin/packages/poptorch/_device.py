@@ -187,9 +187,10 @@ def _require_trace(figures: str) -> None:
 def _too_many(wanted: Reservation) -> Diagnostic | None:
     held: list[Reservation] = [one for one in session.current().attached.values() if one.ipus]
     system = next((one.system for one in (wanted, *held) if one.system), None)
-    available = SYSTEMS[system][0] if system else None
-    needed = wanted.ipus + sum(one.ipus for one in held)
-    if system is None or available is None or not wanted.ipus <= available < needed or not wanted.ipus:
+    if system is None or not wanted.ipus:
+        return None
+    available, needed = SYSTEMS[system][0], wanted.ipus + sum(one.ipus for one in held)
+    if available is None or needed <= available or wanted.ipus > available:  # another rule reports the last
         return None
     is_pair = len(held) == 1 and (held[0].mode == TRAIN) != (wanted.mode == TRAIN)
     models = "training and validation" if is_pair else f"{len(held) + 1} models"

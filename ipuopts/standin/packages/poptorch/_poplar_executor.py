@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
-import copy
 import datetime
 import functools
 import time
-from collections import OrderedDict
-from typing import Any, Callable, ClassVar, ContextManager, Iterator, NoReturn
+from typing import Any, NoReturn
 
 import torch
-from torch.utils.hooks import RemovableHandle
 
 from ipuopts import optim
 from ipuopts.diagnostics import ERROR, INFERENCE, TRAIN, Diagnostic, Mode
@@ -33,27 +29,9 @@ from ipuopts.trace.verdict import Verdict, check_compile, finding_here
 from . import _grouping, _saving
 from ._args_parser import ArgsParser, first_difference
 from ._device import DeviceMethods, Reservation, wrong_state
+from ._hooks import _OverwriteContextManager, compile_hooks, substitutions  # noqa: F401 (PopTorch has the first here)
 
 _DEFAULT_RATE = 0.01
-
-
-class _OverwriteContextManager:
-    """PopTorch Geometric registers here the functions that it replaces while a model's Python runs."""
-
-    managers: ClassVar[list[Callable[[], ContextManager[object]]]] = []
-
-    @classmethod
-    def registerSubsitutionManager(cls, manager: Callable[[], ContextManager[object]]) -> None:
-        if manager not in cls.managers:
-            cls.managers.append(manager)
-
-
-@contextlib.contextmanager
-def _substitutions() -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        for manager in _OverwriteContextManager.managers:
-            stack.enter_context(manager())
-        yield
 
 
 class PoplarExecutor(DeviceMethods):
@@ -61,9 +39,6 @@ class PoplarExecutor(DeviceMethods):
 
     `model` is the one that runs. It is a shallow copy, so a later `eval()` of the script's reaches only its layers.
     """
-
-    _precompile_hooks: OrderedDict[int, Callable[[], object]] = OrderedDict()
-    _postcompile_hooks: OrderedDict[int, Callable[[], object]] = OrderedDict()
 
     def __init__(
         self,
@@ -200,14 +175,10 @@ class PoplarExecutor(DeviceMethods):
         origins = dict(self._given._origins)
         if self._training:
             origins["optimizer"] = self._optimizer_place
-        with _substitutions():
-            for hook in self._precompile_hooks.values():
-                hook()
+        with substitutions(), compile_hooks():
             verdict = check_compile(
                 self._model, args, kwargs, self._given, self._mode, self._optimizer, origins, self._given._config
             )
-            for hook in self._postcompile_hooks.values():
-                hook()
         if verdict.trace is None:
             return verdict
         self._reservation = Reservation.of(verdict.job)
@@ -237,7 +208,7 @@ class PoplarExecutor(DeviceMethods):
         elif holding.is_held(self._model):
             self._follow_training()
         try:
-            with _substitutions():
+            with substitutions():
                 results = self._compiled().run(args, kwargs, self._updater)
         finally:  # a call that is interrupted has trained too
             if self._training:
@@ -339,59 +310,6 @@ def _refuse_accumulation(options: Options) -> None:
         found = Diagnostic.at(place, "inference-with-accumulation", ERROR, message, key, fix)
         details = (f"the options go to inferenceModel at {user_place()}",)
         raise session.current().refuse(Error(message, [found.replace(mode=INFERENCE, details=details)]))
-
-
-def trainingModel(model: Any, options: Options | None = None, optimizer: Any = None) -> PoplarExecutor:
-    """Return an executor that trains the model."""
-    model = model.model if isinstance(model, PoplarExecutor) else model
-    if holding.is_held(model):
-        message, fix = "another trainingModel holds this model", "call destroy() on the first executor"
-        raise session.current().refuse(refusal("model-wrapped-twice", message, fix, RuntimeError))
-    return PoplarExecutor(copy.copy(model), options, training=True, optimizer=optimizer, user_model=model)
-
-
-def inferenceModel(model: Any, options: Options | None = None) -> PoplarExecutor:
-    """Return an executor that runs the model's forward pass."""
-    model = model.model if isinstance(model, PoplarExecutor) else model
-    return PoplarExecutor(copy.copy(model), options, training=False, user_model=model)
-
-
-def load(filename: str, edit_opts_fn: Callable[[Options], object] | None = None) -> PoplarExecutor:
-    """Return the executor that `save` or `compileAndExport` wrote, with its weights and its optimizer's state."""
-    saved = _saving.read(filename)
-    if saved.model is None:
-        fix = "wrap the model again, and call its loadExecutable"
-        raise wrong_state(f"{filename} was saved with export_model=False, so it has no model", fix, AssertionError)
-    if edit_opts_fn is not None:
-        edit_opts_fn(saved.options)
-    if saved.optimizer is None:
-        executor = inferenceModel(saved.model, saved.options)
-    else:
-        saved.optimizer.load_state_dict(saved.optimizer_state)
-        executor = trainingModel(saved.model, saved.options, saved.optimizer)
-    executor.per_replica_params.update(saved.groupings)
-    executor.compile(*saved.inputs.args, **saved.inputs.kwargs)
-    if saved.rng_state is not None:
-        executor.rng_state = saved.rng_state
-    return executor
-
-
-def registerPreCompileHook(hook: Callable[[], object]) -> RemovableHandle:
-    """Have a function called before each trace."""
-    return _register(PoplarExecutor._precompile_hooks, hook)
-
-
-def registerPostCompileHook(hook: Callable[[], object]) -> RemovableHandle:
-    """Have a function called after each trace."""
-    return _register(PoplarExecutor._postcompile_hooks, hook)
-
-
-def _register(hooks: OrderedDict[int, Callable[[], object]], hook: Callable[[], object]) -> RemovableHandle:
-    if not callable(hook):
-        raise RuntimeError("A compile hook must be callable")
-    handle = RemovableHandle(hooks)
-    hooks[handle.id] = hook
-    return handle
 
 
 __getattr__ = module_getattr("poptorch._poplar_executor")
