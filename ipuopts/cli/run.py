@@ -39,6 +39,8 @@ def run(args: argparse.Namespace) -> int:
         _require_device(args)
     if not sys.flags.isolated and not getattr(sys.flags, "safe_path", False):
         del sys.path[0]  # the command's own folder gives way to the script's
+    if args.command[1:2] == ["-u"] and script.target != args.command[0]:  # python -u train.py
+        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     importing.install(args.device)
     try:
         run_as_main(script)

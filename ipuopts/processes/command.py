@@ -48,7 +48,7 @@ def read_command(command: Sequence[str], is_module: bool = False) -> Script:
                 raise UnreadableCommand("write python after poprun's own flags, before the script")
             variables, words = _first_instance(words[1:start]), words[start:]
         if _is_python(words[0]):
-            words = words[2:] if words[1:2] == ["-u"] else words[1:]  # the output is unbuffered anyway
+            words = words[2:] if words[1:2] == ["-u"] else words[1:]
             is_module = words[:1] == ["-m"]
             if is_module:
                 del words[0]

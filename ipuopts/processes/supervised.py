@@ -69,7 +69,7 @@ class Supervised:
                 stdout=output,
                 stderr=output,
                 pass_fds=descriptors,
-                env=environment,
+                env=_without_stand_ins(os.environ if environment is None else environment),
                 start_new_session=True,
             )
         return cls(guard, events)
@@ -120,6 +120,13 @@ class Supervised:
             os.killpg(self._guard.pid, signal.SIGKILL)
         self._guard.wait()
         self._events.close()
+
+
+def _without_stand_ins(environment: Mapping[str, str]) -> dict[str, str]:
+    """A command started under `ipuopts run` inherits their folders, and a compile would take them for the SDK."""
+    ours = os.path.join(_PACKAGE_PARENT, "ipuopts", "")
+    folders = [folder for folder in environment.get("PYTHONPATH", "").split(os.pathsep) if not folder.startswith(ours)]
+    return {**environment, "PYTHONPATH": os.pathsep.join(folders)} if "PYTHONPATH" in environment else dict(environment)
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """`ipuopts run` and `use_stand_in`, as a user runs them. What the executors compute is tested in standin/."""
 
+import importlib.util
 import json
 import sys
 
@@ -79,6 +80,14 @@ def test_wrong_usage(words, said, cli, write):
     write("", "s.py")
     done = cli("run", *words.split())
     assert done.status == 2 and said in done.err
+
+
+def test_a_compile_that_the_script_starts_does_not_take_the_stand_in_for_the_sdk(run, write):
+    if importlib.util.find_spec("poptorch"):
+        pytest.skip("the SDK is installed")
+    write("import torch\ndef build(config): return torch.nn.ReLU(), (torch.ones(1, 2),)", "m.py")
+    command = [sys.executable, "-m", "ipuopts", "compile", write("mode: inference"), "--model", "m:build"]
+    assert run(write(f"import subprocess, sys; sys.exit(subprocess.call({command}))", "s.py")).status == 3
 
 
 def test_without_torch_nothing_runs(cli, write, monkeypatch):
