@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from typing import Any, Iterable, Mapping, Sequence
 
 import torch
@@ -145,7 +146,7 @@ class ComputingExecutable(Executable):
         with self._model.as_replica(replica) as model, self._host_randomness.replayed():
             results = self._micro_batches.run(model, args, kwargs, loss_scaling)
         shapes, traced = ([list(one.shape) for one in each] for each in (results, tensors_in(self.compiled.output)))
-        if shapes != traced:
+        if list(map(math.prod, shapes)) != list(map(math.prod, traced)):  # the front end may keep a dimension of 1
             raise RuntimeError(
                 f"forward returned tensors of the shapes {traced} when it was traced, and {shapes} when computed. An "
                 "IPU runs the first for ever: does forward depend on a value outside the model that has changed?"
