@@ -65,8 +65,9 @@ def _explained(name: str) -> str | None:
     key = name[len("popart.") :] if name.startswith("popart.") else name
     if name == _SLOW:
         return _slow()
-    if name in RULES:
-        return explain_rule(RULES[name])
+    for rule in RULES.values():
+        if name in (rule.id, *rule.formerly):
+            return explain_rule(rule)
     if name in MEANINGS:
         return _outcome(name)
     if name in NEEDS:
