@@ -65,6 +65,7 @@ def trace(model, optimizer=None):
         poptorch.BeginBlock(layer, ipu_id=index * 4 // len(model.layers))
     options = poptorch.Options()
     options.Training.gradientAccumulation(16)
+    options.TensorLocations.setOptimizerLocation(poptorch.TensorLocationSettings().useOnChipStorage(False))
     executor = poptorch.trainingModel(model, options, optimizer)
     start = time.process_time()
     hook = poptorch.registerPostCompileHook(lambda: report(time.process_time() - start))

@@ -3,6 +3,7 @@ gradient_accumulation: 8
 layers_per_ipu: [0, auto, auto, auto]  # IPU 0 has the embeddings
 checkpoint_modules: [encoder.layer.*]
 precision: "16.16"
+enable_stochastic_rounding: true
 optimizer: adamw
 lr: 2e-3  # at the end of the warm-up
 seed: 0

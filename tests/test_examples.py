@@ -18,6 +18,7 @@ def test_a_resumed_run_learns_and_ends_as_an_unbroken_one(python, write):
     roberta = {"vocab_size": 100, "hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
     roberta["num_hidden_layers"] = 3
     smaller = {"micro_batch_size": 8, "lr": 0.005, "application_keys": {"roberta": roberta}}
+    smaller["enable_stochastic_rounding"] = False  # a checkpoint does not hold its random state
     write(json.dumps({"extends": str(SCRIPT.with_suffix(".yaml")), **smaller}), "small.json")
     code = f"""if True:
         import runpy, sys

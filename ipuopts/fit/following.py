@@ -21,6 +21,7 @@ from ipuopts.model.reading import outline_of
 from ipuopts.rules.bound.loads import own_seats
 from ipuopts.sdk.graph import Op
 from ipuopts.sdk.settings import Settings
+from ipuopts.trace.recorder import Recorder
 from ipuopts.trace.tracing import NotTraced, run_forward
 
 _ENTER, _LEAVE = "enter_module", "leave_module"
@@ -53,7 +54,7 @@ def _marking_modules(model: nn.Module) -> Iterator[None]:
 
     def leave(path: str, module: nn.Module, inputs: object, outputs: object) -> None:
         recorder = active_recorder()
-        if recorder is not None:
+        if isinstance(recorder, Recorder):
             # Given as tensors, results that nothing uses would stay in the trace.
             mark(_LEAVE, path=path, results=[recorder.value_of(tensor).id for tensor in tensors_in(outputs)])
 

@@ -47,7 +47,7 @@ def _half_weights(job: Job) -> Findings:
     the whole learning rate is that small for a weight of 1, and otherwise a note. It is silent where stochastic
     rounding is turned off in so many words."""
     if job.given.get("precision") == "16.16" and "enableStochasticRounding" not in job.popart and not job.ipu_model:
-        rate = job.given.get("lr", 0)
+        rate = job.config.given.get("lr") or job.given.get("lr", 0)  # an optimizer may be at the start of a warm-up
         is_lost = 0 < rate < _LEAST_HALF_STEP
         message = "float16 weights lose small updates without stochastic rounding"
         if is_lost:

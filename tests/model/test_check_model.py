@@ -77,7 +77,7 @@ def test_a_compile_that_passes_gives_its_outputs_and_its_config():
     model = Model(0, 1, 0).half()
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.5)
     verdict = check_compile(model, (torch.ones(15, 4).half(),), {}, pipelined(5), "train", optimizer)
-    assert verdict.diagnostics == []
+    assert [(found.rule, found.severity) for found in verdict.diagnostics] == [("half-weights-not-rounded", "note")]
     assert [(tuple(one.shape), one.dtype) for one in verdict.output] == [((3,), torch.int32), ((), torch.float16)]
     config = verdict.config
     assert (list(config.stage_ipus), config.micro_batch_size, config.precision) == ([0, 1, 0], 3, "16.16")

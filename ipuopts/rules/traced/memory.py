@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from ipuopts.diagnostics import ERROR, WARNING
+from ipuopts.diagnostics import ERROR, WARNING, Severity
 from ipuopts.fixes import Fix, advice, set_key
 from ipuopts.rules.bound.loads import C600, CANNOT_FIT, MIB, Bound, bound_of, own_seats, stated_chip
 from ipuopts.rules.job import Job
@@ -36,7 +36,7 @@ def _cannot_fit(job: Job) -> Findings:
             f"IPU {bound.fullest_ipu} has {bound.capacity // MIB} MiB and needs at least {bound.share(bound.fullest)}: "
             f"{listed(terms)}. Its largest tensor is {bound.largest}"
         )
-        severity = WARNING if job.ipu_model else None
+        severity: Severity = WARNING if job.ipu_model else ERROR
         yield Finding(message, fix=list(_fixes(bound)), place=bound.largest.op.site, severity=severity)
 
 
