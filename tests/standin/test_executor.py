@@ -106,6 +106,7 @@ def test_a_file_of_calls_is_placed_at_its_own_lines(traced, write):
     [
         ("options.TensorLocations.numIOTiles(7)", "io-tiles-range"),
         ("options.anchorMode(1)", "missing-setter"),
+        ("import popdist.poptorch; popdist.poptorch.Options().Distributed.disable()", "popdist-owns-replication"),
         ("poptorch.inferenceModel(model, options); options.deviceIterations(2)", "options-frozen"),
         ("poptorch.BeginBlock(poptorch.BeginBlock(model.first, ipu_id=0), ipu_id=1)", "block-assigned-twice"),
         ("poptorch.trainingModel(model, None, torch.optim.Adagrad(model.parameters()))", "optimizer-unsupported"),

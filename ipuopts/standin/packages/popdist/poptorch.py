@@ -35,7 +35,7 @@ class Options(poptorch.Options):  # type: ignore[misc]
         super().__init__()
         super().replicationFactor(popdist.getNumLocalReplicas())
         self.Distributed.configureProcessId(popdist.getInstanceIndex(), popdist.getNumInstances())
-        self.Distributed.__class__ = _LaunchedOptions
+        object.__setattr__(self.Distributed, "__class__", _LaunchedOptions)
 
     def replicationFactor(self, replication_factor: int) -> NoReturn:
         _refuse("replicationFactor")
