@@ -11,7 +11,6 @@ from ipuopts.rules.job import Job
 from ipuopts.sdk.graph import Op, Trace, Value
 from ipuopts.sdk.hardware import BYTES_PER_TILE, SYSTEMS, TILES
 from ipuopts.sdk.layout import Seat
-from ipuopts.values import FrozenMap
 
 Verdict = Literal["cannot-fit", "not-ruled-out"]
 CANNOT_FIT: Verdict = "cannot-fit"
@@ -117,11 +116,11 @@ def first_reads(trace: Trace) -> dict[int, list[Value]]:
 
 
 def bound_of(
-    job: Job, trace: Trace, seats: Sequence[Seat] | None, checkpoints: Mapping[int, int] = FrozenMap()
+    job: Job, trace: Trace, seats: Sequence[Seat] | None, checkpoints: Mapping[int, int] | None = None
 ) -> Bound:
     """Count a forward pass whose ops run on these seats, or without seats, anywhere on the job's IPUs."""
     costs, reads = costs_of(job), first_reads(trace)
-    activations = Activations(job, trace, costs, checkpoints)
+    activations = Activations(job, trace, costs, checkpoints or {})
     if seats is None:
         one_op = activations.largest_op(range(len(trace.ops)))
         parts = [costs.of(weight) for weights in reads.values() for weight in weights]
