@@ -5,5 +5,6 @@
         ...
     process.stop()                               # ends it, and every process that it has started
 
-A guard process stands between the two, and also cleans up if the command itself is killed.
+A guard process stands between the two, and also cleans up if the command itself is killed. It can confine the worker
+(`confinement`). `command` reads which script the user names, and `main` runs that as Python would.
 """

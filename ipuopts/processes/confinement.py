@@ -219,14 +219,15 @@ def advice_on(errors: Sequence[BaseException]) -> str:
     if _entered is None:
         return ""
     for error in errors:
-        number, path = getattr(error, "errno", None), getattr(error, "filename", None)
-        if number == errno.ENETUNREACH or os.strerror(errno.ENETUNREACH) in str(error):
+        path = getattr(error, "filename", None)
+        if os.strerror(errno.ENETUNREACH) in str(error):
             when = "after the first compile" if _entered.has_network_at_first else "from the start, on this system"
             return f"the network is refused {when}; if the script needs it, give --allow-network"
-        if number in _DENIED_WRITES or any(os.strerror(one) in str(error) for one in _DENIED_WRITES):
+        signs = (*map(os.strerror, _DENIED_WRITES), "cannot be opened")  # native code has only words, as torch.save
+        if any(sign in str(error) for sign in signs):
             folder = as_the_user_sees(os.path.dirname(os.path.realpath(path))) if isinstance(path, str) else "DIR"
             return (
-                "a write that this system cannot send to a scratch layer is denied; have the script write to a new "
-                f"folder in the working folder, or make its writes real with --write {folder}"
+                "if that is a write, this system may be unable to send it to a scratch layer: have the script write to "
+                f"a new folder in the working folder, or let it really change files with --write {folder}"
             )
     return ""
