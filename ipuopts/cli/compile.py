@@ -24,18 +24,17 @@ from ipuopts.cli.common import complain, load_one, overrides_of, seconds, status
 from ipuopts.cli.parsers import add_source_flags, positive
 from ipuopts.cli.user_code import add_confinement_flags, add_script_arguments, confinement_of, script_of
 from ipuopts.compile import formats, target
-from ipuopts.compile.levers import CHANGING_RESULTS
+from ipuopts.compile.levers import CHANGING_RESULTS, Changes
 from ipuopts.compile.progress import LogFolder, Progress
 from ipuopts.compile.results import COMPILED, FAILURES, FINISHED, UNDECIDED, UNFINISHED, ScriptWork, Task
 from ipuopts.compile.runner import Runner
-from ipuopts.compile.tasks import extension, plan_tasks, plan_trial
+from ipuopts.compile.tasks import extension, plan_tasks, plan_trial, with_found
 from ipuopts.compile.trials import Answer, Journal, Searcher
 from ipuopts.config import Config
 from ipuopts.config.internal import start_of
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import WARNING
+from ipuopts.diagnostics import WARNING, Mode
 from ipuopts.model import function as model_function
-from ipuopts.options.schema.nodes import to_python
 from ipuopts.processes.command import UnreadableCommand, read_command
 from ipuopts.processes.confinement import CannotConfine
 from ipuopts.report.export import complete, dump_yaml
@@ -197,9 +196,11 @@ def _search(args: argparse.Namespace, tasks: list[Task], source: Config | None, 
     if source is None:
         return Answer([task for task in tasks if task.result])
     given, modes = overrides_of(args), [task.mode for task in tasks if task.mode]
-    return searcher.search_config(
-        source, modes, lambda found, mode: plan_trial(source, {**given, **found}, mode, args.model, args.ipu_version)
-    )
+
+    def task_of(found: Changes, mode: Mode) -> Task:
+        return plan_trial(source, with_found(given, found), mode, args.model, args.ipu_version)
+
+    return searcher.search_config(source, modes, task_of)
 
 
 def _print(args: argparse.Namespace, answer: Answer, source: Config | None, logs: LogFolder) -> None:
@@ -215,7 +216,7 @@ def _print(args: argparse.Namespace, answer: Answer, source: Config | None, logs
     else:
         # The report is a comment, so that the output is a config as it stands.
         sys.stdout.write("".join(f"# {line}\n" for line in formats.as_text(tasks).splitlines()))
-        data = extension(source, {**to_python(overrides_of(args)), **changes})
+        data = extension(source, with_found(overrides_of(args), changes))
         sys.stdout.write(dump_yaml(data) if data else "")
     if args.search:
         tell(_last_word(answer, is_script=source is None))
@@ -225,6 +226,8 @@ def _last_word(answer: Answer, is_script: bool) -> str:
     count = counted(answer.compiles, "compile")
     if answer.is_out_of_budget:
         return f"The budget is spent after {count}. With a larger --budget, the same command goes on from here."
+    if answer.is_interrupted:
+        return f"Stopped after {count}. The same command goes on from here."
     if answer.changes is None:
         return f"The search found nothing in {count}."
     if not answer.changes:

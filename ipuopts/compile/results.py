@@ -71,25 +71,31 @@ class ModelFacts:
 
     has_convolutions: bool | None = None
     has_batch_norm: bool = False
-    blocks: Sequence[str] = ()
-    """The dotted names of the numbered modules, such as `layer2.1`, in the order of their declaration."""
+    modules: Sequence[str] = ()
+    """The dotted names of the modules, in the order of their declaration."""
     ipu_bytes: Sequence[int] = ()
     """The memory bound of each IPU."""
     best_split: Mapping[str, Any] | None = None
     """The overrides that `fit` proposes, where the bound rules the config out."""
 
     def block_beside(self, split: str, step: int) -> str | None:
-        """Return the block before (-1) or after (1) the one that a name of `pipeline_splits` means, in its style."""
+        """Return the like of a name of `pipeline_splits` in the block before (-1) or after (1), in the same style."""
         dotted = split.replace("/", ".")
-        whole = next((name for name in self.blocks if f".{name}".endswith(f".{dotted}")), None)
+        whole = next((name for name in self.modules if f".{name}".endswith(f".{dotted}")), None)
         if whole is None:
             return None
         wrapper = whole[: -len(dotted)]
-        row = [name for name in self.blocks if name.count(".") == whole.count(".") and name.startswith(wrapper)]
+        row = [name for name in self.modules if name.startswith(wrapper) and _kind(name) == _kind(whole)]
         position = row.index(whole) + step
         if not 0 <= position < len(row):
             return None
         return row[position][len(wrapper) :].replace(".", "/" if "/" in split else ".")
+
+
+def _kind(module: str) -> tuple[int, str]:
+    """`layer2.1.conv` is like `layer3.0.conv`, and `blocks.4` like `blocks.5`."""
+    last = module.rpartition(".")[2]
+    return module.count("."), "" if last.isdecimal() else last
 
 
 @dataclass

@@ -16,7 +16,7 @@ from typing import Any, Callable, NoReturn
 
 from ipuopts import building
 from ipuopts.compile import failures, survey, target
-from ipuopts.compile.attempt import Attempt, said_by
+from ipuopts.compile.attempt import Attempt, said_by, traceback_of
 from ipuopts.compile.executors import Wrapped, on_meta, take_over
 from ipuopts.compile.results import (
     BETWEEN_COMPILES,
@@ -25,15 +25,15 @@ from ipuopts.compile.results import (
     CRASHED,
     ENDED,
     FINISHED,
-    INVALID_OPTIONS,
     OUT_OF_MEMORY,
+    UNSUPPORTED_OP,
     ModelFacts,
     Result,
     ScriptWork,
 )
 from ipuopts.config import Config
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import TRAIN, ConfigError, Diagnostic, errors_in
+from ipuopts.diagnostics import TRAIN, ConfigError
 from ipuopts.model.inputs import micro_batches_per_step
 from ipuopts.model.ops.structure import map_tensors, tensors_in
 from ipuopts.processes import confinement
@@ -45,8 +45,6 @@ from ipuopts.standin.steps import Returned, zeros
 from ipuopts.trace.verdict import Verdict, check_compile
 from ipuopts.wording import counted
 
-# An offline target takes any number of IPUs, and hardware does not.
-_ONLY_HARDWARE_REFUSES = ("ipus-not-power-of-two", "rounding-breaks-replication")
 # Epochs are whole at first, since scripts count their steps. Once this share of a budget is spent, each is one step.
 _SHARE_FOR_WHOLE_EPOCHS = 0.1
 
@@ -92,6 +90,8 @@ class Session:
         cause = error.__cause__ or error.__context__  # `parse_args` and Hydra turn a refusal into an exit
         result = self._attempt.failure(cause if isinstance(cause, ConfigError) else error)
         result.notes += filter(None, [confinement.advice_on([error, *filter(None, [cause])])])
+        if result.outcome == UNSUPPORTED_OP:  # outside a compile, those words are torch's own, about the host
+            result = Result(CRASHED, result.message, traceback_of(error), notes=result.notes)
         if result.outcome != CRASHED or not self._outputs:
             return result
         return Result(ENDED, f"raised {failures.headline(said_by(error))}, with zeros as results", notes=result.notes)
@@ -196,7 +196,7 @@ class Session:
                 result = self._attempt.failure(error)
         if facts is None and result.outcome == OUT_OF_MEMORY:
             facts = look()
-        result = self._completed(_with_refusals(result, refusals), prepared, facts)
+        result = self._completed(survey.explained(result, refusals), prepared, facts)
         if is_search or result.outcome != COMPILED:
             self._stop(result)
         self._send(compiled=result)
@@ -247,13 +247,3 @@ def _micro_batch(model: Any, options: Any, args: Any, kwargs: Any) -> object:
         (args, kwargs), lambda tensor: tensor[: len(tensor) // count] if tensor.dim() else tensor
     )
     return {**dict(zip(inspect.signature(model.forward).parameters, args)), **kwargs} if kwargs else args
-
-
-def _with_refusals(result: Result, refusals: list[Diagnostic]) -> Result:
-    """Add what the trace knows: the line behind a refusal, and what only hardware would refuse."""
-    for found in errors_in(refusals):
-        if result.outcome == COMPILED and found.rule in _ONLY_HARDWARE_REFUSES:
-            return Result(INVALID_OPTIONS, f"it compiles offline, but {found.message}", finding=found)
-        if result.finding is not None and found.rule == result.finding.rule:
-            return dataclasses.replace(result, finding=found)
-    return result

@@ -1,23 +1,29 @@
-"""Look at the model that is being compiled: what suits it, and whether the memory bound rules its config out."""
+"""Look at the model that is being compiled: what suits it, what the memory bound says, and why it was refused."""
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import pickle
 import traceback
-from typing import Callable, TypeVar
+from typing import Any, Callable, TypeVar
 
 import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.conv import _ConvNd
 
 from ipuopts.compile import failures
-from ipuopts.compile.results import ModelFacts, Result
+from ipuopts.compile.results import COMPILED, CRASHED, INVALID_OPTIONS, UNSUPPORTED_OP, ModelFacts, Outcome, Result
 from ipuopts.config import Config
+from ipuopts.diagnostics import Diagnostic
 from ipuopts.fit.measuring import memory_bound
+from ipuopts.model.inputs import full_step, micro_batches_per_step
 from ipuopts.sdk.hardware import BYTES_PER_TILE, TILES
+from ipuopts.trace.verdict import check_compile
 
 T = TypeVar("T")
+# An offline target takes any number of IPUs, and hardware does not.
+_ONLY_HARDWARE_REFUSES = ("ipus-not-power-of-two", "rounding-breaks-replication")
 
 
 def aside(look: Callable[[], T]) -> T | None:
@@ -50,7 +56,7 @@ def survey(model: torch.nn.Module, inputs: object, config: Config) -> ModelFacts
     return ModelFacts(
         has_convolutions=any(isinstance(module, _ConvNd) for module in modules.values()),
         has_batch_norm=any(isinstance(module, _BatchNorm) and module.training for module in modules.values()),
-        blocks=[name for name in modules if name.rpartition(".")[2].isdecimal()],
+        modules=list(modules),
         ipu_bytes=loads,
         best_split=best_split,
     )
@@ -75,4 +81,31 @@ def ruled_out(model: ModelFacts, ipu_version: int) -> Result | None:
     share = fullest / (tiles * available)
     result.message = f"not compiled, since the bound of `ipuopts fit` is {share:.0%} of IPU {result.ipu}"
     result.is_ruled_out = True
+    return result
+
+
+def refusals_of(model: torch.nn.Module, inputs: object, options: Any, config: Config) -> list[Diagnostic]:
+    """Return what a trace says that PopTorch refuses, for one micro batch of inputs."""
+
+    def trace() -> list[Diagnostic]:
+        args, kwargs = full_step(inputs, micro_batches_per_step(options.toDict()))
+        return check_compile(model, args, kwargs, options, config.modes[0]).refusals
+
+    return aside(trace) or []
+
+
+def explained(result: Result, refusals: list[Diagnostic]) -> Result:
+    """Add what a trace of the model has found: the rule and line behind a refusal, or what only hardware refuses."""
+    for found in refusals:
+        if found.rule in _ONLY_HARDWARE_REFUSES:
+            if result.outcome == COMPILED:
+                return Result(INVALID_OPTIONS, f"it compiles offline, but {found.message}", finding=found)
+        elif result.finding is not None:
+            if found.rule == result.finding.rule:
+                return dataclasses.replace(result, finding=found)
+        elif result.outcome in (CRASHED, UNSUPPORTED_OP) and found.rule != "cannot-fit":
+            # Many of PopTorch's refusals are a bare KeyError or an internal assertion.
+            outcome: Outcome = INVALID_OPTIONS if found.key else UNSUPPORTED_OP
+            facts = result.facts if found.key else {"ops": [], **result.facts}
+            return dataclasses.replace(result, outcome=outcome, message=found.message, facts=facts, finding=found)
     return result

@@ -11,6 +11,8 @@ from ipuopts.config import Config
 from ipuopts.config.internal import is_base_entry
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import DEFAULT, INFERENCE, NOTE, Diagnostic, Mode, errors_in
+from ipuopts.options import SPELLINGS
+from ipuopts.options.schema.nodes import to_python
 from ipuopts.rules.checking import Checker
 from ipuopts.rules.job import Context
 from ipuopts.rules.run import examine
@@ -30,6 +32,12 @@ def plan_tasks(checker: Checker, sources: Iterable[str], model: str, ipu_version
         for (name, _), diagnostics in checker.results.items():  # files that could not be read
             tasks.setdefault((name, None), Task(str(name), None, None, diagnostics, result=_refusal(diagnostics)))
     return list(tasks.values())
+
+
+def with_found(given: Mapping[str, Any], found: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the overrides of `--set`, with a search's in place of those that spell the same options another way."""
+    kept = {key: value for key, value in given.items() if key not in SPELLINGS or SPELLINGS[key][0].name not in found}
+    return {**to_python(kept), **found}
 
 
 def extension(source: Config | None, overrides: Mapping[str, Any]) -> dict[str, Any]:

@@ -89,6 +89,7 @@ class Answer:
     """The overrides with which all compile, or None if none were found."""
     compiles: int = 0
     is_out_of_budget: bool = False
+    is_interrupted: bool = False
 
 
 class Searcher:
@@ -143,7 +144,7 @@ class Searcher:
     def _ended(self, changes: dict[str, Any] | None) -> Answer:
         if not self._answer.is_out_of_budget and not self._runner.must_stop:
             self._journal.discard()
-        self._answer.changes = changes
+        self._answer.changes, self._answer.is_interrupted = changes, self._runner.signal is not None
         return self._answer
 
     def _search(self, task_of: Callable[[Changes], Task], subject: str, excluded: Collection[str]) -> Changes | None:

@@ -26,6 +26,7 @@ from ipuopts.compile.results import (
     INVALID_OPTIONS,
     OUT_OF_MEMORY,
     SKIPPED,
+    UNSUPPORTED_OP,
     ModelWork,
     Result,
     ScriptWork,
@@ -96,6 +97,8 @@ class _Worker:
         result = result or self._compile(poptorch, model, example, options)
         if facts is None and result.outcome == OUT_OF_MEMORY:
             facts = survey.survey(model, example, self._config)
+        if result.outcome in (CRASHED, UNSUPPORTED_OP):
+            result = survey.explained(result, survey.refusals_of(model, example, options, self._config))
         return dataclasses.replace(result, model=facts)
 
     def _compile(self, poptorch: ModuleType, model: Any, example: object, options: Any) -> Result:

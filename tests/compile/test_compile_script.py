@@ -1,6 +1,7 @@
 """`ipuopts compile SCRIPT` through real child processes, against the scripted PopTorch."""
 
 import importlib.util
+import json
 
 import pytest
 from scripted_sdk.harness import Run, run_script, start_command
@@ -162,3 +163,29 @@ def test_wrong_usage(cli, write, argv, said):
     write("", "s.py"), write("a: {replicas: 1}\nb: {replicas: 2}", "c.yml")
     status, out, err = cli("compile", *argv.split())
     assert (status, out) == (2, "") and said in err
+
+
+@pytest.mark.sdk
+@pytest.mark.parametrize(
+    ("change", "results"),
+    [
+        ("", [("compiled", None), ("compiled", None)]),
+        (
+            "net.forward = lambda x, y: Net.forward(net, x * x.sum().item(), y)",
+            [("unsupported-op", "value-read-on-host")],
+        ),
+        ("net.register_buffer('a', x[0] + 1); net.register_buffer('b', net.a)", [("unsupported-op", "buffer-shared")]),
+        ("options.replicationFactor(3); x = x.repeat(3, 1)", [("invalid-options", "ipus-not-power-of-two")]),
+    ],
+)
+def test_a_script_with_the_sdks_own_executors(python, write, change, results):
+    if python("-c", "import poptorch; print(hasattr(poptorch, 'trainingModel'))").out == "False\n":
+        pytest.skip("this PopTorch has options but no compiler")
+    script = f"""{START}{change}
+model = training()
+assert model(x, x)[0].shape == (4, 3)
+model.destroy()
+assert poptorch.inferenceModel(net, plain)(x)["out"].shape == (24, 3)
+"""
+    out = python("-m", "ipuopts", "compile", "--format", "json", "--compiles", "all", write(script, "train.py")).out
+    assert [(one["outcome"], one["rule"]) for one in json.loads(out)["results"]] == results, out

@@ -89,7 +89,7 @@ def test_a_split_moves_by_one_block_towards_the_emptier_neighbour():
     values = {"pipeline_splits": ["b/0", "c/1"], "gradient_accumulation": 8}
     blocks = [f"net.{group}.{index}" for group in "abc" for index in range(2)]
     for loads, splits in ([1, 9, 5], ["b/1", "c/1"]), ([5, 9, 1], ["b/0", "c/0"]):
-        lever = levers(values, full(1, 0.3, ModelFacts(blocks=blocks, ipu_bytes=loads)))["pipeline_splits"]
+        lever = levers(values, full(1, 0.3, ModelFacts(modules=blocks, ipu_bytes=loads)))["pipeline_splits"]
         assert lever.changes == {"pipeline_splits": splits}
 
 
@@ -107,3 +107,17 @@ def test_a_smaller_micro_batch_changes_some_results(values, model, changes_resul
     ]
     assert lever.changes == {"micro_batch_size": 3, "gradient_accumulation": 6}
     assert lever.changes_results == changes_results
+
+
+def test_a_split_at_a_blocks_first_layer_moves_to_that_of_the_next():
+    model = ModelFacts(
+        modules=[f"net.layer{block}{leaf}" for block in ("1.0", "1.1", "2.0") for leaf in ("", ".conv", ".bn")]
+    )
+    assert [model.block_beside("layer1/1/conv", step) for step in (-1, 1)] == ["layer1/0/conv", "layer2/0/conv"]
+    assert model.block_beside("layer2/0", 1) is model.block_beside("absent", 1) is None
+
+
+def test_inference_keeps_the_samples_of_a_step():
+    values = {"mode": "inference", "micro_batch_size": 8, "device_iterations": 3}
+    changes = levers(values, full(0, 0.3), "inference")["micro_batch_size"].changes
+    assert changes == {"micro_batch_size": 4, "device_iterations": 6}

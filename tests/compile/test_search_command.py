@@ -30,8 +30,18 @@ def shares(done):
 
 def test_the_output_is_a_config_that_extends_the_source(tmp_path, monkeypatch):
     (tmp_path / "limits.py").write_text(LIMITS)
-    done = run(tmp_path, "micro_batch_size: 2", "--search", "--format", "text", "--set", "replicas=2")
-    assert (done.status, shares(done)) == (0, [None, 0.2, 0.2, 0.1]), done.err
+    done = run(
+        tmp_path,
+        "micro_batch_size: 2",
+        "--search",
+        "--format",
+        "text",
+        "--set",
+        "replicas=2",
+        "--set",
+        "matmul_proportion=0.6",
+    )
+    assert (done.status, shares(done)) == (0, [0.6, 0.2, 0.2, 0.1]), done.err
     assert "[1 of at most 30 compiles done] c.yml (train) with available_memory_proportion: 0.2: started" in done.err
     (tmp_path / "fits.yml").write_text(done.out)
     monkeypatch.chdir(tmp_path)
