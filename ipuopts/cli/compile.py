@@ -124,6 +124,9 @@ def _names_a_script(args: argparse.Namespace) -> bool:
     first: str = args.command[0]
     if first.endswith(_SCRIPT_SUFFIXES) or first == "--":
         return True
+    if os.path.isfile(first):
+        with contextlib.suppress(OSError), open(first, "rb") as file:
+            return file.read(2) == b"#!"
     with contextlib.suppress(UnreadableCommand):  # python, poprun and console scripts are no files here
         return read_command(args.command).target != first
     return os.path.basename(first) == "poprun" or os.path.basename(first).startswith("python")

@@ -186,6 +186,8 @@ def _split(shortage: Shortage) -> Lever | None:
         return Lever("pinned_modules", effect, is_drastic=True)
     key = LAYERS if shortage.config.layers_per_ipu and not shortage.config.pipeline_splits else SPLITS
     changes = shortage.model.best_split if shortage.result.is_ruled_out else None
+    if changes and all(shortage.config.to_dict().get(name) == value for name, value in changes.items()):
+        changes = None  # it is the config's own
     changes = changes or _one_layer_moved(shortage) or _one_split_moved(shortage)
     if changes:
         return Lever(key, f"moves work off IPU {shortage.ipu}", changes, is_drastic=True)

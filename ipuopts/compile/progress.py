@@ -82,7 +82,7 @@ class Progress:
             return
         self._shown_at = time.monotonic()
         lines = [
-            f"{child.task.label}: {child.activity}, {formats.duration(child.seconds)}"
+            f"{child.task.label}{formats.with_changes(child.task)}: {child.activity}, {formats.duration(child.seconds)}"
             for child in running
             if child.task.result is None
         ]

@@ -75,6 +75,8 @@ class ModelFacts:
     """The dotted names of the modules, in the order of their declaration."""
     ipu_bytes: Sequence[int] = ()
     """The memory bound of each IPU."""
+    cannot_fit: bool = False
+    """Whether that bound rules the config out."""
     best_split: Mapping[str, Any] | None = None
     """The overrides that `fit` proposes, where the bound rules the config out."""
 

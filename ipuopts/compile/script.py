@@ -35,7 +35,7 @@ from ipuopts.config import Config
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import TRAIN, ConfigError
 from ipuopts.model.inputs import micro_batches_per_step
-from ipuopts.model.ops.structure import map_tensors, tensors_in
+from ipuopts.model.ops.structure import map_tensors
 from ipuopts.processes import confinement
 from ipuopts.processes.main import from_the_script, run_as_main
 from ipuopts.sdk.hardware import SYSTEMS
@@ -47,6 +47,7 @@ from ipuopts.wording import counted
 
 # Epochs are whole at first, since scripts count their steps. Once this share of a budget is spent, each is one step.
 _SHARE_FOR_WHOLE_EPOCHS = 0.1
+_NEW_EACH_TIME = ("compilation_progress_bar_fn", "saveInitializersToFile")
 
 
 @dataclasses.dataclass
@@ -55,6 +56,8 @@ class _Prepared:
 
     for_hardware: Any
     """The script's own, with a search's changes."""
+    own_settings: dict[str, Any]
+    """Without those changes, and without what differs each time that a script builds the same options."""
     version: int
     notes: list[str]
     calls: list[str]
@@ -84,9 +87,8 @@ class Session:
         self._stop(Result(ENDED, FINISHED))
 
     def _ending_by(self, error: BaseException) -> Result:
-        traceback.print_exception(
-            type(error), error.with_traceback(from_the_script(error.__traceback__)), error.__traceback__
-        )
+        error = error.with_traceback(from_the_script(error.__traceback__))
+        traceback.print_exception(type(error), error, error.__traceback__)
         cause = error.__cause__ or error.__context__  # `parse_args` and Hydra turn a refusal into an exit
         result = self._attempt.failure(cause if isinstance(cause, ConfigError) else error)
         result.notes += filter(None, [confinement.advice_on([error, *filter(None, [cause])])])
@@ -119,6 +121,7 @@ class Session:
         if wanted.defaultOutputMode():  # as the executor would
             modes = self._poptorch.OutputMode
             wanted.outputMode(modes.Final if wrapped.mode == TRAIN else modes.All)
+        own = {key: value for key, value in wanted.toDict().items() if key not in _NEW_EACH_TIME}
         if self._work.changes and wrapped.number not in (self._work.settled or ()):
             config = Loader().load({**self._work.changes, "tuning": "none"})
             build = building.prepare_build(config, wrapped.mode, wanted, only=list(self._work.changes))
@@ -134,7 +137,7 @@ class Session:
             notes += [target.CACHE_LEFT_ALONE] if cache and not calls else []
         elif cache:
             self._lend_cache(options, os.path.abspath(cache), wrapped.number)
-        self._prepared[wrapped.number] = _Prepared(wanted, version, notes, calls)
+        self._prepared[wrapped.number] = _Prepared(wanted, own, version, notes, calls)
         return options
 
     def _lend_cache(self, options: Any, cache: str, number: int) -> None:
@@ -153,10 +156,9 @@ class Session:
         confinement.seal()
         self._send(reached=wrapped.number)
         prepared = self._prepared[wrapped.number]
-        settings = {key: value for key, value in prepared.for_hardware.toDict().items() if not callable(value)}
-        shapes = [(tuple(tensor.shape), tensor.dtype) for tensor in tensors_in((args, kwargs))]
+        shapes = map_tensors((args, kwargs), on_meta)
         # A script may wrap its validation model anew in each epoch.
-        gist = repr((str(wrapped.place), wrapped.mode, settings, shapes, wrapped.model))
+        gist = repr((str(wrapped.place), wrapped.mode, prepared.own_settings, shapes, wrapped.model))
         if gist not in self._outputs:
             self._outputs[gist] = self._first_compile(wrapped, compile, args, kwargs)
             if len(self._outputs) == self._work.compiles:

@@ -19,6 +19,7 @@ from ipuopts.options.pipeline import LAYERS, SPLITS
 
 _PROBES = 7  # of one IPU's proportion, before the dearer levers have their turn
 _CLOSE = 0.10  # of a tile: so near, a dip that the curve does not show is worth looking for
+_NO_GAIN = 0.01  # of the overshoot: a lever that gains less is likely not worth its speed
 
 
 @dataclass(eq=False)
@@ -161,7 +162,7 @@ class Search:
     def _leaner(self, found: Trial, best: Trial) -> Iterator[Trial]:
         """Yield the trial that compiled, without all the levers that showed no effect, and then without each."""
         steps = [step for step in found.lineage if step.lever is not None]
-        idle = [step for step in steps if step.base and _is_same(step.result, step.base.result)]
+        idle = [step for step in steps if step.base and _is_idle(step.result, step.base.result)]
         kept = [step for step in steps if step.lever and step.lever.key in best.changes]
         for dropped in (idle, *([step] for step in reversed(idle))):
             changes = {
@@ -187,6 +188,12 @@ def _has_moved(new: Result, old: Result) -> bool:
 
 def _is_same(new: Result, old: Result) -> bool:
     return (new.outcome, new.ipu, _excess(new)) == (old.outcome, old.ipu, _excess(old))
+
+
+def _is_idle(new: Result, old: Result) -> bool:
+    if (new.outcome, new.ipu, new.is_ruled_out) != (old.outcome, old.ipu, old.is_ruled_out):
+        return False
+    return (_excess(new) or 0) >= (1 - _NO_GAIN) * (_excess(old) or 0)
 
 
 def _excess(result: Result) -> int | None:

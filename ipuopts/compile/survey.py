@@ -52,31 +52,29 @@ def aside(look: Callable[[], T]) -> T | None:
 def survey(model: torch.nn.Module, inputs: object, config: Config) -> ModelFacts:
     """Return the facts of a model, for one micro batch of inputs. Those of the bound are left out if it fails."""
     modules = dict(model.named_modules())
-    loads, best_split = aside(lambda: _bound(model, inputs, config)) or ([], None)
-    return ModelFacts(
+    return dataclasses.replace(
+        aside(lambda: _bound(model, inputs, config)) or ModelFacts(),
         has_convolutions=any(isinstance(module, _ConvNd) for module in modules.values()),
         has_batch_norm=any(isinstance(module, _BatchNorm) and module.training for module in modules.values()),
         modules=list(modules),
-        ipu_bytes=loads,
-        best_split=best_split,
     )
 
 
-def _bound(model: torch.nn.Module, inputs: object, config: Config) -> tuple[list[int], dict[str, object] | None]:
+def _bound(model: torch.nn.Module, inputs: object, config: Config) -> ModelFacts:
     bound, best_split = memory_bound(model, inputs, config), None
-    if bound.verdict == "cannot-fit" and (config.pipeline_splits or config.layers_per_ipu):
+    cannot_fit = bound.verdict == "cannot-fit"
+    if cannot_fit and (config.pipeline_splits or config.layers_per_ipu):
         suggested = memory_bound(model, inputs, config, suggest=True).best_split or {}
         # A split that needs more stages brings another accumulation, and so another global batch.
         best_split = None if "gradient_accumulation" in suggested else suggested
-    return [load.bytes for load in bound.ipus], best_split
+    return ModelFacts(ipu_bytes=[load.bytes for load in bound.ipus], cannot_fit=cannot_fit, best_split=best_split)
 
 
 def ruled_out(model: ModelFacts, ipu_version: int) -> Result | None:
     """Return the result of a compile that need not be run, since the bound alone overfills an IPU."""
-    tiles, available = TILES[ipu_version], BYTES_PER_TILE[ipu_version]
-    fullest = max(model.ipu_bytes, default=0)
-    if fullest <= tiles * available:
+    if not model.cannot_fit:
         return None
+    tiles, available, fullest = TILES[ipu_version], BYTES_PER_TILE[ipu_version], max(model.ipu_bytes)
     result = failures.out_of_memory(list(model.ipu_bytes).index(fullest), -(-fullest // tiles), available)
     share = fullest / (tiles * available)
     result.message = f"not compiled, since the bound of `ipuopts fit` is {share:.0%} of IPU {result.ipu}"
