@@ -25,7 +25,7 @@ def runs_something(page):
 
 
 @pytest.mark.parametrize("page", list(filter(runs_something, PAGES)), ids=lambda page: page.name)
-def test_examples(page, write, cli, capsys, no_sdk, monkeypatch):
+def test_examples(page, write, cli, python, capsys, no_sdk, monkeypatch):
     text, scope = page.read_text(encoding="utf-8"), {"__name__": "docs"}
     for module in ("torch", "hydra", "transformers"):
         if re.search(rf"^\s*(import|from) (\w+, )*{module}\b|`{module}` installed", text, re.MULTILINE):
@@ -41,7 +41,8 @@ def test_examples(page, write, cli, capsys, no_sdk, monkeypatch):
             for session in re.split(r"^\$ ", body, flags=re.MULTILINE)[1:]:
                 command, _, expected = session.replace("\\\n", "").partition("\n")
                 program, *argv = shlex.split(command)
-                result = cli(*argv)
+                # `run` gives its whole process to the script.
+                result = python("-m", "ipuopts", *argv) if argv[0] == "run" else cli(*argv)
                 assert program == "ipuopts"
                 assert_matches(result.out + result.err, expected)
 

@@ -12,7 +12,7 @@ from ipuopts.model.ops import Error
 from ipuopts.model.ops.structure import tensors_in
 
 
-class FloatChecks(TorchDispatchMode):
+class FloatChecks(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """An op that only passes such a value on, as a mask of minus infinity does, raises nothing on an IPU."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:

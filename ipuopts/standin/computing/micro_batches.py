@@ -41,7 +41,8 @@ class MicroBatches:
         self._has_branches = bool(trace.named("poptorch.start_if_block"))  # a rehearsal takes only one of them
         self._functions: _IpuFunctions | None = _IpuFunctions(self)
         self._types: IpuTypes | None = IpuTypes()
-        self._float_checks = FloatChecks() if popart.get("enableFloatingPointChecks") else None
+        checks_floats = popart.get("enableFloatingPointChecks")
+        self._float_checks = FloatChecks() if checks_floats else None  # type: ignore[no-untyped-call]
         self._losses: list[Tensor] = []  # each result of the loss function in this micro batch
         self._final_loss = -1  # its position among those
         self._loss_output: int | None = None  # or among the outputs, where that spares the watch
