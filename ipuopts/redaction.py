@@ -29,7 +29,7 @@ _FIELD_NAME = re.compile(r"[a-z_./]+")  # as in text_key: caption
 # In any text, the part in the group is a secret.
 _IN_TEXT = (
     re.compile(r"\b(hf_[A-Za-z0-9]{20,}|(?:gh[pousr]_|github_pat_|glpat-|sk-|xox[a-z]-|AIza)[\w-]{20,})"),
-    re.compile(r"\b(A[KS]IA[A-Z0-9]{16}|eyJ[\w-]+\.eyJ[\w-]+\.[\w-]*)"),
+    re.compile(r"(?<![\w-])(A[KS]IA[A-Z0-9]{16}|eyJ[\w-]+\.eyJ[\w-]+\.[\w-]*)"),
     re.compile(r"(-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*)"),
     re.compile(r"(?i)\bhttps?://([^\s/?#]+)(?=@)"),
     re.compile(r"://([^\s/:]{0,256}:(?!\d+/)\S{0,256})(?=@)"),
@@ -38,8 +38,9 @@ _IN_TEXT = (
 )
 # A URL's query, a connection string, a command line, or JSON.
 _NAMED_IN_TEXT = re.compile(
-    r"""(?<![\w.-])(?=(?:([\w.-]+)=["']?|--([\w.-]+)\ +(?!-)["']?|"([\w.-]+)":\ *")([^\s&;"']+))"""
+    r"""(?<![\w.-])(?=(?:([\w.-]+)=["']?|--([\w.-]+) +(?!-)["']?|"([\w.-]+)": *")([^\s&;"']{1,64}))"""
 )
+_WHOLE_VALUE = re.compile(r"""[^\s&;"']+""")
 
 
 def without_secrets(value: Any, name: object = "") -> Any:
@@ -116,9 +117,11 @@ def _is_secret(name: str, text: str) -> bool:
 
 def _in_text(text: str) -> str:
     spans = [match.span(1) for pattern in _IN_TEXT for match in pattern.finditer(text)]
+    hidden_up_to = 0
     for match in _NAMED_IN_TEXT.finditer(text):
-        if _is_secret(_snake_case(match[1] or match[2] or match[3]), match[4]):
-            spans.append(match.span(4))
+        if match.start() >= hidden_up_to and _is_secret(_snake_case(match[1] or match[2] or match[3]), match[4]):
+            hidden_up_to = next(_WHOLE_VALUE.finditer(text, match.start(4))).end()
+            spans.append((match.start(4), hidden_up_to))
     parts, position = [], 0
     for start, end in sorted(spans):
         if start >= position:

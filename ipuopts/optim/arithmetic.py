@@ -72,7 +72,7 @@ def initial_state(values: OptimizerValues, trained: Trained) -> dict[str, Callab
     if values.kind == "sgd":
         return {"momentum_buffer": filled(0, "velocity_accum_type")}
     if values.kind == "sgd_combined":
-        return {"combined": lambda: (widened(weight) * _velocity_decay(group)).to(weight.dtype)}
+        return {"combined": lambda: (widened(weight.detach()) * _velocity_decay(group)).to(weight.dtype)}
     if values.family == "rmsprop":
         state = {"square_avg": filled(1 if values.kind == "rmsprop_tf" else 0, first)}
         if values.is_centered:
@@ -108,13 +108,11 @@ class Update:
 
     @torch.no_grad()
     def apply(self, pairs: Sequence[tuple[Trained, Tensor]]) -> None:
-        """Update each weight in place. Its gradient is scaled as the loss was, and may be overwritten."""
+        """Update each weight and its complete state in place. Gradients are scaled, and may be overwritten."""
         begin, finish = {
             "sgd": (self._begin_sgd, self._finish_sgd),
             "rmsprop": (self._unscaled, self._finish_rmsprop),
         }.get(self.values.family, (self._unscaled, self._finish_adam))
-        for trained, _ in pairs:
-            complete_state(self.values, trained)
         directions = [begin(trained, widened(gradient)) for trained, gradient in pairs]
         share = self._share_kept([trained for trained, _ in pairs], directions)
         for (trained, _), direction in zip(pairs, directions):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Callable, ClassVar, Iterable
 import torch
 
 from ipuopts.offline.store import refusal, require
-from ipuopts.optim.arithmetic import Rounding, Trained, Update, widened
+from ipuopts.optim.arithmetic import Rounding, Trained, Update, complete_state, widened
 from ipuopts.optim.values import Group, values_of
 
 if TYPE_CHECKING:
@@ -122,7 +122,10 @@ class Optimizer(Mixin):
                 gradient.mul_(values.max_grad_norm / norm)
         kind = "sgd" if values.family == "sgd" else values.kind
         steps = [float(trained.state.get("step", 0)) for trained, _ in pairs]
-        Update(dataclasses.replace(values, kind=kind, max_grad_norm=math.inf), Rounding(int(max(steps)))).apply(pairs)
+        values = dataclasses.replace(values, kind=kind, max_grad_norm=math.inf)
+        for trained, _ in pairs:
+            complete_state(values, trained)
+        Update(values, Rounding(int(max(steps)))).apply(pairs)
         for (trained, _), count in zip(pairs, steps):
             trained.state["step"] = torch.tensor(count + 1, dtype=torch.float32, device="cpu")
         return loss

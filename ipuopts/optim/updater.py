@@ -53,7 +53,7 @@ class Updater:
         self._group_numbers = {name: numbers.get(id(one)) for name, one in parameters.items() if one.requires_grad}
         self.trained = list(self._group_numbers)
         self._weights = parameters if weights is None else weights
-        self._states: dict[str, dict[str, Tensor]] = {name: {} for name in self.trained}
+        self._states: dict[str, dict[str, Tensor]] = {}
         self._values, self._grouped = values, grouped
         self._loaded_scalars: dict[str, Tensor] = {}
         self._optimizer: Any = None
@@ -109,9 +109,13 @@ class Updater:
         return int(self._replicas) if self._accumulation > 1 else 1
 
     def _trained(self, name: str) -> Trained:
-        number = self._group_numbers[name]
+        """The state is made when it is first needed, which in a trace may be never."""
+        number, is_new = self._group_numbers[name], name not in self._states
         group = self._values.defaults if number is None else self._values.groups[number]
-        return Trained(self._weights[name].detach(), group, self._states[name], name in self._grouped)
+        trained = Trained(self._weights[name], group, self._states.setdefault(name, {}), name in self._grouped)
+        if is_new:
+            complete_state(self._values, trained)
+        return trained
 
     def attach(self, optimizer: Any) -> None:
         """Have one of PopTorch's optimizers save this state, after taking any state that it has loaded."""
@@ -144,10 +148,8 @@ class Updater:
 
     def _state_by_popart_name(self) -> dict[str, Tensor]:
         prefixes = _STATE_PREFIXES[self._values.family]
-        for name in self.trained:
-            complete_state(self._values, self._trained(name))
-        own = {f"{prefixes[key]}___{name}": one for name, state in self._states.items() for key, one in state.items()}
-        return own if self._automatic_scale is None else {**own, **self._automatic_scale.state}
+        states = {name: self._trained(name).state for name in self.trained}
+        return {f"{prefixes[key]}___{name}": one for name, state in states.items() for key, one in state.items()}
 
     def _load(self, saved: Mapping[str, Mapping[str, Tensor]]) -> None:
         given, own = dict(saved["ipu_state"]), self._state_by_popart_name()

@@ -190,6 +190,8 @@ class _Merge:
         defaults = (self.values.get(dest), getattr(self.actions.get(dest), "default", None))
         if to_python(raw) not in [to_python(without_secrets(default, dest)) for default in defaults]:
             self._ask_for_secret(dest, origin)
+        elif dest not in self.read_bytes.defaults:
+            warn(printable(f"{origin}: the secret that {dest} was given was not saved, so it now has its default"))
 
     def _ask_for_secret(self, dest: str, origin: Origin) -> None:
         message = f"{dest} held a secret, which was not saved"

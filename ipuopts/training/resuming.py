@@ -94,10 +94,10 @@ class SavedConfigReader:
         by_key = _by_key(text)
         pairs = [pair for pair in note.parsed if by_key.get(_key(pair[0] or pair[1]), "") == pair[0]]
         defaults = [entry for entry in note.defaults if entry in by_key.values()]
-        launched = launch.detect(_launcher_variables(by_key.get("distributed_env_vars", "")))
-        own, unknown = _of_this_process(os.path.dirname(path) or ".", launched.rank, defaults)
+        rank = launch.detect(_launcher_variables(by_key.get("distributed_env_vars", ""))).rank
+        own, unknown = _of_this_process(os.path.dirname(path) or ".", rank, defaults)
         own += filter(_FIRST_RANK.fullmatch, by_key.values())
-        expected = pairs if launched.rank == 0 else [(entry, "") for entry in unknown]  # a rank may change its own
+        expected = pairs if rank == 0 else [(entry, "") for entry in unknown]  # a rank may change its own
         self.expected += [pair for pair in expected if pair[0] not in own and pair not in self.expected]
         self.defaults += [_key(entry).strip() for entry in defaults]
         changes = {**dict(pair for pair in pairs if pair[0]), **dict.fromkeys(own + unknown, "")}

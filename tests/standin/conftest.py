@@ -9,7 +9,7 @@ from ipuopts.standin import importing, session
 from ipuopts.standin.records import Ending, Limits
 from ipuopts.standin.script import run_to_its_end
 
-STAND_INS = ("poptorch", "popart", "popdist", "libpvti", "horovod", "examples_utils")
+STAND_INS = ("poptorch", "popart", "popdist", "libpvti", "gcipuinfo", "horovod", "examples_utils")
 # One line, so that line N of a test's script is line N + 1 of its file.
 PRELUDE = (
     "import poptorch, torch; import torch.nn.functional as F; "

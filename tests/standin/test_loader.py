@@ -206,10 +206,36 @@ def test_the_budget_of_calls_ends_a_long_run(traced):
 def test_a_short_last_batch_is_found_in_an_epoch_that_ends_early(traced):
     done = traced(EPOCHS.format(epochs=1, drop_last=False), budget_calls=100)
     assert done.findings == [("inputs-differ-from-compile", "script.py", 5)]
-    assert "float32 [2, 4] for input, and this call passes float32 [1, 4]" in done.diagnostics[-1].message
+    assert "for input: expected torch.Size([2, 4]) but got torch.Size([1, 4])" in done.diagnostics[-1].message
 
 
 def test_a_loader_without_batches_needs_drop_last_off(traced):
     script = "list(poptorch.DataLoader(options, inputs, batch_size=None{}))"
     assert traced(script.format(", drop_last=False")).ending.kind == "finished"
     assert traced(script.format(""), may_fail=True).ending.kind == "cut short"
+
+
+def test_a_subclass_may_set_attributes_first_as_poptorch_geometrics_loaders_do(traced):
+    done = traced("""
+        class Graphs(torch.utils.data.DataLoader):
+            def __init__(self, dataset, batch_size, **kwargs):
+                self.batch_size, self.batch_sampler = batch_size, None
+                super().__init__(dataset=dataset, batch_size=batch_size, collate_fn=sum, **kwargs)
+        class Loader(Graphs, poptorch.DataLoader):
+            pass
+        assert list(Loader(range(8), 2, options=options.deviceIterations(2))) == [6, 22]
+    """)
+    assert (done.findings, done.ending.kind) == ([], "finished")
+
+
+def test_without_poptorch_geometric_a_script_is_told_where_to_get_it(traced):
+    assert "It needs no SDK" in traced("import poptorch_geometric", may_fail=True).ending.reason
+
+
+def test_a_power_monitor_reads_nothing(traced):
+    done = traced("""
+        import gcipuinfo
+        sensors = gcipuinfo.gcipuinfo()
+        assert sensors.getNamedAttributeForAll(gcipuinfo.IpuPower) == ["N/A"] * len(sensors.getDevices())
+    """)
+    assert done.ending.kind == "finished"

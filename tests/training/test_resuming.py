@@ -136,7 +136,9 @@ def test_a_run_folder_holds_no_secret(script, cli):
 
 def test_resuming_takes_a_secret_from_where_it_is_given_now(script):
     script(f"--run-dir run --db-password FAKE --mirror {URL}", hf_token="FAKE", db_password=None, mirror=None)
-    args = script(f"--config {SAVED} --db-password NEW", hf_token="OTHER", db_password=None, mirror=URL)
+    with pytest.warns(ipuopts.ConfigWarning) as caught:
+        args = script(f"--config {SAVED} --db-password NEW", hf_token="OTHER", db_password=None, mirror=URL)
+    assert ["the secret that mirror was given" in str(one.message) for one in caught] == [True]
     assert (args.hf_token, args.db_password, args.mirror) == ("OTHER", "NEW", URL)
     assert sorted(os.listdir("run")) == ["config.yaml", "rank-0.train.json"]
 

@@ -253,8 +253,9 @@ def _as_the_worker_gives(batch: Any) -> Any:
         batch, items = dict(batch), list(batch.values())
     elif isinstance(batch, (tuple, list)):
         batch = items = list(batch)
-    else:  # a tensor, or an object that may have a parser
-        items = tensors_in(batch) or [batch]
+    else:  # a tensor, or an object with a parser, of whose tensors the worker has room only for the attributes
+        attributes = sum(isinstance(value, torch.Tensor) for value in getattr(batch, "__dict__", {}).values())
+        items = tensors_in(batch) if 0 < len(tensors_in(batch)) <= attributes else [batch]
     for item in items:
         if not isinstance(item, torch.Tensor):
             is_text = isinstance(item, (tuple, list)) and all(isinstance(one, str) for one in item)
