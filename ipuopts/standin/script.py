@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from typing_extensions import TypeGuard
 
 _OURS = os.path.dirname(os.path.abspath(ipuopts.__file__)) + os.sep
-_OTHER_SDK_PACKAGES = ("poptorch_geometric", "popxl", "poplar", "pva")
+_OTHER_SDK_PACKAGES = ("popxl", "poplar", "pva")
 _MISSING_LIBRARY = re.compile(r"\w\.so\b")
 _ADVICE_ON_LACKS = "the stand-in follows SDK 3.4; if that has the name, only `ipuopts compile` can check this model"
 

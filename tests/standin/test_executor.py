@@ -140,7 +140,7 @@ def test_another_packages_exception_is_no_finding(traced):
         ("import poptorch.testing", "poptorch.testing"),
         ("import popart; popart.Builder()", "popart.Builder"),
         ("import popdist; popdist.getDeviceId()", "popdist.getDeviceId"),
-        ("import poptorch_geometric", "poptorch_geometric"),
+        ("import popxl", "popxl"),
         ("options._progress_bar", "poptorch.Options._progress_bar"),
         ("poptorch.inferenceModel(model)._debugGetPopartIR()", "PoplarExecutor._debugGetPopartIR"),
     ],
