@@ -29,7 +29,7 @@ def keys_of(optimizer: Any, model: Any, config: Mapping[str, Any]) -> tuple[dict
     except _Inexpressible as reason:
         return {}, [f"the optimizer is left out, so keep the script's own: {reason}"]
     is_scheduled = any("initial_lr" in group for group in optimizer.param_groups)
-    return keys, ["lr is the rate that the script's scheduler scales; the schedule is left out"] if is_scheduled else []
+    return keys, ["the schedule is left out, and lr is the rate that it scales"] if is_scheduled else []
 
 
 def _proven_keys(optimizer: Any, model: Any, config: Mapping[str, Any]) -> dict[str, Any]:
