@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib
 import logging
 
 from ipuopts.standin.importing import follow_into_this_process
@@ -45,3 +47,7 @@ def setLogLevel(level: str | int) -> None:
 
 
 __getattr__ = module_getattr("poptorch")
+
+# As with the SDK, an installed PopTorch Geometric lets any script pass graphs to its models.
+with contextlib.suppress(ImportError):
+    importlib.import_module("poptorch_geometric")
