@@ -125,8 +125,9 @@ class FunctionTracer(TorchFunctionMode):
 
     def _as_constant(self, tensor: torch.Tensor) -> torch.Tensor:
         """`torch.tensor` and its like make a meta tensor without any op."""
-        narrow = self._recorder.ipu_type(tensor.dtype)
-        return self._recorder.run_whole("lift_fresh", lambda: tensor.to(narrow), {})
+        narrow = self._recorder.disguised(tensor, self._recorder.ipu_type(tensor.dtype))
+        self._recorder.record("lift_fresh", {}, [narrow])
+        return narrow
 
     def _attribute(self, getter: Any, tensor: torch.Tensor, asked_by: str) -> Any:
         """Models branch on `x.device.type == "ipu"`. Torch's own code must see the device as it is."""

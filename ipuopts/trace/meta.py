@@ -8,6 +8,7 @@ from typing import Any, Sequence
 import torch
 
 from ipuopts.model.ops.structure import map_tensors, tensors_in
+from ipuopts.sdk.routes import REDUCTIONS
 
 _COMPLAINTS = (RuntimeError, AssertionError, ValueError)
 _MASKS = (torch.bool, torch.uint8)
@@ -58,6 +59,8 @@ def _with_torchs_types(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
     """PopTorch takes int32 for most indices, and casts where two types meet."""
     if func is torch.ops.aten.view.default and not args[0].is_contiguous():  # as after transpose_
         return func(args[0].new_empty(args[0].shape), *args[1:])
+    if name_of(func) in REDUCTIONS and "out" in kwargs:
+        return func(*args, **{"dtype": kwargs["out"].dtype, **kwargs})
     args = [  # torch 2.0.1 unwraps the number in `x | 1`, and then does not take it back
         torch.tensor(value, device="meta") if isinstance(value, (int, float)) and str(one.type) == "Tensor" else value
         for one, value in zip(func._schema.arguments, args)

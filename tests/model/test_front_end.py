@@ -164,6 +164,12 @@ def test_a_subclass_may_be_made_on_the_cpu_but_not_of_a_tensor_on_the_ipu():
     assert type(X.as_subclass(Marked) + Marked([1.0])) is Marked
 
 
+def test_bert_passes_with_any_release_of_transformers():
+    kind = pytest.importorskip("transformers").BertModel
+    model = kind(kind.config_class(num_hidden_layers=1, hidden_size=24, vocab_size=32)).eval()
+    assert findings(model, X.long()) == []
+
+
 def test_a_module_with_buffers_may_not_have_two_names():
     norm = nn.BatchNorm1d(4)
     assert [one.rule for one in findings(nn.Sequential(norm, norm))] == ["buffer-shared"]

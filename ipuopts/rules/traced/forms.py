@@ -39,7 +39,8 @@ def _forms(job: Job) -> Findings:
         yield at_op(op, f"PopTorch gives only the first result of {called(op)}", "use only that")
     for op in once_a_line(list(_clamps_from_above(job.trace))):
         message = f"{called(op)} has only an upper bound, and PopTorch fails on that for an input, a weight or topk"
-        yield at_op(op, message, "give a lower bound too, such as -math.inf, or use torch.minimum")
+        lowest = "-math.inf" if "float" in op.inputs[0].dtype else "torch.iinfo(x.dtype).min"
+        yield at_op(op, message, "use torch.minimum" if len(op.inputs) > 1 else f"give a lower bound too: {lowest}")
 
 
 def _fault_of(op: Op) -> tuple[str, ...]:

@@ -164,7 +164,9 @@ def _why_not_folded(op: Op) -> tuple[str, str] | None:
     has_tensor_bounds = name.startswith("clamp") and op.overload == "Tensor" and len(op.inputs) == 2
     if dtype == "float16" and name in routes.NO_HALF_ON_CPU and not has_tensor_bounds:
         return "which lacks it for float16", "compute it in float32, and cast the result"
-    if name in routes.NO_INT32_ON_CPU and op.function not in routes.WHOLE_CALLS:
+    # Transformers 5, which no SDK can run, gathers BERT's token types. The releases that it can run slice them.
+    is_token_types = op.library.startswith("transformers/") and op.module.endswith("embeddings") and name == "gather"
+    if name in routes.NO_INT32_ON_CPU and op.function not in routes.WHOLE_CALLS and not is_token_types:
         fix = "use x[..., None] == torch.arange(n)" if name == "one_hot" else "compute it in __init__, as a buffer"
         return "where its indices cannot be an IPU's int32", fix
     filling = op.arguments.get(routes.FILLINGS.get(name, ""))
