@@ -125,6 +125,7 @@ FAULTY = {
     "smoothing": ("dynamic-output-shape", lambda x: F.cross_entropy(x, x.argmax(1), label_smoothing=0.1), X),
     "VGG's pool": ("adaptive-pool-not-divisible", nn.AdaptiveAvgPool2d(7), IMAGES),
     "corners": ("upsample-mode-unsupported", nn.Upsample(scale_factor=2, mode="bicubic", align_corners=True), IMAGES),
+    "a divisor": ("op-argument-ignored", nn.AvgPool2d(2, divisor_override=1), IMAGES),
     "padded bags": ("embedding-option-unsupported", nn.EmbeddingBag(5, 3, padding_idx=0), TOKENS),
     "offsets": ("embedding-option-unsupported", nn.EmbeddingBag(5, 3), tuple(TOKENS)),
     "random numbers": ("triu-not-constant", lambda x: x + torch.rand(2, 4).triu(), X),

@@ -80,6 +80,27 @@ def _upsample(job: Job) -> Findings:
 
 
 @rule(
+    "op-argument-ignored",
+    WARNING,
+    needs=ANY_TRACE,
+    source=f"{HANDLERS}/ReshapeOps.cpp:945",
+    bad=forward("return F.interpolate(x[None, None], scale_factor=(2, 3), mode='bilinear')"),
+    good=forward("return F.interpolate(x[None, None], scale_factor=(2, 2), mode='bilinear')"),
+)
+def _ignored(job: Job) -> Findings:
+    """PopTorch takes the op, and computes something else. Bilinear upsampling uses the height's factor for the width
+    too, and average pooling passes over `divisor_override`."""
+    for op in once_a_line([op for op in job.trace.named("upsample_bilinear2d") if op.is_placed]):
+        (height, width), (new_height, new_width) = op.inputs[0].shape[2:], op.outputs[0].shape[2:]
+        if (given := width * new_height // height) != new_width:
+            message = f"PopTorch scales the width as it does the height, so it gives {given} and not {new_width}"
+            yield at_op(op, message, "use one factor for both, or mode='nearest'")
+    pools = [op for op in job.trace.named("avg_pool2d", "avg_pool3d") if op.is_placed]
+    for op in once_a_line([op for op in pools if op.arguments.get("divisor_override")]):
+        yield at_op(op, "PopTorch ignores divisor_override", "leave it out, and scale the result")
+
+
+@rule(
     "embedding-option-unsupported",
     ERROR,
     needs=ANY_TRACE,
