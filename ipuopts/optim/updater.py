@@ -64,7 +64,8 @@ class Updater:
         if popart.get("automaticLossScalingSettings.enabled"):
             self._automatic_scale = AutomaticScale(popart.get(_SCALE_EDGE, KEYS[_SCALE_EDGE].default))
         self._accumulation = options.Training.gradient_accumulation
-        self._replicas = max(options.replication_factor, popart.get("globalReplicationFactor", 1))
+        in_all_processes = options.replication_factor * options.Distributed.numProcesses
+        self._replicas = popart.get("globalReplicationFactor", in_all_processes)
         self._is_mean = getattr(options.Training, REDUCTION) == ReductionType.Mean
         self._divides_last = self._is_mean and getattr(options.Training, MEAN_STRATEGY) == MeanReductionStrategy.Post
 
@@ -83,10 +84,6 @@ class Updater:
         """What the next backward pass multiplies the loss by."""
         factor = 1.0 if self._automatic_scale is None else self._automatic_scale.factor
         return float(self._values.defaults["loss_scaling"]) * factor
-
-    def accumulator_type(self, name: str) -> torch.dtype:
-        """Return the type in which the gradients of a weight are added up."""
-        return self._weights[name].dtype if self._values.kind == "sgd_combined" else self._values.types["accum_type"]
 
     def step(self, gradients: Mapping[str, Tensor]) -> None:
         """Update the weights from gradients that are summed or averaged, and still scaled. They may be overwritten."""
@@ -147,9 +144,16 @@ class Updater:
         return {"ipu_state": state, "ipu_param": scalars}
 
     def _state_by_popart_name(self) -> dict[str, Tensor]:
+        """It must be whole: for a name that a checkpoint lacks, PopTorch writes from a stale buffer."""
         prefixes = _STATE_PREFIXES[self._values.family]
-        states = {name: self._trained(name).state for name in self.trained}
-        return {f"{prefixes[key]}___{name}": one for name, state in states.items() for key, one in state.items()}
+        state = {} if self._automatic_scale is None else dict(self._automatic_scale.state)
+        for name in self.trained:
+            trained = self._trained(name)
+            state.update({f"{prefixes[key]}___{name}": one for key, one in trained.state.items()})
+            if "combined" in trained.state and trained.group["nesterov"] and trained.group["momentum"]:
+                # It adds up the gradients of one update, and is zero between two (sgd1decompose.cpp).
+                state[f"Accl___{name}_nesterovGrad"] = torch.zeros_like(trained.state["combined"])
+        return state
 
     def _load(self, saved: Mapping[str, Mapping[str, Tensor]]) -> None:
         given, own = dict(saved["ipu_state"]), self._state_by_popart_name()

@@ -112,6 +112,15 @@ def test_sgd_on_the_device_clips_what_it_subtracts_as_it_is_held(values, accumul
     assert float((after(3) - after(2)).norm()) == pytest.approx(length, rel=1e-4)
 
 
+def test_sgd_clips_alike_however_the_replicas_are_shared_among_processes():
+    def after(processes):
+        options = offline.Options().replicationFactor(4 // processes)
+        options.Distributed.configureProcessId(0, processes)
+        return on_device(lambda params: optim.SGD(params, 1.0, max_grad_norm=0.5), options=options)
+
+    assert_close(after(2), after(1))
+
+
 @pytest.mark.parametrize("train", [on_host, on_device])
 @pytest.mark.parametrize("corrects", [True, False])
 @pytest.mark.parametrize("limit", [65500.0, 0.5, 0.0])

@@ -15,6 +15,7 @@ OPTIMIZERS = {
     "sgd": ("SGD", {"momentum": 0.9, "nesterov": True, "weight_decay": 0.1, "loss_scaling": 3.0}),
     "plain sgd": ("SGD", {}),
     "combined": ("SGD", {"momentum": 0.9, "weight_decay": 0.1, "use_combined_accum": True, "velocity_scaling": 7.0}),
+    "combined nesterov": ("SGD", {"momentum": 0.9, "nesterov": True, "use_combined_accum": True}),
     "adamw": ("AdamW", {"max_grad_norm": 0.1, "first_order_momentum_accum_type": torch.float16}),
     "lamb": ("LAMB", {"bias_correction": False}),
     "rmsprop": ("RMSprop", {"momentum": 0.5, "centered": True, "use_tf_variant": True}),
@@ -37,10 +38,11 @@ def start(stand_ins, monkeypatch):
     session.compute_on("cpu")
     import poptorch
 
-    def start(model, kind, saved=None):
+    def start(model, kind, saved=None, scales_itself=False):
         name, values = OPTIMIZERS[kind]
         optimizer, options = getattr(poptorch.optim, name)(model.parameters(), lr=0.01, **values), poptorch.Options()
         options.Precision.enableStochasticRounding(True)
+        options.Training.setAutomaticLossScaling(scales_itself)
         if saved:
             optimizer.load_state_dict(saved)
         train, dtype = poptorch.trainingModel(model, options, optimizer), next(model.parameters()).dtype
@@ -88,6 +90,22 @@ def test_the_state_has_poparts_names_and_types(kind, expected, start):
     assert {name: (one.dtype, one.dim()) for name, one in state.items()} == {
         f"{prefix}___layer.weight": (dtype, 0 if prefix == "Step" else 2) for prefix, dtype in expected.items()
     }
+
+
+def test_a_combined_nesterov_has_poparts_second_tensor(start):
+    optimizer, train = start(Net(), "combined nesterov")
+    train(1)
+    assert torch.equal(optimizer.state_dict()["ipu_state"]["Accl___layer.weight_nesterovGrad"], torch.zeros(3, 3))
+
+
+def test_an_automatic_loss_scale_goes_on_from_where_it_was(start):
+    def factor_after(steps, saved=None):
+        optimizer, train = start(Net().half(), "adamw", saved, scales_itself=True)
+        train(steps)
+        return optimizer.state_dict(), optimizer.state_dict()["ipu_state"]["lossScaleUpdateFactor"]
+
+    saved, factor = factor_after(3)
+    assert (factor, factor_after(2, saved)[1]) == (8, 32)
 
 
 def test_state_that_finds_no_place_is_named(start):
