@@ -110,7 +110,12 @@ def _sgd(
     if "momentum" in passed:
         types = [passed.get(key, "float32") for key in ("accum_type", "velocity_accum_type")]
         is_nesterov = bool(passed.get("nesterov") and passed["momentum"])  # sgd.cpp:157
-        return CompiledOptimizer({**hashed, "variant": name, "types": types}, {"nesterov": is_nesterov})
+        unhashed: dict[str, object] = {"nesterov": is_nesterov}
+        if name == "sgd_combined" and passed.get("weight_decay"):
+            # Its velocity starts as the scaled decay of the weights, which the executable stores (sgd1decompose.cpp).
+            scale = passed.get("velocity_scaling", passed.get("loss_scaling", 1))
+            unhashed["first velocity"] = float(passed["weight_decay"] * scale)
+        return CompiledOptimizer({**hashed, "variant": name, "types": types}, unhashed)
     weight_type = "float32" if job.config.precision in ("16.32", "32.32") else "float16"
     accumulator = weight_type if name == "sgd_combined" else passed.get("accum_type", "float32")
     return CompiledOptimizer(hashed, {"accumulator": accumulator} if job.accumulation > 1 else {})
