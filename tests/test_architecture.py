@@ -35,19 +35,50 @@ LEVEL = {part: level for level, row in enumerate(LAYERS) for part in row.split()
 MODULES = sorted(PACKAGE.rglob("*.py"))
 
 
-def imported_parts(path):
+def name_of(path):
+    return ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).replace(".__init__", "")
+
+
+NAMES = {name_of(path) for path in MODULES}
+
+
+def imports_of(path):
+    """Yield the package's modules that a file imports, inside its functions and for type checkers too."""
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
-            names = [alias.name for alias in node.names]
-        else:
-            names = [f"{node.module}.{alias.name}" for alias in node.names] if isinstance(node, ast.ImportFrom) else []
-        yield from (name.split(".")[1] for name in names if name.startswith("ipuopts.") and "__version__" not in name)
+            yield from (alias.name for alias in node.names if alias.name in NAMES - {"ipuopts"})
+        elif isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "ipuopts":
+            yield from ["ipuopts"] * (node.attr in ipuopts.__all__)  # to ask where the package is imports nothing
+        elif isinstance(node, ast.ImportFrom):
+            package = name_of(path.parents[node.level - 1]) if node.level else None
+            module = ".".join(filter(None, [package, node.module]))
+            for name in [alias.name for alias in node.names if module in NAMES and alias.name != "__version__"]:
+                yield f"{module}.{name}" if f"{module}.{name}" in NAMES else module
 
 
-@pytest.mark.parametrize("path", MODULES, ids=lambda path: str(path.relative_to(PACKAGE)))
-def test_imports_point_downward(path):
-    part = path.relative_to(PACKAGE).with_suffix("").parts[0]
-    assert [other for other in imported_parts(path) if other != part and LEVEL[other] >= LEVEL[part]] == []
+IMPORTS = {name_of(path): set(imports_of(path)) for path in MODULES}
+
+
+def part_of(module):
+    return f"{module}.__init__".split(".")[1]
+
+
+def circle_in(imports):
+    """Return the modules that are left once all that import nothing, or that nothing imports, are taken away."""
+    imported = set().union(*imports.values())
+    left = {name: others for name, others in imports.items() if name in imported and not others.isdisjoint(imports)}
+    return sorted(left) if left == imports else circle_in(left)
+
+
+@pytest.mark.parametrize("module", IMPORTS)
+def test_imports_point_downward(module):
+    others = {part_of(other) for other in IMPORTS[module]} - {part_of(module)}
+    assert [other for other in others if LEVEL[other] >= LEVEL[part_of(module)]] == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    assert circle_in({"a": {"b"}, "b": {"c"}, "c": {"b", "d"}, "d": set()}) == ["b", "c"]
+    assert circle_in(IMPORTS) == []
 
 
 def test_nothing_evaluates_text():
@@ -65,4 +96,4 @@ def test_only_the_internal_interface_reaches_inside_a_config():
         return isinstance(node, ast.Attribute) and node.attr in private and getattr(node.value, "id", "") != "self"
 
     inside = [path for path in MODULES if any(map(reaches_inside, ast.walk(ast.parse(path.read_text()))))]
-    assert inside == [PACKAGE / "config" / "internal.py"]
+    assert inside == [PACKAGE / "config" / "__init__.py", PACKAGE / "config" / "internal.py"]

@@ -6,15 +6,13 @@ import os
 import sys
 from typing import NoReturn, Sequence, TextIO
 
-FINE, FINDINGS, WRONG_USAGE, NOT_CHECKED = range(4)
+from ipuopts.cli.common import NOT_CHECKED, complain, status_of
+from ipuopts.cli.parsers import parse
+from ipuopts.diagnostics import ConfigError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
-    from ipuopts.cli.common import complain, status_of
-    from ipuopts.cli.parsers import parse
-    from ipuopts.diagnostics import ConfigError
-
     args = parse(sys.argv[1:] if argv is None else argv)
     try:
         return int(args.run(args))

@@ -13,8 +13,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from ipuopts.cli import FINE, NOT_CHECKED
-from ipuopts.cli.common import overrides_of, status_of
+from ipuopts.cli.common import FINE, NOT_CHECKED, overrides_of, status_of
 from ipuopts.cli.findings import FORMATS, Report, Subject, write_report
 from ipuopts.cli.parsers import SOURCE_HELP, add_source_flags
 from ipuopts.config.loading import Loader

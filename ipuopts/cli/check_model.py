@@ -6,11 +6,10 @@ import argparse
 import os
 from typing import Callable, Sequence
 
-from ipuopts.cli import NOT_CHECKED
-from ipuopts.cli.common import tell
+from ipuopts.cli.common import NOT_CHECKED, tell
 from ipuopts.cli.user_code import NoModel, give_up, model_function, poptorch_importable, stdout_to_stderr
 from ipuopts.config import Config
-from ipuopts.config.internal import is_base_entry
+from ipuopts.config.internal import provenance_of
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import Diagnostic, Mode
 from ipuopts.rules.checking import Checker
@@ -29,7 +28,7 @@ class ModelChecker(Checker):
 
     def findings_of(self, config: Config, mode: Mode) -> list[Diagnostic]:
         found = list(self._check_with_model(config, mode))
-        if is_base_entry(config) and any(one.rule == NOT_TRACED for one in found):
+        if provenance_of(config).is_base and any(one.rule == NOT_TRACED for one in found):
             # It may lack keys that the function needs, and that the entries which build on it give.
             self.skipped.append(f"the model of {config.name} for {mode} (a base entry)")
             return super().findings_of(config, mode)

@@ -6,7 +6,6 @@ import argparse
 import sys
 from typing import Any, Sequence
 
-from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED, WRONG_USAGE
 from ipuopts.config import Config
 from ipuopts.config.finding import configs_named
 from ipuopts.config.loading import OVERRIDE, Loader
@@ -19,6 +18,7 @@ from ipuopts.sources.text import ReadBytes
 from ipuopts.sources.yaml_tree import parse_value
 from ipuopts.wording import printable
 
+FINE, FINDINGS, WRONG_USAGE, NOT_CHECKED = range(4)
 _LONGEST_WAIT_SECONDS = 1e9  # The system's timers overflow on `inf`.
 
 

@@ -19,8 +19,18 @@ import os
 import sys
 from typing import Sequence
 
-from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED, WRONG_USAGE
-from ipuopts.cli.common import complain, load_one, overrides_of, seconds, status_of, tell
+from ipuopts.cli.common import (
+    FINDINGS,
+    FINE,
+    NOT_CHECKED,
+    WRONG_USAGE,
+    complain,
+    load_one,
+    overrides_of,
+    seconds,
+    status_of,
+    tell,
+)
 from ipuopts.cli.parsers import add_source_flags, positive
 from ipuopts.cli.user_code import add_confinement_flags, add_script_arguments, confinement_of, script_of
 from ipuopts.compile import formats, target

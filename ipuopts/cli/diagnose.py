@@ -11,8 +11,7 @@ import argparse
 import os
 import sys
 
-from ipuopts.cli import FINDINGS, NOT_CHECKED
-from ipuopts.cli.common import load_one
+from ipuopts.cli.common import FINDINGS, NOT_CHECKED, load_one
 from ipuopts.cli.parsers import DEFAULT_MODE, SOURCE_HELP, add_source_flags
 from ipuopts.compile import formats, target
 from ipuopts.compile.diagnosis import diagnose

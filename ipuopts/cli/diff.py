@@ -12,8 +12,7 @@ import argparse
 import os
 import sys
 
-from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED
-from ipuopts.cli.common import load_one, tell
+from ipuopts.cli.common import FINDINGS, FINE, NOT_CHECKED, load_one, tell
 from ipuopts.cli.parsers import SOURCE_HELP, add_source_flags, positive
 from ipuopts.diagnostics import INFERENCE
 from ipuopts.diff.comparing import Change, compare

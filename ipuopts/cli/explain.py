@@ -12,7 +12,7 @@ import argparse
 import sys
 import textwrap
 
-from ipuopts.cli import FINE
+from ipuopts.cli.common import FINE
 from ipuopts.compile.levers import every_lever
 from ipuopts.compile.results import MEANINGS
 from ipuopts.options import OPTIONS, SPELLINGS

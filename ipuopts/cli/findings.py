@@ -8,8 +8,7 @@ import sys
 from typing import Any, Mapping, NamedTuple, Sequence
 
 from ipuopts import notebooks
-from ipuopts.cli import FINE, NOT_CHECKED
-from ipuopts.cli.common import status_of
+from ipuopts.cli.common import FINE, NOT_CHECKED, status_of
 from ipuopts.diagnostics import Diagnostic
 from ipuopts.report import machine, text
 from ipuopts.report.junit import Case, junit

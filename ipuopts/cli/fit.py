@@ -12,8 +12,7 @@ import argparse
 import sys
 from typing import TYPE_CHECKING
 
-from ipuopts.cli import FINDINGS, FINE, NOT_CHECKED
-from ipuopts.cli.common import complain, load_one, tell
+from ipuopts.cli.common import FINDINGS, FINE, NOT_CHECKED, complain, load_one, tell
 from ipuopts.cli.parsers import DEFAULT_MODE, SOURCE_HELP, add_source_flags
 from ipuopts.cli.user_code import NoModel, give_up, model_function, poptorch_importable, stdout_to_stderr
 from ipuopts.diagnostics import WARNING, ConfigError, errors_in

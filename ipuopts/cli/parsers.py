@@ -7,7 +7,7 @@ import importlib
 from typing import NoReturn, Sequence
 
 from ipuopts import __version__
-from ipuopts.cli import WRONG_USAGE
+from ipuopts.cli.common import WRONG_USAGE
 from ipuopts.diagnostics import MODES
 from ipuopts.wording import shown, suggestion
 

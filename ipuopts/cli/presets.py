@@ -7,7 +7,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from ipuopts.cli import FINE
+from ipuopts.cli.common import FINE
 from ipuopts.config.catalogue import figures, presets
 from ipuopts.report.machine import as_json
 from ipuopts.report.text import table

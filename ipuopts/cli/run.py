@@ -14,8 +14,7 @@ import sys
 import traceback
 
 from ipuopts.backends import is_installed
-from ipuopts.cli import FINE, NOT_CHECKED
-from ipuopts.cli.common import tell
+from ipuopts.cli.common import FINE, NOT_CHECKED, tell
 from ipuopts.cli.user_code import add_script_arguments, script_of
 from ipuopts.processes.main import from_the_script, run_as_main
 from ipuopts.standin import importing

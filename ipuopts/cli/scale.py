@@ -12,8 +12,7 @@ import argparse
 import os
 import sys
 
-from ipuopts.cli import FINDINGS
-from ipuopts.cli.common import complain, load_one, overrides_of, status_of, tell
+from ipuopts.cli.common import FINDINGS, complain, load_one, overrides_of, status_of, tell
 from ipuopts.cli.parsers import DEFAULT_MODE, SOURCE_HELP, add_source_flags, positive
 from ipuopts.cli.show import FORMATS, show
 from ipuopts.config import Config

@@ -9,7 +9,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from ipuopts.cli import FINE
+from ipuopts.cli.common import FINE
 from ipuopts.report.json_schema import json_schema
 from ipuopts.report.machine import as_json
 

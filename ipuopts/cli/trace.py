@@ -18,8 +18,7 @@ import sys
 from pathlib import Path
 
 from ipuopts.backends import is_installed
-from ipuopts.cli import FINDINGS, NOT_CHECKED, WRONG_USAGE
-from ipuopts.cli.common import status_of, tell
+from ipuopts.cli.common import FINDINGS, NOT_CHECKED, WRONG_USAGE, status_of, tell
 from ipuopts.cli.findings import FORMATS, Report, Subject, write_report
 from ipuopts.cli.parsers import positive
 from ipuopts.cli.user_code import add_confinement_flags, add_script_arguments, confinement_of, script_of

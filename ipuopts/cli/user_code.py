@@ -10,8 +10,7 @@ import sys
 import traceback
 from typing import Iterator
 
-from ipuopts.cli import NOT_CHECKED, WRONG_USAGE
-from ipuopts.cli.common import tell
+from ipuopts.cli.common import NOT_CHECKED, WRONG_USAGE, tell
 from ipuopts.model.function import ModelError, ModelFunction, load_function
 from ipuopts.processes.command import Script, UnreadableCommand, read_command
 from ipuopts.processes.confinement import Confinement

@@ -8,7 +8,7 @@ from typing import Any, Iterable, Mapping
 from ipuopts.compile import target
 from ipuopts.compile.results import INVALID_OPTIONS, SKIPPED, ModelWork, Result, Task
 from ipuopts.config import Config
-from ipuopts.config.internal import is_base_entry
+from ipuopts.config.internal import provenance_of
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import DEFAULT, INFERENCE, NOTE, Diagnostic, Mode, errors_in
 from ipuopts.options import SPELLINGS
@@ -25,7 +25,7 @@ def plan_tasks(checker: Checker, sources: Iterable[str], model: str, ipu_version
         for configs in checker.configs_in(source):
             for config in configs:
                 is_named = len(configs) == 1 and str(config.name).rpartition(":")[2] == source.rpartition(":")[2]
-                may_be_incomplete = is_base_entry(config) and not is_named
+                may_be_incomplete = provenance_of(config).is_base and not is_named
                 for mode in checker.modes_of(config):
                     if is_named or (config.name, mode) not in tasks:
                         tasks[config.name, mode] = _task(config, mode, model, ipu_version, may_be_incomplete)

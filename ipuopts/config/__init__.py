@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import sys
 from types import MappingProxyType
-from typing import Any, Mapping
+from typing import Any, Mapping, NamedTuple
 
 from ipuopts.config.fields import ConfigFields
 from ipuopts.config.modes import layer_for_mode
+from ipuopts.config.notebook import as_html
 from ipuopts.diagnostics import (
     DEFAULT,
     LAUNCHER,
@@ -19,7 +20,7 @@ from ipuopts.diagnostics import (
 )
 from ipuopts.options import OPTIONS, tuning
 from ipuopts.options.batch import accumulation
-from ipuopts.options.meta import FORMAT_VERSION
+from ipuopts.options.meta import FORMAT_VERSION, NATIVE
 from ipuopts.options.pipeline import layout_of
 from ipuopts.options.schema.maps import Map
 from ipuopts.options.schema.nodes import to_python
@@ -28,9 +29,27 @@ from ipuopts.redaction import without_secrets
 from ipuopts.sources.layer import Layer, covers
 from ipuopts.sources.migrations import migrate
 from ipuopts.values import FrozenMap, copied, freeze, is_same, picklable, thaw
+from ipuopts.wording import counted
 
 RANK_KEYS = ("distributed_processes", "distributed_process_id")
-_SETS_OF_KEYS = ("also_read", "stated_elsewhere", "shadowed", "mapped", "disowned")  # attributes of `Layer`
+_SETS_OF_KEYS = ("mapped", "shadowed", "stated_elsewhere", "also_read", "application_keys")  # fields of `Layer`
+
+
+class Provenance(NamedTuple):
+    """What is known of a config's source as a whole."""
+
+    name: str | None = None
+    start: Origin = DEFAULT
+    """Its entry's first line, or "arguments"."""
+    is_base: bool = False
+    """Whether other entries of its file build on it, so that it may be incomplete."""
+    dialect: str = NATIVE
+    """That of the source itself, whatever it extends."""
+    extended_at: Origin | None = None
+    """The `extends` in a user's file through which it inherits."""
+
+
+_NO_SOURCE = Provenance()
 
 
 class Config(ConfigFields):
@@ -39,18 +58,13 @@ class Config(ConfigFields):
     Two configs are equal when the values given in them are, wherever those came from.
     """
 
-    __slots__ = ("_layer", "name", "_place", "_is_base")
+    __slots__ = ("_layer", "_provenance")
     _layer: Layer
-    name: str | None
-    """The source, as in `configs.yml:resnet50`."""
-    _place: Origin
-    """Where the source starts."""
-    _is_base: bool
-    """Whether other entries of its file build on it."""
+    _provenance: Provenance
 
-    def __init__(self, layer: Layer, name: str | None = None, place: Origin = DEFAULT, is_base: bool = False) -> None:
-        for slot, value in zip(self.__slots__, (layer, name, place, is_base)):
-            object.__setattr__(self, slot, value)
+    def __init__(self, layer: Layer, provenance: Provenance = _NO_SOURCE) -> None:
+        object.__setattr__(self, "_layer", layer)
+        object.__setattr__(self, "_provenance", provenance)
 
     def __getattr__(self, name: str) -> Any:
         option = OPTIONS.get(name)
@@ -68,6 +82,11 @@ class Config(ConfigFields):
 
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *OPTIONS})
+
+    @property
+    def name(self) -> str | None:
+        """The source, as in `configs.yml:resnet50`."""
+        return self._provenance.name
 
     @property
     def gradient_accumulation(self) -> int:
@@ -148,7 +167,7 @@ class Config(ConfigFields):
 
     def for_mode(self, mode: str) -> Config:
         """Return the config as one mode uses it: tuning filled in, and for inference, values dropped and raised."""
-        return Config(layer_for_mode(self._layer, mode_named(mode)), self.name, self._place, self._is_base)
+        return Config(layer_for_mode(self._layer, mode_named(mode)), self._provenance)
 
     def _significant(self) -> dict[str, Any]:
         """Return the values, less this process's place in a launch, default tuning and spent names in `unset`."""
@@ -162,15 +181,11 @@ class Config(ConfigFields):
         still = tuple(name for name in unset if any(covers(name, key) for key in tuning.TUNED_KEYS))
         return {**values, "unset": still} if still else values
 
-    def _also_read(self) -> set[str]:
-        """Return the keys of `extra` that gave options, and so are compared as those."""
-        return self._layer.also_read
-
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Config) or self._significant() != other._significant():
             return False
         mine, theirs = self.extra, other.extra
-        keys = {*mine, *theirs} - self._also_read() - other._also_read()
+        keys = {*mine, *theirs} - self._layer.also_read - other._layer.also_read
         return all(key in mine and key in theirs and is_same(mine[key], theirs[key]) for key in keys)
 
     def __hash__(self) -> int:
@@ -182,20 +197,20 @@ class Config(ConfigFields):
     def __deepcopy__(self, memo: dict[int, Any]) -> Config:
         layer = self._layer.copy()
         layer.extra = {key: (copied(raw, memo), origin) for key, (raw, origin) in layer.extra.items()}
-        return Config(layer, self.name, self._place, self._is_base)
+        return Config(layer, self._provenance)
 
     def __getstate__(self) -> dict[str, Any]:
         """Configs end up in checkpoints, so a pickle holds only plain data and the name of this class."""
-        layer = self._layer
+        layer, provenance = self._layer, self._provenance
         return {
             "version": FORMAT_VERSION,
             "values": [(key, thaw(value), layer.origins[key].to_dict()) for key, value in layer.values.items()],
             "extra": [(key, picklable(to_python(raw)), origin.to_dict()) for key, (raw, origin) in layer.extra.items()],
             "diagnostics": [problem.to_dict() for problem in layer.problems],
             **{name: sorted(getattr(layer, name)) for name in _SETS_OF_KEYS},
-            "dialects": layer.dialects,
-            "extended_at": layer.extended_at and layer.extended_at.to_dict(),
-            "source": (self.name, self._place.to_dict(), self._is_base),
+            "dialects": (provenance.dialect,),
+            "extended_at": provenance.extended_at and provenance.extended_at.to_dict(),
+            "source": (provenance.name, provenance.start.to_dict(), provenance.is_base),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -207,17 +222,20 @@ class Config(ConfigFields):
         # A pickle of an earlier release lacks some of the rest.
         for name in _SETS_OF_KEYS:
             setattr(layer, name, set(state.get(name, ())))
-        layer.dialects = state.get("dialects", ())
-        layer.extended_at = Origin(**state["extended_at"]) if state.get("extended_at") else None
         if "version" not in state:
             migrate(layer)
-        name, place, is_base = state["source"]
-        Config.__init__(self, layer, name, Origin(**place), is_base)
+        name, start, is_base = state["source"]
+        dialect = state["dialects"][-1] if state.get("dialects") else NATIVE
+        extended_at = Origin(**state["extended_at"]) if state.get("extended_at") else None
+        Config.__init__(self, layer, Provenance(name, Origin(**start), is_base, dialect, extended_at))
 
     def _repr_html_(self) -> str:
-        from ipuopts.config.notebook import as_html
-
-        return as_html(self)
+        summary = (
+            f"global batch {self.global_batch_size}, {counted(self.samples_per_step, 'sample')} a step, "
+            f"{counted(self.total_ipus, 'IPU')} = {counted(self.replicas, 'replica')} x "
+            f"{counted(self.ipus_per_replica, 'IPU')}"
+        )
+        return as_html(self.name or "Config", summary, self.given, self.extra, self.origin)
 
     def __repr__(self) -> str:
         return f"Config({', '.join(f'{key}={value!r}' for key, value in without_secrets(self.to_dict()).items())})"

@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Collection, Iterable, Sequence
 
-from ipuopts.diagnostics import ERROR, NOTE, ConfigError, Diagnostic, Origin
-from ipuopts.formats.dialects import NATIVE, dialect_of
+from ipuopts.diagnostics import ERROR, NOTE, ConfigError, Diagnostic, Origin, Severity
+from ipuopts.formats.dialects import dialect_of
+from ipuopts.options.meta import NATIVE
 from ipuopts.options.names import canonical_key, named_by
 from ipuopts.options.schema.nodes import table_like
 from ipuopts.sources.dotted import find
@@ -23,7 +24,7 @@ from ipuopts.sources.native import read_native
 from ipuopts.sources.presets import preset_entries, preset_files, preset_path
 from ipuopts.sources.text import ReadBytes
 from ipuopts.sources.yaml_tree import Tree
-from ipuopts.wording import shown, suggestion
+from ipuopts.wording import listed, shown, suggestion
 
 NO_HYDRA = "hydra-not-installed"
 _LONGEST_NAME = 4096
@@ -248,3 +249,17 @@ def _shortened(path: str) -> str:
     """Take `..` out of a path. After a symlinked folder it leads to the parent of the link's target."""
     short = os.path.normpath(path)
     return short if os.path.realpath(short) == os.path.realpath(path) else os.path.realpath(path)
+
+
+def no_options(document: Document, name: str | None, severity: Severity, tool: str | None = None) -> Diagnostic:
+    """Return the finding for a file, or an entry of one, that is no IPU config. `tool` is what it is for, if known."""
+    if tool:
+        message = f"the file is for {tool}, and holds no IPU option"
+    elif name is not None and list(document.root or ()) != [name]:
+        message = f"{document.name_of(name)} holds no IPU option"
+    else:
+        keys = [shown(key) for key in list(document.root or ())[:6]]
+        message = "the file holds no IPU option" + (f": its keys include {listed(keys)}" if keys else "")
+    fix = "" if tool else "see `ipuopts explain` for the options, or say where the file keeps them with key_map"
+    place = document.origin.at(document.entries.get(name, document.root))
+    return Diagnostic.at(place, "no-ipu-options", severity, message, fix=fix)

@@ -10,8 +10,8 @@ import re
 from typing import Iterator
 
 from ipuopts.config import Config
-from ipuopts.config.documents import NO_HYDRA, Document
-from ipuopts.config.loading import Entry, Loader, no_options
+from ipuopts.config.documents import NO_HYDRA, Document, no_options
+from ipuopts.config.loading import Entry, Loader
 from ipuopts.diagnostics import ERROR, ConfigError, Diagnostic, errors_in
 from ipuopts.options import option_of
 from ipuopts.options.names import named_by

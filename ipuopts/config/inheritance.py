@@ -10,7 +10,8 @@ from typing import Any
 from ipuopts.config.documents import Document, locate, open_document, shipped
 from ipuopts.config.translating import Source, sections_in
 from ipuopts.diagnostics import ConfigError, Diagnostic, Origin
-from ipuopts.formats.dialects import NATIVE, dialect_of
+from ipuopts.formats.dialects import dialect_of
+from ipuopts.options.meta import NATIVE
 from ipuopts.options.names import named_by
 from ipuopts.sources.files import CALLS
 from ipuopts.sources.key_maps import KeyMap

@@ -7,6 +7,7 @@ from typing import Any, Mapping
 from ipuopts.diagnostics import DEFAULT, INFERENCE, RAISED, TRAIN, TUNING, Mode
 from ipuopts.options import option_of, tuning
 from ipuopts.options.pipeline import layout_of
+from ipuopts.options.schema.option import TRAINING_FIRST
 from ipuopts.sources.layer import SECTION, Layer, covers
 
 
@@ -34,6 +35,14 @@ def dropped_in_inference(values: Mapping[str, Any]) -> list[str]:
     if "mode" in values:
         return []
     return [key for key in values if not key.startswith(SECTION) and tuning.is_for_training(key, values)]
+
+
+def keep_for_inference(overrides: Layer) -> None:
+    """Inference drops some keys from a file, but an override that was given for inference is meant."""
+    for key, value in list(overrides.values.items()):
+        is_dropped = option_of(key).scope == TRAINING_FIRST and not key.startswith(SECTION)
+        if is_dropped and SECTION + key not in overrides.values:
+            overrides.put(SECTION + key, value, overrides.origins[key])
 
 
 def _tune(layer: Layer, training: bool) -> None:

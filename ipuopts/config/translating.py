@@ -8,15 +8,16 @@ validation: {device_iterations: 64}    # never guessed at, so it is reported as 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Collection, Iterable, Iterator, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, Collection, Iterable, Iterator, NamedTuple, Sequence
 
 from ipuopts.config.documents import Document
 from ipuopts.diagnostics import ERROR, Diagnostic, Origin, errors_in
+from ipuopts.formats import optimum
 from ipuopts.formats.applications import derive
-from ipuopts.formats.dialects import DIALECTS, NATIVE, dialect_of
-from ipuopts.formats.optimum import Hints
+from ipuopts.formats.dialects import DIALECTS, dialect_of
 from ipuopts.options import option_of
+from ipuopts.options.meta import NATIVE
 from ipuopts.options.names import canonical_key, named_by
 from ipuopts.options.schema.nodes import NODES, Scalar, placed_like, table_like, to_python
 from ipuopts.sources.dotted import find, maps_in, without
@@ -24,6 +25,7 @@ from ipuopts.sources.evidence import MODE_WORDS, is_common, says_inference, says
 from ipuopts.sources.guesses import NESTED
 from ipuopts.sources.key_maps import KeyMap
 from ipuopts.sources.layer import SECTION, Layer, covers
+from ipuopts.sources.migrations import migrate_file
 from ipuopts.sources.native import leave_to_application, read_native
 from ipuopts.sources.unread import UnreadKeys
 
@@ -42,6 +44,23 @@ class Source:
     document: Document | None = None
     entry: str | None = None
 
+    @property
+    def preset(self) -> str | None:
+        return self.document.preset if self.document else None
+
+
+class Terms(NamedTuple):
+    """What any source of a config may say about how all of them are to be read."""
+
+    key_map: KeyMap
+    hints: optimum.Hints
+
+    @classmethod
+    def of(cls, sources: Sequence[Source]) -> Terms:
+        """The last source is the overrides."""
+        maps = [source.content for source in sources if isinstance(source.content, Mapping)]
+        return cls(KeyMap.of(source.head for source in sources), optimum.Hints.of(maps))
+
 
 class Section(NamedTuple):
     """A nested map whose name says that it holds IPU options."""
@@ -50,22 +69,35 @@ class Section(NamedTuple):
     items: Mapping[Any, Any]
 
 
-def translate(source: Source, key_map: KeyMap, hints: Hints) -> Layer:
+def translate(source: Source, terms: Terms) -> Layer:
     """Return the options that a source gives, with the application's keys and with all that went unread."""
-    content, origin, document = source.content, source.origin, source.document
-    if origin.label == "preset":
-        layer = read_native(content, origin)
-    elif not isinstance(content, Mapping):
-        layer = DIALECTS[source.dialect].read(content, origin, hints)
+    if source.preset:
+        layer = read_native(source.content, source.origin)
+    elif isinstance(source.content, Mapping):
+        layer = _translate_map(source, *terms)
     else:
-        layer = _translate_map(source, key_map, hints)
-    layer.dialects = (source.dialect,)
-    if document:
-        layer.report(*document.problems_of(source.entry, layer.origins.values()))
+        layer = DIALECTS[source.dialect].read(source.content, source.origin, terms.hints)
+    if source.document:
+        layer.report(*source.document.problems_of(source.entry, layer.origins.values()))
+    return spent(layer)
+
+
+def translate_overrides(overrides: Source, terms: Terms, below: Layer) -> Layer:
+    """The same for the overrides, which may use optimum's keys where the source `below` them does."""
+    if not optimum.is_optimums(below):
+        return translate(overrides, terms)
+    layer, rest = optimum.read_overrides(overrides.content, overrides.origin, terms.hints, below)
+    return layer.add(translate(replace(overrides, content=rest), terms))
+
+
+def spent(layer: Layer) -> Layer:
+    """Take out of one source's layer the keys that only said how to read it."""
+    migrate_file(layer)
+    layer.remove(("extends", "dialect", "version"))
     return layer
 
 
-def _translate_map(source: Source, key_map: KeyMap, hints: Hints) -> Layer:
+def _translate_map(source: Source, key_map: KeyMap, hints: optimum.Hints) -> Layer:
     content, origin, document = source.content, source.origin, source.document
     templates = document.reused if document else ()
     if source.dialect == NATIVE:
@@ -125,7 +157,7 @@ def _read_section(section: Section, sections: Iterable[Section], origin: Origin)
     prefix = SECTION if says_inference(section.path) else ""
     dialect = NATIVE if prefix else dialect_of(section.items, Origin("file"))
     if dialect != NATIVE:
-        layer = DIALECTS[dialect].read(section.items, origin, Hints())
+        layer = DIALECTS[dialect].read(section.items, origin, optimum.Hints())
         if not errors_in(layer.problems) or dialect != "poptorch_json":  # a few setters' names make no such file
             return layer
     # An IPU section's `version` is the chip's or the SDK's.
@@ -197,8 +229,8 @@ def add_mapped(layer: Layer, key_map: KeyMap, content: Mapping[Any, Any], origin
     read, theirs = key_map.option_paths, list(key_map.application_keys)
     if key_map.derive:
         derived = derive(key_map, content, origin, layer)
-        read, theirs = [*read, *derived.used], [*theirs, *derived.disowned]
-        taken = {canonical_key(path) for path in (*derived.used, *derived.disowned)}
+        read, theirs = [*read, *derived.used], [*theirs, *derived.application_keys]
+        taken = {canonical_key(path) for path in (*derived.used, *derived.application_keys)}
         layer.problems = {problem: None for problem in layer.problems if problem.key not in taken}
         _add_found(layer, derived.layer)
     for path in (*theirs, *read):

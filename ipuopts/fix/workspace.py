@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any, Callable, Iterable, Iterator, Mapping, NamedTuple
 
 from ipuopts.config import Config
-from ipuopts.config.internal import is_base_entry, is_in_own_dialect, start_of
+from ipuopts.config.internal import provenance_of, start_of
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import ERROR, NOTE, ConfigError, Diagnostic, Mode, Origin
 from ipuopts.fix.file_text import Position, TextEdit, edited
 from ipuopts.fix.heirs import possible_heirs
+from ipuopts.options.meta import NATIVE
 from ipuopts.rules.checking import Checker
 from ipuopts.rules.job import Job, job_of
 from ipuopts.rules.run import run_rules
@@ -72,7 +73,7 @@ class Workspace:
     def configs(self) -> dict[str, Checked]:
         """Every config by name, with the base files and entries first, as their fixes can mend the others."""
         everything = [(file, checked) for file in self.files.values() for checked in file.configs.values()]
-        everything.sort(key=lambda pair: (len(pair[0].reads), not is_base_entry(pair[1].config)))
+        everything.sort(key=lambda pair: (len(pair[0].reads), not provenance_of(pair[1].config).is_base))
         return {str(checked.config.name): checked for _, checked in everything}
 
     def content_of(self, path: str | None) -> bytes | None:
@@ -81,7 +82,7 @@ class Workspace:
 
     def is_ours_alone(self, config: Config) -> bool:
         """Say whether keys may come and go. Another program that reads the file would not know our names."""
-        return is_in_own_dialect(config) and not {"extends", "key_map"} & set(self.overrides)
+        return provenance_of(config).dialect == NATIVE and not {"extends", "key_map"} & set(self.overrides)
 
     def entry_at(self, place: Origin | Diagnostic) -> Entry:
         """Return the entry in which a value or a finding stands."""

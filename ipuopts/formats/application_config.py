@@ -29,7 +29,7 @@ class ApplicationConfig:
         """What has been computed."""
         self.used: list[str] = []
         """The dotted paths that were taken, whether or not they had a value."""
-        self.disowned: list[str] = []
+        self.application_keys: list[str] = []
         """The dotted paths under which nothing is an option, unless it is mapped or taken."""
 
     def raw(self, path: str) -> Any:

@@ -38,7 +38,7 @@ def derive(key_map: KeyMap, content: Mapping[str, object], origin: Origin, state
     if _is_applications_file(config):
         typos = list(typos_of(dict.fromkeys([*key_map.option_paths, *config.used]), content, origin))
         config.layer.report(*typos)
-        config.disowned += [str(typo.key) for typo in typos]
+        config.application_keys += [str(typo.key) for typo in typos]
     return config
 
 
@@ -153,7 +153,7 @@ def _switch_base(config: ApplicationConfig, wrong_name: str, right_name: str) ->
 def _swin(config: ApplicationConfig) -> None:
     if not config.has("IPU.NUM_LOCALREPLICA", "IPU.LAYERS_PER_IPU", "MODEL.SWIN"):
         return
-    config.disowned += ["IPU.IPUS", "IPU.MAPPING_FOR_21K", "DATA", "MODEL", "TRAIN"]
+    config.application_keys += ["IPU.IPUS", "IPU.MAPPING_FOR_21K", "DATA", "MODEL", "TRAIN"]
     config.compute({"gradient_accumulation": 8, "layers_per_ipu": [3, 4, 3, 2], "available_memory_proportion": 0.12})
     config.compute({"micro_batch_size": 1, "optimizer": "adamw", "loss_scaling": 128})
     _, of_model = config.read("PRECISION", List(Choice("half", "float"), length=2), ("half", "half"))
@@ -173,7 +173,7 @@ def _conformer(config: ApplicationConfig) -> None:
     starts = config.take(path)
     if starts is None:
         return
-    config.disowned += ["optimizer", "trainer", "train_dataset", "val_dataset", "train_iterator", "val_iterator"]
+    config.application_keys += "optimizer trainer train_dataset val_dataset train_iterator val_iterator".split()
     if not isinstance(starts, list) or not all(isinstance(start, list) and len(start) == 2 for start in starts):
         raise config.refusal(starts, f"{path} must be a list of [module, IPU], not {shown(starts)}", "pipeline_splits")
     modules = [config.parse(name, Text("a module name"), path).replace("__", ".").rstrip(".") for name, _ in starts]
@@ -196,7 +196,7 @@ def _conformer(config: ApplicationConfig) -> None:
 def _yolo(config: ApplicationConfig) -> None:
     if not config.has("system.num_ipus", "model.anchors", "model.mode"):
         return
-    config.disowned += ["system", "model", "training", "inference", "dataset"]
+    config.application_keys += ["system", "model", "training", "inference", "dataset"]
     config.compute({"micro_batch_size": 1, "pipeline_splits": [], "model_cache_path": "./exec_cache"})
     config.compute({"precision": "16.16"})
     if config.read("model.precision", _PRECISION, "16.16") == "16.16":
@@ -222,7 +222,7 @@ def _frozen_in_time(config: ApplicationConfig) -> None:
     path = "IPU_options.pipelined_layers"
     if config.take(path) is None:
         return
-    config.disowned += ["IPU_options.num_IPUs", "arch", "data_loader", "optimizer", "trainer"]
+    config.application_keys += ["IPU_options.num_IPUs", "arch", "data_loader", "optimizer", "trainer"]
     defaults = {
         "txt_embeddings": [0],
         "txt_transformer": [1, 2],
@@ -246,7 +246,7 @@ def _nbfnet(config: ApplicationConfig) -> None:
     path = "execution.pipeline"
     if not config.has("execution.batch_size_train"):
         return
-    config.disowned += ["execution", "model", "dataset"]
+    config.application_keys += ["execution", "model", "dataset"]
     blocks = config.take(path)
     if not blocks:
         layers = config.read("model.hidden_dims", List(Int()), ())

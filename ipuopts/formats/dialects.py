@@ -8,10 +8,9 @@ from typing import Any, Callable, Mapping, NamedTuple
 from ipuopts.diagnostics import Origin
 from ipuopts.formats import graphium, optimum, optimum_trainer, setter_calls
 from ipuopts.formats.optimum import Hints
+from ipuopts.options.meta import NATIVE
 from ipuopts.sources.files import CALLS
 from ipuopts.sources.layer import Layer
-
-NATIVE = "native"
 
 
 class Dialect(NamedTuple):

@@ -26,6 +26,7 @@ from ipuopts.sources.yaml_tree import parse_value
 from ipuopts.wording import counted, listed, shown
 
 DEFAULTS = Origin("optimum's default")
+LINK = "ipu_config_name"
 _PROPORTION = "available_memory_proportion"
 _OVERRIDES = "ipu_config_overrides"
 _SHARDING = "replicated_tensor_sharding"
@@ -89,6 +90,12 @@ class Hints(NamedTuple):
     ipu_config_name: str | None = None
     """An override of the file that a trainer's arguments name."""
 
+    @classmethod
+    def of(cls, maps: Sequence[Mapping[Any, Any]]) -> Hints:
+        """Later maps win, and the last is the overrides."""
+        link = maps[-1].get(LINK)
+        return cls(next(filter(None, map(_system_in, reversed(maps))), None), link and str(link))
+
 
 def recognises(content: Mapping[Any, Any], file_name: str) -> bool:
     is_alike = "ipu_config" in file_name or ("gradient_accumulation_steps" in content and "layers_per_ipu" in content)
@@ -104,7 +111,7 @@ def read(content: Mapping[str, object], origin: Origin, hints: Hints) -> Layer:
 def read_sheets(sheets: Sequence[Sheet], hints: Hints) -> Layer:
     """Read an `IPUConfig`, and then the trainer's arguments that change it."""
     layer = read_native(_FIXED, DEFAULTS)
-    system = hints.system or system_in(sheets[0].content)
+    system = hints.system or _system_in(sheets[0].content)
     for sheet in sheets:
         layer.add(_read_sheet(sheet, system))
     _derive_inference_layout(layer, _lists_proportions(sheets, system))
@@ -119,10 +126,16 @@ def read_sheets(sheets: Sequence[Sheet], hints: Hints) -> Layer:
     return layer
 
 
-def read_overrides(content: Mapping[str, object], origin: Origin, hints: Hints, source: Layer) -> Layer:
-    """Read the overrides of a `source` in this dialect. They may use optimum's keys beside ipuopts' own."""
+def is_optimums(layer: Layer) -> bool:
+    """Say whether any source of a layer was in this dialect."""
+    return any(origin.label == DEFAULTS.label for origin in layer.origins.values())
+
+
+def read_overrides(
+    content: Mapping[str, object], origin: Origin, hints: Hints, source: Layer
+) -> tuple[Layer, dict[str, object]]:
+    """Read optimum's keys among the overrides of a `source` in this dialect. The other keys are returned too."""
     sheet = Sheet({key: raw for key, raw in content.items() if key in _KEYS or _intended(key)}, origin)
-    native = {key: raw for key, raw in content.items() if key not in sheet.content}
     layer = _replicas_that_fill(sheet, source)
     system = hints.system or source.values.get("system")
     layer.add(_read_overriding_text(sheet)).add(_read_overriding_sheet(sheet, system))
@@ -130,9 +143,7 @@ def read_overrides(content: Mapping[str, object], origin: Origin, hints: Hints, 
     batch = SECTION + "micro_batch_size"
     if "per_device_train_batch_size" in content and batch in source.values and batch not in layer.values:
         layer.put(batch, source.values[batch], source.origins[batch])
-    layer.add(read_native(native, origin))
-    layer.extra.pop("ipu_config_name", None)  # it came as a hint
-    return layer
+    return layer, {key: raw for key, raw in content.items() if key not in sheet.content and key != LINK}
 
 
 def shard_only_over_replicas(layer: Layer) -> None:
@@ -141,11 +152,11 @@ def shard_only_over_replicas(layer: Layer) -> None:
     for prefix in ("", SECTION):
         key = prefix + "enable_optimizer_rts"
         replicas = values.get(prefix + "replicas", values.get("replicas", 1))
-        if values.get(key) and layer.origins[key].spelling == _SHARDING and replicas == 1:
+        if values.get(key) and layer.origins[key].spelling == _SHARDING and replicas == 1 and is_optimums(layer):
             values[key] = False
 
 
-def system_in(content: Mapping[Any, Any]) -> str | None:
+def _system_in(content: Mapping[Any, Any]) -> str | None:
     """Return the system that a source names, under optimum's key or ours."""
     stated = next(
         (content[key] for key in ("system", "pod_type") if key in content and not is_null(content[key])), None

@@ -10,13 +10,13 @@ from typing import Any, Mapping
 
 from ipuopts.diagnostics import ERROR, Diagnostic, Origin
 from ipuopts.formats import optimum
+from ipuopts.formats.optimum import LINK
 from ipuopts.options.schema.nodes import is_null, to_python
 from ipuopts.sources.files import Sheet, open_linked
 from ipuopts.sources.layer import Layer
 from ipuopts.sources.native import ARGUMENTS, leave_to_application, read_native
 from ipuopts.wording import shown
 
-LINK = "ipu_config_name"
 _DEFAULTS = {"seed": 42, "per_device_eval_batch_size": 1, "learning_rate": 5e-5, "weight_decay": 0.0}
 _BETAS = {"adam_beta1": 0.9, "adam_beta2": 0.999}
 _TRANSLATED = (LINK, "adam_epsilon", "fp32", "lamb", "lamb_no_bias_correction", *_BETAS)

@@ -10,6 +10,7 @@ from ipuopts.options.schema.paths import Folder
 from ipuopts.wording import nearest
 
 FORMAT_VERSION = 2
+NATIVE = "native"  # the dialect of ipuopts' own keys
 # What `key_map: {derive: NAME}` takes. formats/applications.py has a function for each.
 APPLICATIONS = tuple(
     "bert clip cnns conformer dino frozen-in-time hydronet mae mini-dalle nbfnet swin vit yolo-v4".split()
@@ -93,7 +94,8 @@ tuning = Option(
 )
 dialect = Option(
     Choice(
-        *"native graphium poptorch_json optimum_trainer optimum poptorch_calls".split(),
+        NATIVE,
+        *"graphium poptorch_json optimum_trainer optimum poptorch_calls".split(),
         also={"huggingface": "optimum", "calls": "poptorch_calls", "poptorch": "poptorch_calls"},
     ),
     "The format of the source. It is inferred from the content, or from the name ipu_config.json.",

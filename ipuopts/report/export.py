@@ -13,7 +13,7 @@ import yaml
 
 from ipuopts.caching import with_own_cache
 from ipuopts.config import Config
-from ipuopts.config.internal import is_too_repetitive, start_of
+from ipuopts.config.internal import layer_of, start_of
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import ConfigError, Mode, Origin
 from ipuopts.options.meta import FORMAT_VERSION
@@ -25,7 +25,7 @@ from ipuopts.sdk.hardware import MOST_IPUS_PER_PROCESS, fewest_processes, rounde
 from ipuopts.sdk.setters import calls_for
 from ipuopts.sdk.settings import TEMPORARY_FILE, Settings
 from ipuopts.sources.objects import as_list, as_map
-from ipuopts.sources.yaml_limits import MOST_REPEATED
+from ipuopts.sources.yaml_limits import MOST_REPEATED, repeats_too_much
 from ipuopts.values import thaw
 from ipuopts.wording import printable
 
@@ -85,7 +85,7 @@ def plain_data(value: Any, within: tuple[int, ...] = ()) -> Any:
 
 def complete(config: Config) -> dict[str, Any]:
     """Return all that a config holds but its secrets, as data that loads to the same options by itself."""
-    if is_too_repetitive(config):
+    if repeats_too_much(raw for raw, _ in layer_of(config).extra.values()):
         message = f"aliases repeat more than {MOST_REPEATED:,} of the application's values, too many to write out"
         raise ConfigError.at(start_of(config), "input-too-large", message, fix="leave those keys out with unset")
     data = {"version": FORMAT_VERSION, **config.to_dict(), "tuning": config.tuning}

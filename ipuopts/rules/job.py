@@ -6,7 +6,7 @@ import functools
 from typing import Any, Mapping, NamedTuple
 
 from ipuopts.config import Config
-from ipuopts.config.internal import is_shadowing, start_of
+from ipuopts.config.internal import layer_of, start_of
 from ipuopts.config.launch import ALONE, Launch
 from ipuopts.config.planning import config_for, plan_config
 from ipuopts.diagnostics import DEFAULT, HELD, TRAIN, TUNING, Mode, Origin
@@ -35,7 +35,7 @@ from ipuopts.sdk.settings import (
     Settings,
 )
 from ipuopts.sdk.value_types import well_typed
-from ipuopts.sources.layer import Layer
+from ipuopts.sources.layer import Layer, covers
 from ipuopts.values import FrozenMap
 
 SCHEDULE = "accumulateOuterFragmentSettings.schedule"
@@ -322,7 +322,8 @@ def drop_fix(config: Config, *keys: str) -> Fix:
     """Return the fix that takes keys from one mode's config: `unset` reaches only what is inherited or tuned."""
     own_files = (None, start_of(config).file)
     inherited = [key for key in keys if config.origin(key) == TUNING or config.origin(key).file not in own_files]
-    uncovered = [key for key in keys if key not in inherited and is_shadowing(config, key)]
+    shadowed = layer_of(config).shadowed
+    uncovered = [key for key in keys if key not in inherited and any(covers(key, name) for name in shadowed)]
     return remove_keys(*(key for key in keys if key not in inherited)) + unset_keys(*inherited, *uncovered)
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from ipuopts.config.internal import layer_of
 from ipuopts.fixes import Advice, Fix, SetKey
+from ipuopts.formats import optimum
 from ipuopts.rules.job import Job
 
-_ITS_DEFAULT = "optimum's default"
 # What its users can change, by our key: a key of the `IPUConfig`, or an argument of the trainer.
 _NAMES = {
     "available_memory_proportion": "matmul_proportion",
@@ -31,7 +32,7 @@ def is_optimums(job: Job) -> bool:
     """Say whether a job's options are made by optimum: it compiles, or the config is its `ipu_config.json`."""
     if job.context.by_hand:
         return job.context.is_in_optimum
-    return job.config.origin("auto_round_ipus").label == _ITS_DEFAULT
+    return optimum.is_optimums(layer_of(job.config))
 
 
 def is_fixed_by_optimum(key: str, job: Job) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from typing import Mapping
 
-from ipuopts.config.internal import extends_of, is_mapped, start_of
+from ipuopts.config.internal import layer_of, provenance_of, start_of
 from ipuopts.config.planning import plan_config
 from ipuopts.diagnostics import DEFAULT, HELD, NOTE, TUNING, WARNING, Diagnostic, Origin, Severity
 from ipuopts.fixes import Fix, SetKey, Step, advice
@@ -57,7 +57,7 @@ def _place(origins: Mapping[str, Origin], severity: Severity, job: Job) -> tuple
     key = min((key for key in keys if origins[key].file), key=lambda key: origins[key].label == "preset", default=None)
     if key is not None:
         if origins[key].label == "preset" and start.label == "file":
-            return extends_of(job.config) or start, None
+            return provenance_of(job.config).extended_at or start, None
         return origins[key], key
     if compiled_at is not None and not (start.file and origins):
         return compiled_at, None
@@ -122,7 +122,7 @@ def _as_spelled(step: Step, job: Job) -> Step:
     if not isinstance(step, SetKey) or step.key not in OPTIONS:
         return step
     spelling = job.config.origin(step.key).spelling
-    if spelling and spelling not in SPELLINGS and is_mapped(job.config, step.key):
+    if spelling and spelling not in SPELLINGS and step.key in layer_of(job.config).mapped:
         return step._replace(spelling=spelling)
     _, alias = SPELLINGS.get(spelling or "", (None, None))
     return step._replace(spelling=alias.name) if alias and not alias.convert else step

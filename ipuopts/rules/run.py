@@ -6,7 +6,7 @@ import os
 from typing import Collection, Iterable, Iterator, NamedTuple
 
 from ipuopts.config import Config
-from ipuopts.config.internal import application_entries, is_base_entry, is_stated_elsewhere, start_of
+from ipuopts.config.internal import application_entries, layer_of, provenance_of, start_of
 from ipuopts.diagnostics import DEFAULT, ERROR, NOTE, WARNING, Diagnostic, Mode, errors_in
 from ipuopts.options import OPTIONS
 from ipuopts.options.pipeline import LAYOUT_KEYS
@@ -90,10 +90,10 @@ def _is_wanted(rule: Rule, finding: Finding, job: Job, unreadable: set[str]) -> 
     key = next(iter(finding.keys), None)
     if key is None or rule.firm or job.context.by_hand or job.origin(key) != DEFAULT:
         return True
-    if is_stated_elsewhere(job.config, key):
+    if key in layer_of(job.config).stated_elsewhere:
         job.missing_facts.add(key)
         return False
-    is_left_to_others = job.context.excuses_base_entries and is_base_entry(job.config) and key in OPTIONS
+    is_left_to_others = job.context.excuses_base_entries and provenance_of(job.config).is_base and key in OPTIONS
     return "extends" not in unreadable and (not is_left_to_others or any(map(job.is_observed, finding.keys)))
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from typing import Any, Collection, Iterable
 
 from ipuopts.diagnostics import Diagnostic, Origin
 from ipuopts.options import OPTIONS, option_of
+from ipuopts.options.names import named_by
 from ipuopts.options.schema.option import TRAINING_FIRST
 from ipuopts.sources.guesses import KEY_RULES, is_settled
 
@@ -18,47 +20,34 @@ def covers(name: str, key: str) -> bool:
     return key == name or key.startswith(name + ".")
 
 
+@dataclass(eq=False)
 class Layer:
     """Values by flat key: `seed`, `popart.outlineThreshold`, `inference.replicas`."""
 
-    __slots__ = (
-        "values",
-        "origins",
-        "extra",
-        "also_read",
-        "problems",
-        "stated_elsewhere",
-        "shadowed",
-        "mapped",
-        "disowned",
-        "dialects",
-        "extended_at",
-    )
+    values: dict[str, Any] = field(default_factory=dict)
+    origins: dict[str, Origin] = field(default_factory=dict)
+    problems: dict[Diagnostic, None] = field(default_factory=dict)
+    """An ordered set, since two parents can share an ancestor."""
+    mapped: set[str] = field(default_factory=set)
+    """The keys whose value was found in an IPU section, or through `key_map`."""
+    shadowed: set[str] = field(default_factory=set)
+    """The keys whose value hides that of an earlier layer."""
+    stated_elsewhere: set[str] = field(default_factory=set)
+    """Options whose absence says nothing, because the dialect keeps them in another file."""
 
-    def __init__(self) -> None:
-        self.values: dict[str, Any] = {}
-        self.origins: dict[str, Origin] = {}
-        self.extra: dict[str, tuple[Any, Origin]] = {}
-        """The application's keys, as they were written, with their origins."""
-        self.also_read: set[str] = set()
-        """The keys of `extra` that gave options as well."""
-        self.problems: dict[Diagnostic, None] = {}
-        """An ordered set, since two parents can share an ancestor."""
-        self.stated_elsewhere: set[str] = set()
-        """Options whose absence says nothing, because the format keeps them in another file."""
-        self.shadowed: set[str] = set()
-        """The keys whose value hides that of an earlier layer."""
-        self.mapped: set[str] = set()
-        """The keys whose value was found in an IPU section, or through `key_map`."""
-        self.disowned: set[str] = set()
-        """The dotted paths that `application_keys` lists."""
-        self.dialects: tuple[str, ...] = ()
-        """The dialects of the sources that make it up, each once, with the latest last."""
-        self.extended_at: Origin | None = None
-        """The latest `extends` that stands in a user's file."""
+    extra: dict[str, tuple[Any, Origin]] = field(default_factory=dict)
+    """The application's keys, as they were written, with their origins."""
+    also_read: set[str] = field(default_factory=set)
+    """The keys of `extra` that gave options as well."""
+    application_keys: set[str] = field(default_factory=set)
+    """The dotted paths that hold no option, whatever they look like."""
 
     def copy(self) -> Layer:
         return Layer().put_all(self)
+
+    def as_map(self) -> dict[str, Any]:
+        """Return the values, and those of the application's keys that cannot be taken for options."""
+        return {**{key: raw for key, (raw, _) in self.extra.items() if not named_by(key)}, **self.values}
 
     def put(self, key: str, value: object, origin: Origin) -> None:
         """Give a flat key a value that is already parsed."""
@@ -105,18 +94,13 @@ class Layer:
         """Take in more keys of the same layer, which replace nothing but themselves."""
         self.values.update(later.values)
         self.origins.update(later.origins)
-        self.extra.update(later.extra)
-        self.also_read = self.also_read.difference(later.extra) if self.also_read else self.also_read
-        self.also_read |= later.also_read
         self.problems.update(later.problems)
+        self.mapped = self.mapped.difference(later.values) | later.mapped
         self.shadowed |= later.shadowed
-        self.mapped = self.mapped.difference(later.values) if self.mapped else self.mapped
-        self.mapped |= later.mapped
-        if later.dialects:
-            self.dialects = (*(name for name in self.dialects if name not in later.dialects), *later.dialects)
-        self.extended_at = later.extended_at or self.extended_at
         self.stated_elsewhere |= later.stated_elsewhere
-        self.disowned |= later.disowned
+        self.extra.update(later.extra)
+        self.also_read = self.also_read.difference(later.extra) | later.also_read
+        self.application_keys |= later.application_keys
         return self
 
     def add_overrides(self, overrides: Layer) -> Layer:

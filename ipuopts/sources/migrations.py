@@ -45,7 +45,7 @@ def migrate(layer: Layer) -> None:
 
 def keep_as_the_scripts(layer: Layer, attributes: Mapping[str, Any], is_first_release: bool) -> None:
     """Keep the `attributes` of pickled arguments what they were: no fault, and no option that came later."""
-    layer.disowned.update(attributes)
+    layer.application_keys.update(attributes)
     for name in _NEW_SINCE_1_0 if is_first_release else _NEW_SINCE_1_1:
         if name in attributes:
             layer.extra[name] = (attributes[name], Origin("arguments", spelling="application_keys"))

@@ -98,7 +98,7 @@ class ParsedArguments(argparse.Namespace):
         for name, value in scripts.items():
             layer.extra[name] = (to_python(value), layer.extra.get(name, (None, origin))[1])
         own = {name: layer.extra[name] for name in scripts if name not in layer.also_read}
-        layer.report(*UnreadKeys(layer, origin, layer.disowned).among(own, scripts, ""))
+        layer.report(*UnreadKeys(layer, origin, layer.application_keys).among(own, scripts, ""))
         return with_layer(config, layer)
 
     def _as_parsed(self) -> ParsedArguments:

@@ -10,8 +10,7 @@ from records import build, rules
 
 import ipuopts
 from ipuopts import ConfigError, load
-from ipuopts.config.internal import copy_layer
-from ipuopts.sources.layer import Layer
+from ipuopts.config.internal import copy_layer, provenance_of
 
 ENTRIES = """\
 base: &base
@@ -212,9 +211,10 @@ def test_a_copy_gets_the_same_findings_and_a_dump_is_equal(write):
 def test_a_copy_keeps_all_that_was_learnt_in_reading(copied, write):
     config = load(write("extends: resnet50\nipu: {replicas: 2}\ngrad_accum: 8\nwd: 0.1\napplication_keys: [eps]\n"))
     layer, twin = copy_layer(config), copy_layer(copied(config))
-    assert [name for name in Layer.__slots__ if not getattr(layer, name)] == ["stated_elsewhere"]
-    for name in set(Layer.__slots__) - {"extra"}:  # which holds the file's nodes until it is pickled
+    assert [name for name in vars(layer) if not getattr(layer, name)] == ["stated_elsewhere"]
+    for name in set(vars(layer)) - {"extra"}:  # which holds the file's nodes until it is pickled
         assert getattr(twin, name) == getattr(layer, name), name
+    assert provenance_of(copied(config)) == provenance_of(config)
     assert copied(config).extra == config.extra
     assert ipuopts.describe(copied(config)) == ipuopts.describe(config)
 

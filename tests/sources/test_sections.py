@@ -9,7 +9,7 @@ from records import rules
 
 import ipuopts
 from ipuopts import ConfigError, check, load
-from ipuopts.config import loading
+from ipuopts.config import loading, translating
 
 
 def errors(source, **overrides):
@@ -296,5 +296,6 @@ def test_each_source_is_translated_once_wherever_the_key_map_comes_from(write, m
         return translate(source, *settled)
 
     monkeypatch.setattr(loading, "translate", counted)
+    monkeypatch.setattr(translating, "translate", counted)
     assert load(write("extends: [app.yaml, keys.yaml]"), **{"schedule.accum": 9}).gradient_accumulation == 9
     assert translated == ["app.yaml", "keys.yaml", "config.yaml", "override"]

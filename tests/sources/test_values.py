@@ -12,7 +12,7 @@ from records import rules
 
 import ipuopts
 from ipuopts import ConfigError, check, load
-from ipuopts.config.internal import is_in_own_dialect, is_shadowing
+from ipuopts.config.internal import layer_of, provenance_of
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import fixes_of
 from ipuopts.fixes import remove_keys, rename_key, set_key
@@ -225,5 +225,5 @@ def test_what_a_fixer_needs_to_know(write):
     edited = b"extends: ipu_config.json\nseed: 2\nipu_id: 0"
     loader = Loader({}, None, lambda path: edited if path == file else b'{"seed": 1}')
     config = loader.load(file)
-    assert (config.seed, is_shadowing(config, "seed"), is_shadowing(config, "ipu_id")) == (2, True, False)
-    assert (is_in_own_dialect(config), is_in_own_dialect(load("ipu_config.json"))) == (True, False)
+    assert (config.seed, "seed" in layer_of(config).shadowed, "ipu_id" in layer_of(config).shadowed) == (2, True, False)
+    assert (provenance_of(config).dialect, provenance_of(load("ipu_config.json")).dialect) == ("native", "optimum")
