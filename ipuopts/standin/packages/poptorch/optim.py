@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import Any, Callable, Iterable
 
+import torch
+
 from ipuopts import optim
 from ipuopts.diagnostics import Origin
 from ipuopts.model.callers import user_place
@@ -68,20 +70,29 @@ class Optimizer(optim.Optimizer):
         return {**super().__getstate__(), "_state_dict": self._device_state(), **flags}
 
 
-class SGD(Optimizer, optim.SGD):
+# As in PopTorch, the second base of each is torch's own class.
+class SGD(Optimizer, torch.optim.SGD):
     """Stochastic gradient descent."""
 
+    _FOR_TORCH, _FOR_THE_IPU, _REQUIRED = optim.SGD._FOR_TORCH, optim.SGD._FOR_THE_IPU, optim.SGD._REQUIRED
 
-class Adam(Optimizer, optim.Adam):
+
+class Adam(Optimizer, torch.optim.Adam):
     """Adam."""
 
+    _FOR_TORCH, _FOR_THE_IPU = optim.Adam._FOR_TORCH, optim.Adam._FOR_THE_IPU
 
-class AdamW(Optimizer, optim.AdamW):
+
+class AdamW(Optimizer, torch.optim.AdamW):
     """Adam with decoupled weight decay."""
 
+    _FOR_TORCH, _FOR_THE_IPU = optim.AdamW._FOR_TORCH, optim.AdamW._FOR_THE_IPU
 
-class RMSprop(Optimizer, optim.RMSprop):
+
+class RMSprop(Optimizer, torch.optim.RMSprop):
     """RMSprop, as in torch or as in TensorFlow."""
+
+    _FOR_TORCH, _FOR_THE_IPU = optim.RMSprop._FOR_TORCH, optim.RMSprop._FOR_THE_IPU
 
 
 class LAMB(Optimizer, optim.LAMB):
