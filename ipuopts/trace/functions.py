@@ -86,17 +86,10 @@ class FunctionTracer(TorchFunctionMode):
             return _text(recorder, name, args)
         if name in ("allclose", "numpy", "tolist", "__array__") or _is_tensor_of_list(name, args):
             return _from_guessed_values(recorder, name, func, args, kwargs)
-        if name in _MEMORY_READS:
-            message = f"{name}() asks for a tensor's memory, and the host cannot see that of an IPU"
-            raise refusal("value-read-on-host", message, "compare tensors with `is`, and copy them with clone()")
+        _note_impossible_call(recorder, name, args, kwargs)
         if name in _TAKE_NUMBERS and any(tensor.is_meta for tensor in tensors_in(args[1:2])):
             args = (args[0], _guessed(recorder, name, args[1]).long(), *args[2:])
-        if name == "type" and isinstance(args[-1], str) and args[-1].startswith("torch.meta."):
-            message = "type() is given the name of an IPU tensor's type, which torch does not know"
-            raise refusal("device-not-ipu", message, "use type_as")
         self.gives_alias = name == "alias" or (name == "__getitem__" and _selects_all(*args))
-        if name == "argsort" and "stable" in kwargs:
-            recorder.fault("op-unsupported", "the SDK's torch cannot run argsort with `stable`", "use sort")
         kwargs = with_fixed_shape(recorder, name, args, kwargs)
         if dtype := type_for_call(recorder, name, args, kwargs):
             args, kwargs = self._disguised((tuple(args), kwargs), dtype)
@@ -163,6 +156,18 @@ def is_factory(function: str, has_tensors: bool) -> bool:
 def is_framework(module: str) -> bool:
     """Say whether a module's code must see tensors as they are, and not as those of an IPU."""
     return module.partition(".")[0] in ("torch", "ipuopts")
+
+
+def _note_impossible_call(recorder: Recorder, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    """These fail on an IPU tensor, and leave no op that would show it."""
+    if name in _MEMORY_READS:
+        message = f"{name}() asks for a tensor's memory, and the host cannot see that of an IPU"
+        raise refusal("value-read-on-host", message, "compare tensors with `is`, and copy them with clone()")
+    if name == "type" and isinstance(args[-1], str) and args[-1].startswith("torch.meta."):
+        message = "type() is given the name of an IPU tensor's type, which torch does not know"
+        raise refusal("device-not-ipu", message, "use type_as")
+    if name == "argsort" and "stable" in kwargs:
+        recorder.fault("op-unsupported", "the SDK's torch cannot run argsort with `stable`", "use sort")
 
 
 def _is_tensor_of_list(name: str, args: Sequence[Any]) -> bool:
