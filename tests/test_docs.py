@@ -9,7 +9,7 @@ import pytest
 import yaml
 from conftest import ROOT
 
-from ipuopts.rules.unchecked import NEEDS
+from ipuopts.rules.rule import NEEDS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+)")?\n((?s:.*?))^```\n(?:\n```text\n((?s:.*?))^```\n)?', re.MULTILINE)

@@ -15,7 +15,7 @@ from ipuopts.options.schema.maps import Map
 from ipuopts.options.schema.option import KEPT
 from ipuopts.report.reference import option_facts
 from ipuopts.rules import RULES
-from ipuopts.rules.unchecked import NEEDS
+from ipuopts.rules.rule import NEEDS
 
 ROOT = Path(__file__).resolve().parent.parent
 MARK = "<!-- tools/generate.py writes the rest of this page. -->\n"

@@ -17,6 +17,7 @@ from ipuopts.diagnostics import (
     Mode,
     Origin,
     mode_named,
+    warn,
 )
 from ipuopts.options import OPTIONS, tuning
 from ipuopts.options.batch import accumulation
@@ -29,7 +30,7 @@ from ipuopts.redaction import without_secrets
 from ipuopts.sources.layer import Layer, covers
 from ipuopts.sources.migrations import migrate
 from ipuopts.values import FrozenMap, copied, freeze, is_same, picklable, thaw
-from ipuopts.wording import counted
+from ipuopts.wording import counted, shown
 
 RANK_KEYS = ("distributed_processes", "distributed_process_id")
 _SETS_OF_KEYS = ("mapped", "shadowed", "stated_elsewhere", "also_read", "application_keys")  # fields of `Layer`
@@ -205,7 +206,7 @@ class Config(ConfigFields):
         return {
             "version": FORMAT_VERSION,
             "values": [(key, thaw(value), layer.origins[key].to_dict()) for key, value in layer.values.items()],
-            "extra": [(key, picklable(to_python(raw)), origin.to_dict()) for key, (raw, origin) in layer.extra.items()],
+            "extra": [(key, _for_pickle(key, raw), origin.to_dict()) for key, (raw, origin) in layer.extra.items()],
             "diagnostics": [problem.to_dict() for problem in layer.problems],
             **{name: sorted(getattr(layer, name)) for name in _SETS_OF_KEYS},
             "dialects": (provenance.dialect,),
@@ -239,6 +240,14 @@ class Config(ConfigFields):
 
     def __repr__(self) -> str:
         return f"Config({', '.join(f'{key}={value!r}' for key, value in without_secrets(self.to_dict()).items())})"
+
+
+def _for_pickle(key: str, raw: object) -> object:
+    value = to_python(raw)
+    kept = picklable(value)
+    if kept is not value:
+        warn(f"{shown(key)} holds something that cannot be pickled, such as a lambda; only that part's text is saved")
+    return kept
 
 
 def _restore(state: dict[str, Any]) -> Config:

@@ -9,24 +9,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Collection, Iterable, Iterator, NamedTuple, Sequence
+from typing import Any, Collection, Iterable, NamedTuple, Sequence
 
 from ipuopts.config.documents import Document
-from ipuopts.diagnostics import ERROR, Diagnostic, Origin, errors_in
+from ipuopts.diagnostics import Origin, errors_in
 from ipuopts.formats import optimum
 from ipuopts.formats.applications import derive
 from ipuopts.formats.dialects import DIALECTS, dialect_of
-from ipuopts.options import option_of
 from ipuopts.options.meta import NATIVE
 from ipuopts.options.names import canonical_key, named_by
 from ipuopts.options.schema.nodes import NODES, Scalar, placed_like, table_like, to_python
 from ipuopts.sources.dotted import find, maps_in, without
-from ipuopts.sources.evidence import MODE_WORDS, is_common, says_inference, says_ipu, words_of
-from ipuopts.sources.guesses import NESTED
+from ipuopts.sources.evidence import MODE_WORDS, says_inference, says_ipu, words_of
 from ipuopts.sources.key_maps import KeyMap
 from ipuopts.sources.layer import SECTION, Layer, covers
 from ipuopts.sources.migrations import migrate_file
-from ipuopts.sources.native import leave_to_application, read_native
+from ipuopts.sources.native import read_native
 from ipuopts.sources.unread import UnreadKeys
 
 _MOST_SECTIONS = 16  # the options of any further ones are reported as unread
@@ -106,8 +104,7 @@ def _translate_map(source: Source, key_map: KeyMap, hints: optimum.Hints) -> Lay
     else:
         plain = _without_paths(content, key_map.application_keys)
         top, sections = DIALECTS[source.dialect].read(plain, origin, hints), []
-    parts = {section.path: _read_section(section, sections, origin) for section in sections}
-    read = _agreeing(parts)
+    read = _agreeing({section.path: _read_section(section, sections, origin) for section in sections})
     layer = _under(top, read)
     accounted = add_mapped(layer, key_map, content, origin)
 
@@ -121,8 +118,6 @@ def _translate_map(source: Source, key_map: KeyMap, hints: optimum.Hints) -> Lay
         inner_sections = [other for other in read if other != path and (not path or covers(path, other))]
         unread = UnreadKeys(layer, origin, {*accounted, *reported, *inner_sections}, templates, address)
         layer.report(*unread.among(extra, items, path))
-    for path in [path for path in parts if path not in read]:
-        layer.report(*_left_out(path, parts[path], layer))
     return layer
 
 
@@ -189,17 +184,6 @@ def _agreeing(layers: Mapping[str, Layer]) -> dict[str, Layer]:
             if earlier != value and not covers(outer, path):
                 disputed.add(key)
     return {path: layer for path, layer in layers.items() if disputed.isdisjoint(layer.values)}
-
-
-def _left_out(path: str, section: Layer, whole: Layer) -> Iterator[Diagnostic]:
-    """Name what a section that was left out has under names such as `seed`, which tell nothing by themselves."""
-    named = {str(problem.key).lower() for problem in whole.problems}
-    for key, origin in section.origins.items():
-        name = origin.spelling or option_of(key).name
-        if key not in whole.values and is_common(name) and f"{path}.{name}".lower() not in named:
-            message = f"{name} is under {path}, and went unread, since that section disagrees with another"
-            found = Diagnostic.at(origin, NESTED, ERROR, message, f"{path}.{name}")
-            yield found.replace(fixes=("make the sections agree", leave_to_application(path)))
 
 
 def _under(top: Layer, sections: Mapping[str, Layer]) -> Layer:

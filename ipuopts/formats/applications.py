@@ -153,7 +153,7 @@ def _switch_base(config: ApplicationConfig, wrong_name: str, right_name: str) ->
 def _swin(config: ApplicationConfig) -> None:
     if not config.has("IPU.NUM_LOCALREPLICA", "IPU.LAYERS_PER_IPU", "MODEL.SWIN"):
         return
-    config.application_keys += ["IPU.IPUS", "IPU.MAPPING_FOR_21K", "DATA", "MODEL", "TRAIN"]
+    config.application_keys += ["IPU.IPUS", "IPU.MAPPING_FOR_21K", "DATA", "MODEL", "SEED", "TRAIN"]
     config.compute({"gradient_accumulation": 8, "layers_per_ipu": [3, 4, 3, 2], "available_memory_proportion": 0.12})
     config.compute({"micro_batch_size": 1, "optimizer": "adamw", "loss_scaling": 128})
     _, of_model = config.read("PRECISION", List(Choice("half", "float"), length=2), ("half", "half"))

@@ -40,7 +40,7 @@ def prepare_model(model: Model, source: Any, **overrides: Any) -> Model:
     loaded = Loader(overrides, mode).load(source)
     examination = examine(loaded, mode or loaded.modes[0])
     job, config = examination.job, examination.config
-    require_read(config, ["precision"])
+    require_read(config, ["precision", "layers_per_ipu", "ipus_per_replica"])
     report(filter(_stops_placing, errors_in(examination.diagnostics)))
 
     outline = outline_of(model)

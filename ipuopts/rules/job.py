@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Mapping, NamedTuple
+from typing import Any, Collection, Mapping, NamedTuple
 
 from ipuopts.config import Config
 from ipuopts.config.internal import layer_of, start_of
@@ -86,6 +86,8 @@ class Context(NamedTuple):
     """The line of the script that made each setting, by its name in `toDict()`."""
     facts: Mapping[str, Fact] = FrozenMap()
     """What the model and the optimizer show, by config key. It counts for more than what the config states."""
+    off_in_some_group: Collection[str] = ()
+    """The optimizer's facts are those of its first parameter group. These are off in another."""
     trace: Trace | None = None
     is_whole: bool = True
     """False if forward did not finish, so that the trace is only its start."""

@@ -87,8 +87,9 @@ declare(
     "other-spelling",
     ERROR,
     "accum_steps, eval_device_iterations and the like probably mean an option, but a script may have its own use for "
-    "them, so they are not read. A word with several meanings, such as amp, is a warning. So is a key for the "
-    "optimizer, such as eps, which only build_optimizer refuses.",
+    "them, so they are not read. A word with several meanings, such as amp, is a warning, unless it may mean a layout "
+    "or replicas that would change the options. So is a key for the optimizer, such as eps, which only "
+    "build_optimizer refuses.",
     bad="replicas: 1, accum_steps: 4",
     good="gradient_accumulation: 4",
     formerly=("ambiguous-key",),

@@ -38,6 +38,13 @@ NOT_TRACED = "model-not-traced"
 SCRIPT_NOT_TRACED = "script-not-traced"
 NO_VERDICT = (NO_HYDRA, NOT_TRACED, SCRIPT_NOT_TRACED)
 
+# The SDK's refusals that no rule can find, each with what that would take.
+NEEDS = {
+    "ipu-id-size": "the machine, to know how many IPUs that device has.",
+    "scheduler-dump-directory": "the file system of the machine that compiles. `compile` finds it.",
+    "cache-misses-option-change": "a warm cache. The builders prevent it with a sub-folder.",
+}
+
 
 class Finding:
     """What a rule reports. `keys` are the config keys involved, the one to change first; None is left out.

@@ -8,15 +8,16 @@ from typing import Collection, Iterable, Iterator, NamedTuple
 from ipuopts.config import Config
 from ipuopts.config.internal import application_entries, layer_of, provenance_of, start_of
 from ipuopts.diagnostics import DEFAULT, ERROR, NOTE, WARNING, Diagnostic, Mode, errors_in
+from ipuopts.fixes import set_key
 from ipuopts.options import OPTIONS
 from ipuopts.options.pipeline import LAYOUT_KEYS
 from ipuopts.options.schema.plan import Plan
 from ipuopts.rules.job import STATIC, Context, Job, job_of
 from ipuopts.rules.placing import diagnostic_of
-from ipuopts.rules.rule import ANY_TRACE, OPTIONS_ONLY, RULES, Finding, Rule
-from ipuopts.rules.unchecked import NEEDS
-from ipuopts.rules.verify import with_verified_fixes
-from ipuopts.sources.guesses import options_lost
+from ipuopts.rules.rule import ANY_TRACE, NEEDS, OPTIONS_ONLY, RULES, Finding, Rule
+from ipuopts.rules.verify import applied, with_verified_fixes
+from ipuopts.sources.dotted import find
+from ipuopts.sources.guesses import OTHER_SPELLING, options_lost
 from ipuopts.wording import listed, shown, suggestion
 
 _MOST_UNKNOWN_RULES = 20
@@ -59,7 +60,7 @@ def check_job(job: Job) -> list[Diagnostic]:
 
 def run_rules(job: Job) -> list[Diagnostic]:
     """Do as `check_job` does, but leave the fixes untried."""
-    problems = list(reading_problems(job.config))
+    problems = [_weighed(problem, job) for problem in reading_problems(job.config)]
     if job.mode not in job.source.modes and not job.context.by_hand:
         return [*problems, _mode_not_served(job)]
     unreadable = {key for problem in errors_in(problems) for key in options_lost(problem)}
@@ -71,6 +72,23 @@ def run_rules(job: Job) -> list[Diagnostic]:
         if _is_wanted(rule, finding, job, unreadable)
     ]
     return problems + reported(found, job.config.ignore)
+
+
+def _weighed(problem: Diagnostic, job: Job) -> Diagnostic:
+    """An unread `pipeline` or `num_ipus` stays a warning only where the options are the same without it."""
+    meant = options_lost(problem)[:1] if problem.rule == OTHER_SPELLING and problem.severity == WARNING else ()
+    if not meant or meant[0] not in LAYOUT_KEYS:
+        return problem
+    written = find(job.config.extra, str(problem.key))
+    if written and written.value is not True and written.value == 1:  # one IPU is no layout
+        return problem
+    spread = job_of(applied(job.source, set_key("ipus_per_replica", 2)), job.mode, job.context).plan.settings
+    spread.poptorch["device_iterations"] = job.poptorch.get("device_iterations")  # PopTorch itself refuses too few
+    is_same = (spread.poptorch, spread.popart) == (job.plan.settings.poptorch, job.plan.settings.popart)
+    may_mean_replicas = meant[0] == "ipus_per_replica" and "replicas" not in job.given
+    if is_same and not may_mean_replicas:
+        return problem
+    return problem.replace(severity=ERROR, details=("the options depend on what it means",))
 
 
 def _applies(rule: Rule, job: Job) -> bool:

@@ -1,7 +1,8 @@
 """Have Hydra compose a file that has a defaults list, and give each value the line that it came from.
 
 A config never runs code, so Hydra gets only folders of YAML to look in: its own `compose` would import each `pkg://`
-of `hydra.searchpath`, and any plugin that it finds. This module needs the `hydra` extra.
+of `hydra.searchpath`, and any plugin that it finds, and call any resolver that the program has registered.
+This module needs the `hydra` extra.
 """
 
 from __future__ import annotations
@@ -23,20 +24,22 @@ from hydra._internal.core_plugins.structured_config_source import StructuredConf
 from hydra._internal.defaults_list import create_defaults_list
 from hydra.errors import MissingConfigException
 from hydra.plugins.config_source import ConfigResult
-from omegaconf import OmegaConf
+from omegaconf import Container, OmegaConf
+from omegaconf.basecontainer import BaseContainer
 
 from ipuopts.diagnostics import ERROR, ConfigError, Diagnostic, Origin
 from ipuopts.options.schema.nodes import NODES, Plain, Scalar, Sequence, Table, placed_like, table_like, to_python
 from ipuopts.sources.evidence import says_ipu
 from ipuopts.sources.objects import as_map
 from ipuopts.sources.presets import preset_path
-from ipuopts.sources.text import ReadBytes, read_text
+from ipuopts.sources.text import MOST_BYTES, ReadBytes, read_text
 from ipuopts.sources.yaml_limits import MOST_REPEATED, repeats_too_much
 from ipuopts.sources.yaml_tree import Tree, parse_yaml
 from ipuopts.wording import shown
 
 _MOST_LOOKUPS = 20_000
 _MOST_MISSING = 32
+_MOST_REFERENCES = 5000
 
 
 def compose(tree: Tree, origin: Origin, read_bytes: ReadBytes | None) -> Tree:
@@ -44,7 +47,7 @@ def compose(tree: Tree, origin: Origin, read_bytes: ReadBytes | None) -> Tree:
     root: Any = tree.root
     files = _Files(root, origin, read_bytes)
     try:
-        with _as_hydra_runs_today():
+        with _as_hydra_runs_today(), _filling_in_safely(origin):
             composed, defaults = _composed(files)
     except ConfigError as error:
         return tree._replace(problems=[*tree.problems, *error.diagnostics])
@@ -91,6 +94,39 @@ def _as_hydra_runs_today() -> Iterator[None]:
             yield
         finally:
             base.version_base = before
+
+
+@contextlib.contextmanager
+def _filling_in_safely(origin: Origin) -> Iterator[None]:
+    """Leave OmegaConf only its own resolvers, and limit what `${...}` may come to: `${a}${a}` doubles at each step.
+
+    It has no setting for either, so both are changed for as long as this lasts.
+    """
+    resolvers, resolve = BaseContainer._resolvers, Container.resolve_parse_tree
+    references = characters = 0
+
+    def require_modest() -> None:
+        if references > _MOST_REFERENCES or characters > MOST_BYTES:
+            message = f"its ${{...}} come to more than {_MOST_REFERENCES:,} references or {MOST_BYTES >> 20} MiB"
+            raise ConfigError.at(origin, "input-too-large", message)
+
+    def counted(*args: Any, **kwargs: Any) -> Any:
+        nonlocal references, characters
+        references += 1
+        require_modest()
+        value = resolve(*args, **kwargs)
+        characters += len(str(value))
+        require_modest()
+        return value
+
+    OmegaConf.clear_resolvers()
+    setattr(Container, "resolve_parse_tree", counted)  # noqa: B010
+    try:
+        yield
+    finally:
+        BaseContainer._resolvers = resolvers
+        setattr(Container, "resolve_parse_tree", resolve)  # noqa: B010
+        require_modest()  # OmegaConf wraps what `counted` raises, and the value then just stays as written
 
 
 class _Files(FileConfigSource):  # type: ignore[misc]

@@ -28,6 +28,7 @@ _SPELLINGS = {
     "model_cache_path": "exe_cache exec_cache executable_cache executable_cache_path enable_executable_caching",
     "output_return_period": "anchor_return_period",
     "enable_fp_exceptions": "fp_exceptions floating_point_exceptions",
+    "enable_stochastic_rounding": "sr",
     "use_ipu_model": "ipu_model",
     "optimizer": "opt optim optimiser optimizer_name optimizer_type optim_name optim_type",
     "lr": "base_lr init_lr initial_lr max_lr peak_lr",
@@ -48,7 +49,6 @@ _AMBIGUOUS = {
     "iterations": ("device_iterations",),
     "offload": ("offload_optimizer",),
     "recompute": ("recompute_mode",),
-    "sr": ("enable_stochastic_rounding",),
 }
 # In an IPU section, a key with one of these in it shapes the batch or the layout, however it is spelled.
 _PARTS = {
@@ -105,7 +105,7 @@ def guess_of(key: str, in_section: bool = False) -> Guess | None:
     name = spelled(key) if named_by(key) else spelled(key).lower()
     qualifier, _, rest = name.partition("_")
     if named_by(name):
-        return _unless_common(name, TYPO)  # beside options, only its capitals kept it from being read
+        return Guess((name,), TYPO, is_sure=not is_common(name))  # beside options, only capitals kept it unread
     if map_that_takes(key) and not is_common(key):
         return Guess((f"{map_that_takes(key)}.{key}",), NESTED, is_sure=True)
     if name in _OPTION_SPELLED:
@@ -113,17 +113,13 @@ def guess_of(key: str, in_section: bool = False) -> Guess | None:
     if name in _AMBIGUOUS:
         return Guess(_AMBIGUOUS[name], OTHER_SPELLING, is_ambiguous=True)
     if qualifier in _QUALIFIERS and named_by(rest):
-        return _unless_common(rest, OTHER_SPELLING)
+        guess = Guess((rest,), OTHER_SPELLING, is_sure=not is_common(rest))
+        return guess if guess.counts_anywhere else None
     meant = near_miss(name)
     if meant:
         return Guess((meant,), TYPO, is_sure=not is_common(meant))
     parts = [option for part, option in _PARTS.items() if in_section and part in name]
     return Guess((parts[0],), NESTED, is_sure=True) if parts else None
-
-
-def _unless_common(name: str, rule: str) -> Guess | None:
-    guess = Guess((name,), rule, is_sure=not is_common(name))
-    return guess if guess.counts_anywhere else None
 
 
 def options_lost(problem: Diagnostic) -> tuple[str, ...]:

@@ -15,10 +15,11 @@ from typing import Any, Collection, Iterator, NamedTuple
 
 from ipuopts.diagnostics import DEFAULT, ERROR, NOTE, WARNING, Diagnostic, Origin, Severity
 from ipuopts.fixes import Fix, rename_key
-from ipuopts.options import OPTIONS, SPELLINGS
+from ipuopts.options import OPTIONS, SPELLINGS, option_of
 from ipuopts.options.names import canonical_key, named_by, spelled
 from ipuopts.options.schema.maps import Map, Section
 from ipuopts.options.schema.nodes import Table, is_null, is_unresolved, to_python
+from ipuopts.options.schema.option import SETTING
 from ipuopts.sources.dotted import maps_in
 from ipuopts.sources.evidence import is_common, is_like_a_setter, is_setter, keys_in_file, says_inference, says_ipu
 from ipuopts.sources.files import SUFFIXES
@@ -185,8 +186,10 @@ def _is_borne_out(key: _Key, guess: Guess) -> bool:
         return True
     if value is False and key.is_beside_options and key.origin.label == ARGUMENTS:  # a switch that nobody typed
         return False
-    if not key.is_beside_options and (guess.is_ambiguous or not guess.counts_anywhere):
+    if not key.is_beside_options and guess.is_ambiguous:
         return False
+    if not guess.counts_anywhere and (named_by(key.name.lower()) or not key.is_beside_options):
+        return _is_the_jobs(key, guess)
     if not key.is_beside_options and not guess.stops_a_build and not named_by(key.name.lower()):
         return "optim" in key.parent.lower()  # a layer has an eps too
     if name in OPTIONS and isinstance(OPTIONS[name].kind, Map):
@@ -198,6 +201,16 @@ def _is_borne_out(key: _Key, guess: Guess) -> bool:
     if guess.rule == TYPO:
         return bool(_values_as(name, value))
     return _asks_for_something(key, guess)
+
+
+def _is_the_jobs(key: _Key, guess: Guess) -> bool:
+    """Tell the job's `SEED` or `train.profile` from a data set's `seed`, or a cloud account's `profile`."""
+    stated = _values_as(guess.names[0], key.raw)
+    if not key.is_beside_options and says_ipu(key.parent.rpartition(".")[2]):
+        return bool(stated)
+    is_setting = option_of(guess.option).role == SETTING and stated.get("data", "synthetic") == "synthetic"
+    is_in_place = key.is_beside_options or key.parent.lower() in ("train", "training", "trainer")
+    return is_in_place and is_setting and any(value is not False for value in stated.values())
 
 
 def _asks_for_something(key: _Key, guess: Guess) -> bool:

@@ -87,6 +87,11 @@ def facts_of_optimizer(optimizer: Any, place: Origin | None) -> dict[str, Fact]:
     return facts
 
 
+def off_in_some_group(optimizer: Any) -> list[str]:
+    """Return those of the values that cost memory which not every parameter group has."""
+    return [key for key in ("momentum", "nesterov") if not all(group.get(key) for group in optimizer.param_groups)]
+
+
 def mistyped_value(optimizer: Any) -> str | None:
     """Describe the first of an optimizer's values that torch takes and PopTorch does not."""
     own = {"loss_scaling": getattr(optimizer, "loss_scaling", 1.0)}

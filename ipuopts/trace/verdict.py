@@ -24,7 +24,7 @@ from ipuopts.sdk.graph import Trace
 from ipuopts.sdk.settings import Settings
 from ipuopts.sdk.value_types import well_typed
 from ipuopts.trace.differences import differences
-from ipuopts.trace.facts import facts_of_optimizer, facts_of_trace, mistyped_value, optimizer_name
+from ipuopts.trace.facts import facts_of_optimizer, facts_of_trace, mistyped_value, off_in_some_group, optimizer_name
 from ipuopts.trace.tracing import Model, NotTraced, described, run_forward, site_of
 from ipuopts.values import thaw
 from ipuopts.wording import counted
@@ -120,6 +120,7 @@ def check_micro_batch(
     if optimizer is not None and mode == TRAIN:
         made_at = context.lines.get("optimizer")
         facts.update(facts_of_optimizer(optimizer, made_at))
+        context = context._replace(off_in_some_group=off_in_some_group(optimizer))
         found += _optimizer_faults(optimizer, model, made_at or place)
     trace = output = stop = None
     try:

@@ -194,7 +194,8 @@ def test_overrides_beat_the_sections_unset_and_its_named_options():
 
 def test_only_the_part_that_cannot_be_pickled_becomes_text():
     nested = {"p": 0.5, "steps": [1, (2, lambda: 0)], "more": argparse.Namespace(q=1, f=lambda: 0)}
-    back = pickle.loads(pickle.dumps(load({"replicas": 2, "aug": nested}))).extra["aug"]
+    with pytest.warns(ipuopts.ConfigWarning, match="aug holds something that cannot be pickled"):
+        back = pickle.loads(pickle.dumps(load({"replicas": 2, "aug": nested}))).extra["aug"]
     assert (back["p"], back["steps"][0], back["steps"][1][0], back["more"].q) == (0.5, 1, 2, 1)
     assert "<lambda>" in back["steps"][1][1]
 

@@ -58,3 +58,14 @@ def test_a_script_that_cannot_fit_fails_at_the_largest_tensor(run):
         "net.py:8: error: IPU 1 has 897 MiB and needs at least 1525.9 MiB (170%): 1525.9 of activations."
     )
     assert "[cannot-fit]" in out and "170%  |#=+~~~" in out
+
+
+@pytest.mark.parametrize(("last", "has_state"), [(0.9, True), (0.0, False)])
+def test_momentum_counts_only_if_every_parameter_group_has_it(last, has_state, run, write):
+    groups = f"[dict(params=one.parameters(), momentum=m) for one, m in zip(model.blocks, (0.9, {last}))]"
+    write(
+        SCRIPT.replace("ipuopts.build_optimizer(model, config)", f"__import__('torch').optim.SGD({groups}, 0.1)"),
+        "train.py",
+    )
+    memory = json.loads(run(2, "trace", "--format", "json", "train.py")[1])["compiles"][0]["memory"]
+    assert (memory["ipus"][1]["optimizer_state"] > 0) == has_state

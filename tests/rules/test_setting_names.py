@@ -26,7 +26,7 @@ MEMBERS = {member for members in ENUMS.values() for member in members}
 WORDS = set(
     """and or even odd inputs outputs list layout replica IPU stage proportion integer true half float fifo greedy
     random full cellAndTanh exe_cache ipu1 ipu2 ipu21 activation minElements
-    nan false preset arguments shared_cache checkpoint_output_dir""".split()
+    nan false preset arguments shared_cache checkpoint_output_dir gradient velocity g""".split()
 )
 KNOWN = {part for name in SETTINGS | ENTRIES | CHOICES | MEMBERS | WORDS for part in name.split(".")}
 

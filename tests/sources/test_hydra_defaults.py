@@ -132,3 +132,30 @@ def test_without_hydra_the_file_could_not_be_checked(write, cli, monkeypatch):
     with pytest.raises(ConfigError, match="pip install hydra-core"):
         load(file)
     assert load(file, application_keys=["defaults"]).extra == {"defaults": ["top"]}
+
+
+@pytest.mark.parametrize(
+    ("first", "step"),
+    [("x", "'${aN}${aN}'"), ("x" * 99_999, "'${aN}${aN}'"), ("1", str(["${aN}"] * 9))],
+    ids=["text", "long text", "lists"],
+)
+def test_references_that_multiply_are_refused(first, step, write, monkeypatch):
+    monkeypatch.setattr("ipuopts.sources.composing._MOST_REFERENCES", 200 if len(first) == 1 else 5000)
+    chain = "".join(f"a{n + 1}: {step.replace('N', str(n))}\n" for n in range(40))
+    with pytest.raises(ConfigError, match="input-too-large"):
+        load(write(f"defaults: [_self_]\nreplicas: 2\na0: {first}\n{chain}"))
+
+
+def test_a_file_calls_none_of_the_programs_resolvers(write, monkeypatch):
+    from omegaconf import OmegaConf
+
+    calls = []
+    monkeypatch.setenv("REPLICAS", "2")
+    OmegaConf.register_new_resolver("noted", lambda text: calls.append(text) or 4)
+    try:
+        text = "defaults: [_self_]\nreplicas: ${oc.env:REPLICAS}\nx: ${noted:a}\nname: noted\ny: ${${name}:b}\n"
+        assert load(write(text)).replicas == 2
+        assert errors(write(text + "seed: ${noted:c}")) == [("invalid-value", 6)]
+        assert (load(OmegaConf.create({"replicas": "${noted:mine}"})).replicas, set(calls)) == (4, {"mine"})
+    finally:
+        OmegaConf.clear_resolver("noted")

@@ -6,7 +6,7 @@ import pytest
 import yaml
 from records import build, records, rules
 
-from ipuopts import ConfigError, ConfigWarning, build_train_options, check, load, parse_args
+from ipuopts import ConfigError, ConfigWarning, build_train_options, check, load, parse_args, prepare_model
 from ipuopts.config.internal import require_read
 from ipuopts.config.loading import Loader
 from ipuopts.options import optimizer
@@ -47,6 +47,8 @@ def test_it_fails_a_check_and_a_build_until_it_is_mended(text, rule, mended, wri
         "site: {ga: UA-1}",
         "data: {pipeline: [crop, flip]}",
         "eval_batch_size: 4",
+        "data: {seed: 1, train: {seed: 2}}\naws: {profile: default}",
+        "train: {data: imagenet, profile: false, mode: train}\nDATA: imagenet",
         "sr: 16000",
         "data: {cache_dir: downloads}",
         "_base_: model.yaml",
@@ -137,6 +139,11 @@ def test_a_section_in_a_class_body_is_read_through_an_instance():
         ("gradient_acumulation: 16", "gradient_acumulation", "gradient_accumulation"),
         ("replicaz: 2", "replicaz", "replicas"),
         ("REPLICAS: 2", "REPLICAS", "replicas"),
+        ("sr: true", "sr", "enable_stochastic_rounding"),
+        ("n_ipu: 16", "n_ipu", "ipus_per_replica"),
+        ("PROFILE: true", "PROFILE", "profile"),
+        ("trainer: {profile: true}", "trainer.profile", "profile"),
+        ("train: {data: synthetic}", "train.data", "data"),
         ("tunning: none", "tunning", "tuning"),
         ("pinned_module: {head: 0}", "pinned_module", "pinned_modules"),
         ("exe_cache: folder", "exe_cache", "model_cache_path"),
@@ -165,9 +172,28 @@ def test_a_misspelt_choice_in_arguments_is_refused(text):
     assert rules(Namespace(**yaml.safe_load(text)), "error") == ["invalid-value"]
 
 
-@pytest.mark.parametrize("text", ["cache_dir: c", "fp16: true", "n_ipu: 16", "iterations: 8", "recompute: true"])
+@pytest.mark.parametrize("text", ["cache_dir: c", "fp16: true", "pipeline: [2, 2]", "iterations: 8", "recompute: true"])
 def test_a_word_with_several_meanings_is_warned_of(text):
     assert rules(Namespace(**yaml.safe_load(text)), "warning") == ["other-spelling"]
+
+
+@pytest.mark.parametrize("content", [{"SEED": 0}, {"train": {"seed": 3}}, {"TRAIN": {"SEED": 3}}])
+def test_the_jobs_seed_is_not_lost(content):
+    with pytest.raises(ConfigError, match="seed"):
+        build(Namespace(replicas=2, **content))
+    assert build(Namespace(seed=5, **content)).random_seed == 5
+
+
+@pytest.mark.parametrize("unread", [{"pipeline": [2, 2]}, {"ipus": 4}])
+def test_an_unread_layout_stops_whatever_would_come_out_differently(unread):
+    args = {"replicas": 2, "gradient_accumulation": 8, **unread}
+    assert build(Namespace(**args)).toDict() == build({"layers_per_ipu": [2, 2], **args}).toDict()
+    for more in ({"available_memory_proportion": 0.2}, {"num_io_tiles": 32, "overlap_io": True}):
+        with pytest.raises(ConfigError, match="went unread"):
+            build(Namespace(**args), **more)
+    torch = pytest.importorskip("torch")
+    with pytest.raises(ConfigError, match="went unread"):
+        prepare_model(torch.nn.Sequential(*(torch.nn.Linear(1, 1) for _ in range(4))), Namespace(**args))
 
 
 def test_a_count_of_ipus_is_explained_only_by_as_many_replicas_or_by_a_layout():

@@ -132,7 +132,10 @@ class Costs(NamedTuple):
 
 def costs_of(job: Job) -> Costs:
     """Read the precision, the optimizer and the tensor locations."""
-    given, assumptions = job.given, []
+    given, assumptions = dict(job.given), []
+    for key in filter(given.get, job.context.off_in_some_group):
+        assumptions.append(f"only some parameter groups have {key}, so none is counted")
+        given[key] = 0
     if "precision" not in given:
         assumptions.append("precision is not given, so weights have the types that the model function gave")
     if job.training and "optimizer" not in given:
