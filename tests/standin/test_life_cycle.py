@@ -62,6 +62,18 @@ def test_a_call_in_the_life_of_an_executor(line, rule, traced):
     assert traced(SGD + line).findings == ([(rule, "script.py", 5)] if rule else [])
 
 
+def test_a_warm_up_that_is_sent_after_each_step_is_no_finding(traced):
+    done = traced("""
+        model.forward = lambda x: F.mse_loss(model.first(x), x)
+        optimizer = torch.optim.Adam(model.parameters())
+        training = poptorch.trainingModel(model, options, optimizer)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: step / 10)
+        for _ in range(3):
+            training(inputs), optimizer.step(), schedule.step(), training.setOptimizer(optimizer)
+    """)
+    assert (done.findings, done.ending.kind) == ([], "finished")
+
+
 def test_a_layer_with_buffers_belongs_to_one_training_model(traced):
     done = traced("""
         norm = torch.nn.BatchNorm1d(4)

@@ -68,6 +68,7 @@ class PoplarExecutor(DeviceMethods):
         self._given, self._options = given.clone(), given.clone()
         if self._options.defaultOutputMode():
             self._options.outputMode(OutputMode.Final if training else OutputMode.All)
+        self._has_trained = False
         self._optimizer: Any = None
         self._updater: optim.Updater | None = None
         if training:
@@ -117,8 +118,8 @@ class PoplarExecutor(DeviceMethods):
             self._updater.attach(self._optimizer)
 
     def _advise_on_unsent_change(self) -> None:
-        """A script that calls `setOptimizer` at all chooses its moments."""
-        if self._sends_changes:
+        """A script that calls `setOptimizer` at all chooses its moments. It may first do so after the first step."""
+        if self._sends_changes or not self._has_trained:
             return
         try:
             now = optim.values_of(self._optimizer, self._options)
@@ -212,6 +213,7 @@ class PoplarExecutor(DeviceMethods):
                 results = self._compiled().run(args, kwargs, self._updater)
         finally:  # a call that is interrupted has trained too
             if self._training:
+                self._has_trained = True
                 self._note_training()
         for result in tensors_in(results):
             vars(result)["backward"] = _refuse_backward
