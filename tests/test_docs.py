@@ -3,6 +3,7 @@
 import re
 import shlex
 import sys
+from pathlib import Path
 
 import generate
 import pytest
@@ -20,6 +21,12 @@ def assert_matches(actual, expected):
     assert re.fullmatch(pattern, actual), f"the docs say:\n{expected}\nbut it prints:\n{actual}"
 
 
+def patched(text, diff):
+    old, new = ("".join(line[1:] for line in diff.splitlines(True) if line[0] == sign) for sign in "-+")
+    assert text.count(old) == 1
+    return text.replace(old, new)
+
+
 def runs_something(page):
     return any(language in ("python", "console") for language, *_ in BLOCK.findall(page.read_text(encoding="utf-8")))
 
@@ -31,8 +38,11 @@ def test_examples(page, write, cli, python, capsys, no_sdk, monkeypatch):
         if re.search(rf"^\s*(import|from) (\w+, )*{module}\b|`{module}` installed", text, re.MULTILINE):
             pytest.importorskip(module)
     monkeypatch.setattr(sys, "path", [*sys.path, str(ROOT)])
+    monkeypatch.setattr(sys, "argv", ["train.py"])
     for language, title, body, output in BLOCK.findall(text):
-        if title:
+        if title and language == "diff":
+            write(patched(Path(title).read_text(encoding="utf-8"), body), title)
+        elif title:
             write(body, title)
         elif language == "python":
             exec(compile(body, str(page), "exec"), scope)
@@ -70,9 +80,9 @@ def test_generated_files_are_current():
     assert stale == [], "run `make docs`"
 
 
-def test_the_readmes_counts():
+def test_the_counts_of_the_evidence():
     reported = 147 - len(NEEDS)
-    assert f"{reported} are reported, and {len(NEEDS)} need" in PAGES[0].read_text()
+    assert f"{reported} are reported, and {len(NEEDS)} need" in (ROOT / "docs" / "evidence.md").read_text()
 
 
 def test_the_hook_and_the_workflow_use_real_flags():

@@ -1,4 +1,4 @@
-"""The migrations in docs/migrating.md, on small stand-ins for the applications' arguments and builders."""
+"""The migrations in docs/adopting.md, on small stand-ins for the applications' arguments and builders."""
 
 import copy
 import json
