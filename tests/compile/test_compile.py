@@ -217,7 +217,7 @@ def test_the_sdks_own_options_and_optimizer_serve_the_scripted_compiler(tmp_path
     )
     sdk = Path(importlib.util.find_spec("poptorch").origin).parent.parent
     path = [tmp_path / "site", sdk, *filter(None, [os.environ.get("PYTHONPATH")])]
-    done = run(tmp_path, GOOD, "--mode", "train", "--jobs", "2", path=path, **LAUNCH)
+    done = run(tmp_path, GOOD, "--mode", "train", "--jobs", "2", path=path, warm=False, **LAUNCH)
     assert done.status == 0, done.out
     call = done.call("small.train")
     assert "compilation_progress_bar_fn" in call["options"]

@@ -8,11 +8,15 @@ import time
 from xml.etree import ElementTree
 
 import pytest
-from scripted_sdk.harness import SCRIPTED, Run, run, start
+from scripted_sdk.harness import SCRIPTED, Run, start
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="processes are looked up in /proc")
 
 ONE = "{mode: inference, replicas: 1}"
+
+
+def run(folder, *arguments, **keywords):
+    return Run(folder, start(folder, *arguments, **keywords))
 
 
 def acting(folder, *actions):

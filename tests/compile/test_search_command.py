@@ -2,7 +2,7 @@
 
 import importlib.util
 import json
-import signal
+import os
 import time
 
 import pytest
@@ -57,11 +57,11 @@ def test_the_output_is_a_config_that_extends_the_source(tmp_path, monkeypatch):
 def test_a_killed_search_goes_on_where_it_was(tmp_path):
     (tmp_path / "limits.py").write_text(LIMITS)
     (tmp_path / "hang").touch()
-    process = start(tmp_path, "mode: train", "--search")
+    process = start(tmp_path, "mode: train", "--search", warm=True)
     while not (tmp_path / "hanging").exists():
-        assert process.poll() is None, process.stderr.read()
+        os.kill(process.pid, 0)  # raises if it has ended
         time.sleep(0.05)
-    process.send_signal(signal.SIGKILL)
+    process.kill()
     Run(tmp_path, process)
     done = run(tmp_path, "mode: train", "--search")
     assert (done.data["search"]["compiles"], shares(done)) == (2, [None, 0.2, 0.2])
