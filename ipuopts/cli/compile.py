@@ -93,7 +93,7 @@ def _count_or_all(word: str) -> int | str:
 
 
 def run(args: argparse.Namespace) -> int:
-    if _names_a_script(args):
+    if is_script := _names_a_script(args):
         tasks, source = [_task_of_script(args)], None
     else:
         _read_sources(args)
@@ -106,7 +106,7 @@ def run(args: argparse.Namespace) -> int:
         source = _source_to_search(args, tasks) if args.search else None
     if not args.search:
         _refuse(args, _OF_A_SEARCH, "needs --search")
-    if variables := target.dropped_variables(os.environ):
+    if variables := target.dropped_variables(os.environ, for_script=is_script):
         tell(f"Ignored for the offline target: {listed(variables)}.")
     logs = LogFolder(args.log_dir, tasks)
     try:

@@ -47,7 +47,7 @@ class Child:
         self._caches: dict[str, str] = {}  # the real folder of each lent one
         self._handover = os.path.realpath(log + ".cache")
         environment = dict(os.environ)
-        target.clean(environment)
+        target.clean(environment, isinstance(task.work, ScriptWork))
         with open(log, "ab") as output:
             output.truncate(0)
             if isinstance(task.work, ModelWork):

@@ -17,6 +17,7 @@ from ipuopts.model.callers import user_place
 # They need a device, so they do nothing. After `loadExecutable`, the first call then compiles the model as it is now.
 _OF_A_DEVICE = """attachToDevice detachFromDevice copyWeightsToHost copyWeightsToDevice copyNamedBuffersToDevice
 loadExecutable""".split()
+_OF_A_VARIANT = ("accum", "accum_type", "bias_correction", "max_grad_norm", "variant")  # an optimizer's attributes
 _ATTRIBUTE = "_ipuopts_wrapped"
 _SPAWNED = os.path.join(os.path.dirname(os.path.abspath(__file__)), "spawned")
 
@@ -33,6 +34,14 @@ class Wrapped:
     """The script's own."""
     optimizer: Any
     is_compiled: bool = False
+
+    def outline(self) -> object:
+        """Return what tells two uses of one line apart, as when a script unfreezes its layers and wraps them anew."""
+        weights = [(one.shape, one.dtype, one.requires_grad) for one in self.model.parameters()]
+        modes = [module.training for module in self.model.modules()]
+        attributes = getattr(self.optimizer, "__dict__", {})
+        variant = {name: attributes[name] for name in attributes if name.endswith(_OF_A_VARIANT)}
+        return self.model, weights, modes, type(self.optimizer), variant
 
 
 class Host(Protocol):
@@ -105,6 +114,8 @@ def _keep_off_the_device(kind: Any, host: Host) -> None:
     kind.compile, kind.__call__ = compile, call
     for name in _OF_A_DEVICE:
         setattr(kind, name, lambda *args, **kwargs: None)
+    if hasattr(kind, "rng_state"):  # `poptorch.load` sets it after `loadExecutable`
+        kind.rng_state = kind.rng_state.setter(lambda executor, state: None)
 
 
 def _shorten_epochs(loader: Any, host: Host) -> None:

@@ -48,6 +48,11 @@ from ipuopts.wording import counted
 # Epochs are whole at first, since scripts count their steps. Once this share of a budget is spent, each is one step.
 _SHARE_FOR_WHOLE_EPOCHS = 0.1
 _NEW_EACH_TIME = ("compilation_progress_bar_fn", "saveInitializersToFile")
+# PopART takes its key before it reads the values of constants (ir.cpp:1334), such as a threshold fitted to results.
+_AFTER_ZEROS = (
+    "the cache was not filled: the script has had zeros as results, and may have made constants of them; "
+    "to fill it, call this model's compile() before the first step of any model"
+)
 
 
 @dataclasses.dataclass
@@ -61,6 +66,8 @@ class _Prepared:
     version: int
     notes: list[str]
     calls: list[str]
+    cache: tuple[str, str] | None
+    """The folder that PopART writes to, and the real one."""
     output: Any = None
     """What forward returns for one micro batch, as meta tensors."""
 
@@ -74,6 +81,7 @@ class Session:
         self._outputs: dict[str, Any] = {}  # by what was compiled
         self._system_chip: int | None = None
         self._calls, self._compiled_at = 0, 0.0
+        self._has_given_zeros = False
 
     def run(self) -> NoReturn:
         """Run the script until a compile fails or it has no more."""
@@ -130,27 +138,27 @@ class Session:
         stated = held.get("ipu_version") if held["connection_type"] == NEVER_CONNECT else None
         version = self._work.ipu_version or stated or self.target_version()
         notes = target.make_offline(options, version)
-        cache = _cache_of(held)
+        cache, lent = _cache_of(held), None
         if calls or held.get("instrumentWithHardwareCycleCounter"):
             # The real run would take this executable for its own: PopART's cache key misses some of the difference.
             target.leave_cache_alone(options)
             notes += [target.CACHE_LEFT_ALONE] if cache and not calls else []
         elif cache:
-            self._lend_cache(options, os.path.abspath(cache), wrapped.number)
-        self._prepared[wrapped.number] = _Prepared(wanted, own, version, notes, calls)
+            lent = self._lend_cache(options, os.path.abspath(cache), wrapped.number)
+        self._prepared[wrapped.number] = _Prepared(wanted, own, version, notes, calls, lent)
         return options
 
-    def _lend_cache(self, options: Any, cache: str, number: int) -> None:
+    def _lend_cache(self, options: Any, cache: str, number: int) -> tuple[str, str] | None:
         """The script's writes are not real. So PopART writes to a folder where they are, and the command takes over."""
         if cache.startswith(os.path.join(tempfile.gettempdir(), "")):
-            return
+            return None
         lent = os.path.join(self._work.handover, str(number))
         os.mkdir(lent)
         for name in os.listdir(cache) if os.path.isdir(cache) else ():
             if name.endswith(".popef"):
                 os.symlink(os.path.join(cache, name), os.path.join(lent, name))
         options.enableExecutableCaching(lent)
-        self._send(cache=(lent, cache))
+        return lent, cache
 
     def compile(self, wrapped: Wrapped, compile: Callable[[], None], args: Any, kwargs: Any) -> None:
         confinement.seal()
@@ -158,7 +166,7 @@ class Session:
         prepared = self._prepared[wrapped.number]
         shapes = map_tensors((args, kwargs), on_meta)
         # A script may wrap its validation model anew in each epoch.
-        gist = repr((str(wrapped.place), wrapped.mode, prepared.own_settings, shapes, wrapped.model))
+        gist = repr((str(wrapped.place), wrapped.mode, prepared.own_settings, shapes, wrapped.outline()))
         if gist not in self._outputs:
             self._outputs[gist] = self._first_compile(wrapped, compile, args, kwargs)
             if len(self._outputs) == self._work.compiles:
@@ -179,6 +187,10 @@ class Session:
         if wrapped.number in (self._work.settled or ()):
             traced = trace()
             return traced.output if traced.trace is not None else _output_of(wrapped, compile)
+        if prepared.cache and self._has_given_zeros:
+            prepared.notes.append(_AFTER_ZEROS)
+        elif prepared.cache:
+            self._send(cache=prepared.cache)
         self._send(compiling=(wrapped.number, None))
         config, refusals = survey.aside(lambda: attrgetter("config", "refusals")(trace())) or (None, [])
         config = config and target.offline_config(config.for_mode(wrapped.mode), prepared.version)
@@ -214,7 +226,7 @@ class Session:
         )
 
     def call(self, wrapped: Wrapped) -> Any:
-        self._calls += 1
+        self._calls, self._has_given_zeros = self._calls + 1, True
         if self._calls > self._work.budget_calls:
             self._stop(Result(ENDED, f"was stopped after {counted(self._work.budget_calls, 'call')} (--budget-calls)"))
         prepared = self._prepared[wrapped.number]

@@ -27,12 +27,13 @@ _DROPPED_VARIABLES = (
     "POPTORCH_IPU_MODEL_VERSION",
     "POPTORCH_SMALL_IPU_MODEL",
     "POPTORCH_WAIT_FOR_IPU",
-    "POPTORCH_DEFAULT_OPTIONS",
     "WORLD_SIZE",
     "RANK",
     "LOCAL_RANK",
     "LOCAL_WORLD_SIZE",
 )
+# A script keeps it: its options are made offline afterwards, and its executable must be the real run's.
+_DEFAULT_OPTIONS = "POPTORCH_DEFAULT_OPTIONS"
 _LAUNCHER_PREFIXES = ("OMPI_", "PMIX_", "POPDIST_")
 _HARMLESS = {"ipu_id": None, "use_model": False, "instrumentWithHardwareCycleCounter": False, "compileEngine": True}
 CACHE_LEFT_ALONE = "the cache was not filled: the real run counts cycles, and an offline executable cannot"
@@ -71,14 +72,15 @@ def changes(written: Config, offline: Config) -> list[str]:
     return notes
 
 
-def dropped_variables(environment: Mapping[str, str]) -> list[str]:
+def dropped_variables(environment: Mapping[str, str], for_script: bool) -> list[str]:
     """Return the variables that would pick a device or a place in a launch."""
-    return sorted(name for name in environment if name in _DROPPED_VARIABLES or name.startswith(_LAUNCHER_PREFIXES))
+    dropped = _DROPPED_VARIABLES if for_script else (*_DROPPED_VARIABLES, _DEFAULT_OPTIONS)
+    return sorted(name for name in environment if name in dropped or name.startswith(_LAUNCHER_PREFIXES))
 
 
-def clean(environment: MutableMapping[str, str]) -> None:
+def clean(environment: MutableMapping[str, str], for_script: bool = False) -> None:
     """Remove those variables."""
-    for name in dropped_variables(environment):
+    for name in dropped_variables(environment, for_script):
         del environment[name]
 
 

@@ -46,7 +46,7 @@ subprocess.run([sys.executable, "-c", "import poptorch; poptorch.PoplarExecutor.
 def whole(tmp_path_factory):
     folder = tmp_path_factory.mktemp("whole")
     (folder / "precious").write_text("mine")
-    return run_script(folder, WHOLE, arguments=["--model", "resnet", "--search"], POPTORCH_IPU_MODEL="1")
+    return run_script(folder, WHOLE, arguments=["--model", "resnet", "--search"], warm=False, POPTORCH_IPU_MODEL="1")
 
 
 def outcomes(done):
@@ -78,6 +78,34 @@ def test_only_the_cache_that_the_real_run_will_read_is_changed(whole):
     assert [path.suffix for path in (whole.folder / "cache").iterdir()] == [".popef"]
     assert {path.suffix for path in (whole.folder / "ipuopts-logs").iterdir()} == {".log", ".json"}
     assert any("the cache was not filled" in note for note in whole.data["results"][1]["notes"])
+
+
+@pytest.mark.parametrize(("before", "filled"), [("", 1), ("validation.compile(x)", 2)])
+def test_a_model_that_may_have_learnt_from_zeros_fills_no_cache(tmp_path, before, filled):
+    script = f"""{START}
+validation = poptorch.inferenceModel(net, plain)
+{before}
+net.threshold = training()(x, x)[1].item()
+validation(x)
+"""
+    done = run_script(tmp_path, script, POPTORCH_CACHE_DIR="cache")
+    assert (done.status, len(done.compiles), len(list((tmp_path / "cache").iterdir()))) == (0, 2, filled)
+    assert ("has had zeros as results" in done.out) == (filled == 1)
+
+
+def test_a_script_is_compiled_with_the_environments_default_options_but_offline(tmp_path):
+    defaults = '{"useIpuId": 1, "broadcastBuffers": false}'
+    (call,) = run_script(tmp_path, f"{START}training()(x, x)", POPTORCH_DEFAULT_OPTIONS=defaults).compiles
+    assert call["options"]["broadcast_buffers"] is False and "ipu_id" not in call["options"]
+
+
+def test_one_line_is_compiled_again_if_its_model_or_optimizer_has_changed(tmp_path):
+    script = f"""{START}
+for trains_bias, optimizer in [(False, "SGD"), (False, "SGD"), (True, "SGD"), (True, "AdamW")]:
+    net.bias.requires_grad = trains_bias
+    poptorch.trainingModel(net, options, getattr(poptorch.optim, optimizer)(net.parameters(), lr=0.1))(x, x)
+"""
+    assert [call["optimizer"][0] for call in run_script(tmp_path, script).compiles] == ["SGD", "SGD", "AdamW"]
 
 
 def test_a_failure_ends_the_script_even_if_it_catches_everything(tmp_path):
@@ -117,7 +145,7 @@ def test_a_script_that_never_ends_passes_only_if_nothing_waits(tmp_path, flags, 
 
 def test_a_module_that_compiles_nothing_is_not_green(tmp_path):
     (tmp_path / "idle.py").write_text("import poptorch")
-    done = Run(tmp_path, start_command(tmp_path, "-m", "idle"))
+    done = Run(tmp_path, start_command(tmp_path, "-m", "idle", warm=True))
     assert done.status == 3 and "the script ran to its end before any compile" in done.out
 
 
@@ -175,6 +203,11 @@ def test_wrong_usage(cli, write, argv, said):
             [("unsupported-op", "value-read-on-host")],
         ),
         ("net.register_buffer('a', x[0] + 1); net.register_buffer('b', net.a)", [("unsupported-op", "buffer-shared")]),
+        (
+            "poptorch.inferenceModel(net, poptorch.Options().randomSeed(1)).compileAndExport('saved', x)\n"
+            "poptorch.load('saved')(x)",
+            [("compiled", None)] * 4,
+        ),
         ("options.replicationFactor(3); x = x.repeat(3, 1)", [("invalid-options", "ipus-not-power-of-two")]),
     ],
 )
