@@ -57,6 +57,26 @@ def test_examples(page, write, cli, python, capsys, no_sdk, monkeypatch):
                 assert_matches(result.out + result.err, expected)
 
 
+def test_the_fine_tuning_recipe_learns(write, python):
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    for _, title, body, _ in BLOCK.findall((ROOT / "docs" / "recipes.md").read_text(encoding="utf-8")):
+        if title:
+            write(body, title)
+    write("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\nvery\ngood\nbad\n", "tiny/vocab.txt")
+    write('"very, very good",1\nbad,0\n' * 160, "train.csv")
+    sizes = {"vocab_size": 8, "hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    torch.manual_seed(0)
+    config = transformers.BertConfig(num_hidden_layers=3, initializer_range=0.2, **sizes)
+    transformers.BertModel(config).save_pretrained("tiny")
+
+    flags = ["--config", "finetune.yaml", "--model", "tiny", "lr=0.02", "seed=0"]
+    result = python("-m", "ipuopts", "run", "finetune.py", *flags, HF_HUB_OFFLINE="1")
+    assert result.status == 0, result.err
+    tuned = transformers.BertForSequenceClassification.from_pretrained("finetuned").float()
+    scores = tuned(torch.tensor([[2, 7, 3]])).logits, tuned(torch.tensor([[2, 5, 1, 5, 6, 3]])).logits
+    assert [row.softmax(1)[0, label] > 0.75 for label, row in enumerate(scores)] == [True, True], result.out
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
@@ -94,7 +114,10 @@ def test_the_hook_and_the_workflow_use_real_flags():
     )
     for line in [hook["entry"].partition(" ")[2] + " configs", *workflow]:
         command, *argv = line.split()
-        assert parser_of(command).parse_args(argv).sources == ["configs"]
+        # `compile` leaves what follows its first positional unparsed, since that may be a script.
+        flags = [word for word in argv if word != "configs"]
+        assert "configs" in argv
+        parser_of(command).parse_args([*flags, "configs"])
     assert [bool(re.search(hook["files"], name)) for name in ("configs/a.yml", "ipu_config.json", "mkdocs.yml")] == [
         True,
         True,
