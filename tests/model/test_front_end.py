@@ -167,7 +167,7 @@ def test_a_subclass_may_be_made_on_the_cpu_but_not_of_a_tensor_on_the_ipu():
 def test_bert_passes_with_any_release_of_transformers():
     kind = pytest.importorskip("transformers").BertModel
     model = kind(kind.config_class(num_hidden_layers=1, hidden_size=24, vocab_size=32)).eval()
-    assert findings(model, X.long()) == []
+    assert findings(model, {"input_ids": X.long(), "attention_mask": X.long()}) == []
 
 
 def test_a_module_with_buffers_may_not_have_two_names():
