@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import sys
 from typing import NoReturn, Sequence, TextIO
 
-from ipuopts.cli.common import NOT_CHECKED, complain, status_of
-from ipuopts.cli.parsers import parse
-from ipuopts.diagnostics import ConfigError
-
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    from ipuopts.cli.common import complain, status_of  # only now, since `run` first sets the collector
+    from ipuopts.cli.parsers import parse
+    from ipuopts.diagnostics import ConfigError
+
     args = parse(sys.argv[1:] if argv is None else argv)
     try:
         return int(args.run(args))
@@ -25,6 +27,9 @@ def run() -> NoReturn:
     """The installed command: `main`, and what a process of its own needs besides."""
     if sys.argv[1:2] == ["run"]:  # the process is the script's, and must end as Python ends it
         sys.exit(main())
+    # Python's collector would go through the modules again and again as they load, and once more at the end.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
@@ -45,6 +50,8 @@ def run() -> NoReturn:
 
 def _give_up(error: OSError) -> int:
     """Say what the system refused, as on a full disk. A result that did not arrive is no pass."""
+    from ipuopts.cli.common import NOT_CHECKED
+
     _discard(sys.stdout)
     subject = "the output cannot be written" if error.filename is None else ascii(error.filename)
     try:

@@ -10,6 +10,7 @@ from ipuopts.config import Config
 from ipuopts.config.finding import configs_named
 from ipuopts.config.loading import OVERRIDE, Loader
 from ipuopts.diagnostics import ERROR, WARNING, ConfigError, Diagnostic, Mode, errors_in
+from ipuopts.diff.records import config_of
 from ipuopts.formats.optimum import split_overrides
 from ipuopts.report.text import render, wants_colour
 from ipuopts.rules.rule import NO_VERDICT
@@ -54,8 +55,6 @@ def load_one(
 ) -> tuple[Config, Mode]:
     """Return a source's config and the mode to use. Raises `ConfigError`, with all findings, if it cannot be read."""
     if takes_run_folder:
-        from ipuopts.diff.records import config_of
-
         source = config_of(source)
     loader = Loader(overrides_of(args), args.mode, read_bytes)
     config = loader.load(source)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ipuopts.fix.file_text import TextEdit
 from ipuopts.fix.repairs import Offer
 from ipuopts.report.machine import in_checkout
+from ipuopts.report.sarif import uri_of
 
 
 def json_edit(offer: Offer) -> dict[str, object]:
@@ -19,8 +20,6 @@ def json_edit(offer: Offer) -> dict[str, object]:
 
 def sarif_fix(offer: Offer) -> dict[str, object]:
     """Return the same as a SARIF fix object."""
-    from ipuopts.report.sarif import uri_of
-
     description = f"{offer.fix} (changes {', '.join(offer.changes)})" if offer.changes else offer.fix
     changes = [
         {"artifactLocation": {"uri": uri_of(path)}, "replacements": [_sarif_replacement(edit) for edit in edits]}
