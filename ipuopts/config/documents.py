@@ -20,7 +20,6 @@ from ipuopts.sources.dotted import find
 from ipuopts.sources.evidence import MODE_WORDS, is_common, says_only_ipu
 from ipuopts.sources.files import parse_file
 from ipuopts.sources.key_maps import KeyMap
-from ipuopts.sources.native import read_native
 from ipuopts.sources.presets import preset_entries, preset_files, preset_path
 from ipuopts.sources.text import ReadBytes
 from ipuopts.sources.yaml_tree import Tree
@@ -144,8 +143,7 @@ def shipped(name: str) -> Document:
 def _has_defaults_list(root: Mapping[Any, Any], origin: Origin, key_map: KeyMap) -> bool:
     if not isinstance(root.get("defaults"), list) or str(origin.file).endswith((".json", ".jsonc", ".toml")):
         return False
-    own = KeyMap.of([read_native({"application_keys": root.get("application_keys")}, origin)])
-    return "defaults" not in (*own.application_keys, *key_map.application_keys)
+    return "defaults" not in (*KeyMap.written_in(root).application_keys, *key_map.application_keys)
 
 
 def _composed(tree: Tree, origin: Origin, read_bytes: ReadBytes | None) -> Tree:
@@ -166,7 +164,7 @@ def _entries_in(root: Mapping[Any, Any], reused: Collection[int], key_map: KeyMa
         return None
     if any(map(named_by, maps)) or dialect_of(root, Origin("file")) != NATIVE:
         return None
-    own = KeyMap.of([read_native({"key_map": root.get("key_map")}, Origin("file"))])
+    own = KeyMap.written_in(root)
     if own.reaches(root) or key_map.reaches(root):
         return None
     is_mapped = any(own.reaches(entry) or key_map.reaches(entry) for entry in maps.values())

@@ -16,10 +16,11 @@ from ipuopts.diagnostics import ERROR, ConfigError, Diagnostic, errors_in
 from ipuopts.options import option_of
 from ipuopts.options.names import named_by
 from ipuopts.options.schema.option import FACT
-from ipuopts.sources.evidence import bare_text, is_common, is_ipu_only, keys_in_file, says_ipu, says_only_ipu
+from ipuopts.sources.evidence import is_common, is_ipu_only, says_ipu, says_only_ipu
 from ipuopts.sources.files import SUFFIXES
 from ipuopts.sources.guesses import NESTED, OTHER_SPELLING, options_lost
 from ipuopts.sources.layer import Layer
+from ipuopts.sources.text import bare_text, keys_in_file
 from ipuopts.sources.unread import MOST_KEYS_GUESSED
 
 _SKIPPED_FOLDERS = ("node_modules", "__pycache__", "site-packages")

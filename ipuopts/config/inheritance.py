@@ -12,7 +12,7 @@ from ipuopts.config.translating import Source, sections_in
 from ipuopts.diagnostics import ConfigError, Diagnostic, Origin
 from ipuopts.formats.dialects import dialect_of
 from ipuopts.options.meta import NATIVE
-from ipuopts.options.names import named_by
+from ipuopts.options.names import option_name
 from ipuopts.sources.files import CALLS
 from ipuopts.sources.key_maps import KeyMap
 from ipuopts.sources.layer import Layer
@@ -72,14 +72,12 @@ class Library:
         """Settle how a map is to be read: its head, and its dialect unless one is asked for."""
         if not isinstance(content, Mapping):
             return Source(content, origin, Layer(), CALLS, document, name)
-        steering = {key: raw for key, raw in content.items() if _option(key) in _HEAD}
-        listed = read_native({key: raw for key, raw in steering.items() if _option(key) == "application_keys"}, origin)
-        theirs = {*KeyMap.of([listed]).application_keys, *self.key_map.application_keys}
+        theirs = {*KeyMap.written_in(content).application_keys, *self.key_map.application_keys}
         ours = {key: raw for key, raw in content.items() if key not in theirs} if theirs else content
-        head = read_native({key: raw for key, raw in steering.items() if key in ours}, origin)
+        head = read_native({key: raw for key, raw in ours.items() if option_name(key) in _HEAD}, origin)
         dialect = dialect or head.values.get("dialect") or dialect_of(ours, origin)
         if dialect == NATIVE and "extends" not in head.values:
-            for _, items in [section for section in sections_in(ours) if section.path not in theirs]:
+            for items in [items for path, items in sections_in(ours).items() if path not in theirs]:
                 head.put_all(read_native({"extends": items.get("extends")}, origin))
         return Source(content, origin, head, dialect, document, name)
 
@@ -123,8 +121,3 @@ class Library:
                 raise
             return child.document, child.entry
         return document, document.pick(name, asked_at)
-
-
-def _option(key: object) -> str | None:
-    named = named_by(key)
-    return named.option.name if named else None

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, Collection, Iterable, NamedTuple, Sequence
 
 from ipuopts.config.documents import Document
@@ -60,13 +61,6 @@ class Terms(NamedTuple):
         return cls(KeyMap.of(source.head for source in sources), optimum.Hints.of(maps))
 
 
-class Section(NamedTuple):
-    """A nested map whose name says that it holds IPU options."""
-
-    path: str
-    items: Mapping[Any, Any]
-
-
 def translate(source: Source, terms: Terms) -> Layer:
     """Return the options that a source gives, with the application's keys and with all that went unread."""
     if source.preset:
@@ -103,17 +97,14 @@ def _translate_map(source: Source, key_map: KeyMap, hints: optimum.Hints) -> Lay
         top, sections = read_native(plain, origin), sections_in(plain, templates)
     else:
         plain = _without_paths(content, key_map.application_keys)
-        top, sections = DIALECTS[source.dialect].read(plain, origin, hints), []
-    read = _agreeing({section.path: _read_section(section, sections, origin) for section in sections})
+        top, sections = DIALECTS[source.dialect].read(plain, origin, hints), {}
+    read = _agreeing({path: _read_section(path, sections, origin) for path in sections})
     layer = _under(top, read)
     accounted = add_mapped(layer, key_map, content, origin)
 
     address = document.address_of(source.entry) if document else ""
     reported = [str(problem.key) for problem in top.problems if problem.key in top.extra]
-    maps = [
-        ("", plain, top.extra),
-        *((path, items, _own_extra(path, read[path])) for path, items in sections if path in read),
-    ]
+    maps = [("", plain, top.extra), *((path, sections[path], _own_extra(path, read[path])) for path in read)]
     for path, items, extra in maps:
         inner_sections = [other for other in read if other != path and (not path or covers(path, other))]
         unread = UnreadKeys(layer, origin, {*accounted, *reported, *inner_sections}, templates, address)
@@ -129,8 +120,8 @@ def _without_paths(content: Mapping[Any, Any], paths: Iterable[str]) -> Mapping[
 # Sections
 
 
-def sections_in(content: Mapping[Any, Any], templates: Collection[int] = ()) -> list[Section]:
-    """Return the maps whose names say IPU or PopTorch, and those inside them that are named for a mode."""
+def sections_in(content: Mapping[Any, Any], templates: Collection[int] = ()) -> dict[str, Mapping[Any, Any]]:
+    """Return the maps whose names say IPU or PopTorch, and those inside them that are named for a mode, by path."""
     sections: dict[str, Mapping[Any, Any]] = {}
     for key, raw in content.items():
         if isinstance(raw, (str, int, float)) and "." not in str(key):
@@ -145,20 +136,19 @@ def sections_in(content: Mapping[Any, Any], templates: Collection[int] = ()) -> 
                 parent, _, name = path.rpartition(".")
                 if says_ipu(name) or (parent in sections and words_of(name) and words_of(name) <= MODE_WORDS):
                     sections[path] = table_like({**items, **sections[path]}, items) if path in sections else items
-    return [Section(*pair) for pair in sections.items()][:_MOST_SECTIONS]
+    return dict(islice(sections.items(), _MOST_SECTIONS))
 
 
-def _read_section(section: Section, sections: Iterable[Section], origin: Origin) -> Layer:
-    prefix = SECTION if says_inference(section.path) else ""
-    dialect = NATIVE if prefix else dialect_of(section.items, Origin("file"))
+def _read_section(path: str, sections: Mapping[str, Mapping[Any, Any]], origin: Origin) -> Layer:
+    section, prefix = sections[path], SECTION if says_inference(path) else ""
+    dialect = NATIVE if prefix else dialect_of(section, Origin("file"))
     if dialect != NATIVE:
-        layer = DIALECTS[dialect].read(section.items, origin, optimum.Hints())
+        layer = DIALECTS[dialect].read(section, origin, optimum.Hints())
         if not errors_in(layer.problems) or dialect != "poptorch_json":  # a few setters' names make no such file
             return layer
-    # An IPU section's `version` is the chip's or the SDK's.
-    others = {f"{section.path}.version", *(other.path for other in sections)}
-    items = {_lowered(key): raw for key, raw in section.items.items() if f"{section.path}.{key}" not in others}
-    return read_native(table_like(items, section.items), origin, prefix, section.path)
+    others = {f"{path}.version", *sections}  # an IPU section's `version` is the chip's or the SDK's
+    items = {_lowered(key): raw for key, raw in section.items() if f"{path}.{key}" not in others}
+    return read_native(table_like(items, section), origin, prefix, path)
 
 
 def _lowered(key: Any) -> Any:
@@ -235,9 +225,8 @@ def _hand_to_application(layer: Layer, content: Mapping[Any, Any], path: str, or
     found = find(content, name) if name else None
     if name and found:
         value = found.value if isinstance(found.value, NODES) else to_python(found.value)
-        layer.extra[name] = (
-            value,
-            origin.at(found.value, "application_keys" if name == path and not is_read else None),
-        )
+        layer.extra[name] = (value, origin.at(found.value))
         if is_read:
             layer.also_read.add(name)
+        elif name == path:
+            layer.application_keys.add(name)

@@ -47,6 +47,12 @@ def named_by(key: object) -> Named | None:
     return None if entry and not isinstance(option.kind, Map) else Named(option, alias, entry)
 
 
+def option_name(key: object) -> str | None:
+    """The same, by its name."""
+    named = named_by(key)
+    return named.option.name if named else None
+
+
 def canonical_key(name: str) -> str:
     """Return the flat key under which a config stores what `name` stands for."""
     head, dot, rest = spelled(name).partition(".")

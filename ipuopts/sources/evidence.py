@@ -10,7 +10,6 @@ from ipuopts.offline.store import Store
 from ipuopts.options.names import named_by
 from ipuopts.options.schema.option import SETTING
 from ipuopts.sdk import popart_keys, vocabulary
-from ipuopts.sources.text import MOST_BYTES
 
 # Any program may have these, in a sense of its own. So may it have a fact, such as `lr`, or a key about the config.
 _COMMON = frozenset(
@@ -95,18 +94,3 @@ def is_ipu_only(key: str) -> bool:
     """Say whether no other tool has a key of this name."""
     named = named_by(key) or named_by(key.lower())
     return not is_common(key) and (named.option.name if named else key) not in _SHARED
-
-
-def keys_in_file(path: str) -> set[str]:
-    """Return all that looks like a key or a call in a file, which need not even parse."""
-    names = re.findall(rb"(?<![\w-])([A-Za-z][\w-]{2,60})[\"' ]{0,4}[:=(\]]", bare_text(path))
-    return {name.decode() for name in set(names)}
-
-
-def bare_text(path: str, size: int = MOST_BYTES) -> bytes:
-    """Return a file's start without its comments. A key is ASCII in every encoding, once the padding is gone."""
-    try:
-        with open(path, "rb") as file:
-            return re.sub(rb"(?<!\S)#.*", b"", file.read(size).replace(b"\0", b""))
-    except OSError:
-        return b""  # whoever loads it reports that

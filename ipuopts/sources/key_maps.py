@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Collection, Iterable, Iterator, Mapping
 
-from ipuopts.diagnostics import ERROR, WARNING, Diagnostic, Origin, Severity
+from ipuopts.diagnostics import DEFAULT, ERROR, WARNING, Diagnostic, Origin, Severity
 from ipuopts.fixes import rename_key
-from ipuopts.options.names import canonical_key
+from ipuopts.options.names import canonical_key, option_name
 from ipuopts.sources.dotted import find
 from ipuopts.sources.guesses import TYPO
 from ipuopts.sources.layer import Layer, covers
@@ -47,6 +47,12 @@ class KeyMap:
             derive = entries.pop("derive", derive)
             paths.update({canonical_key(key): path for key, path in entries.items()})
         return cls(tuple(sorted(paths.items())), tuple(sorted(application_keys)), derive)
+
+    @classmethod
+    def written_in(cls, content: Mapping[Any, Any]) -> KeyMap:
+        """Return the map that a source states itself, before anything else of it is read."""
+        stated = {key: raw for key, raw in content.items() if option_name(key) in ("key_map", "application_keys")}
+        return cls.of([read_native(stated, DEFAULT)]) if stated else cls()
 
     @property
     def option_paths(self) -> list[str]:

@@ -81,8 +81,7 @@ class Layer:
             self._clear_for(later)
         if self.problems:
             self.problems = {problem: None for problem in self.problems if not is_settled(problem, later.values)}
-            passed = [key for key, (_, origin) in later.extra.items() if origin.spelling == "application_keys"]
-            self.account_for([*passed, *later.values.get("unset", ())])
+            self.account_for([*later.application_keys, *later.values.get("unset", ())])
         for key in _ACCUMULATED:
             if key in later.values and key in self.values:
                 later = Layer().add(later)

@@ -35,6 +35,7 @@ def migrate_file(layer: Layer) -> None:
 
 def migrate(layer: Layer) -> None:
     """Bring a layer of version 1 up to date, in place."""
+    layer.application_keys.update(key for key, (_, at) in layer.extra.items() if at.spelling == "application_keys")
     if "tuning" not in layer.values:
         layer.put("tuning", "reference", _SAVED)
     if layer.values["tuning"] == "standard":
@@ -48,7 +49,7 @@ def keep_as_the_scripts(layer: Layer, attributes: Mapping[str, Any], is_first_re
     layer.application_keys.update(attributes)
     for name in _NEW_SINCE_1_0 if is_first_release else _NEW_SINCE_1_1:
         if name in attributes:
-            layer.extra[name] = (attributes[name], Origin("arguments", spelling="application_keys"))
+            layer.extra[name] = (attributes[name], Origin("arguments"))
 
 
 def _keep_standard_tuning(layer: Layer) -> None:

@@ -99,11 +99,13 @@ class _Reader:
         found = Diagnostic.at(self.origin.at(node), rule, severity, message, key or None)
         self.layer.report(found.replace(fixes=[fix for fix in fixes if fix]))
 
-    def _pass_through(self, key: object, raw: object, under: str | None = None) -> None:
+    def _pass_through(self, key: object, raw: object, is_listed: bool = False) -> None:
         # A file's nodes are never changed, so they need no copy, and keep their text for a script's own `type`.
         value = raw if isinstance(raw, (*NODES, str)) else to_python(raw)
         name = str(key) if isinstance(key, str) else shown(key)
-        self.layer.extra[self.prefix + name] = (value, self.origin.at(key, under))
+        self.layer.extra[self.prefix + name] = (value, self.origin.at(key))
+        if is_listed:
+            self.layer.application_keys.add(self.prefix + name)
 
     def _read_option(self, named: Named, key: str, raw: object) -> None:
         option, alias, entry = named
@@ -157,7 +159,7 @@ class _Reader:
         if inner in kind.moved:
             return self._read_map(OPTIONS[kind.moved[inner]], rest, key, raw, depth)
         if isinstance(kind, PassedThrough) and (entry or depth):
-            return self._pass_through(key if key == entry else entry, raw, option.name)
+            return self._pass_through(key if key == entry else entry, raw, is_listed=True)
         if not entry and isinstance(raw, str) and raw.lstrip().startswith("{"):
             raw = self._parse_flow(raw)
         elif not entry:

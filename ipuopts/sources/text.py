@@ -1,4 +1,4 @@
-"""A file's text, however it was saved."""
+"""A file's text, however it was saved, and a glance at the keys in it."""
 
 from __future__ import annotations
 
@@ -58,3 +58,18 @@ def _with_plain_spaces(text: str) -> str:
     quoted = r""""[^"\n]*"|'[^'\n]*'"""
     pattern = rf"({quoted})|(?:^|(?<=[-:,=\[{{(])){gap}+|(?<!{gap}){gap}+(?=[-#:,=\]}})]|$)"
     return re.sub(pattern, lambda match: match[1] or " " * len(match[0]), text, count=200_000, flags=re.MULTILINE)
+
+
+def keys_in_file(path: str) -> set[str]:
+    """Return all that looks like a key or a call in a file, which need not even parse."""
+    names = re.findall(rb"(?<![\w-])([A-Za-z][\w-]{2,60})[\"' ]{0,4}[:=(\]]", bare_text(path))
+    return {name.decode() for name in set(names)}
+
+
+def bare_text(path: str, size: int = MOST_BYTES) -> bytes:
+    """Return a file's start without its comments. A key is ASCII in every encoding, once the padding is gone."""
+    try:
+        with open(path, "rb") as file:
+            return re.sub(rb"(?<!\S)#.*", b"", file.read(size).replace(b"\0", b""))
+    except OSError:
+        return b""  # whoever loads it reports that

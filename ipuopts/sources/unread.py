@@ -21,12 +21,13 @@ from ipuopts.options.schema.maps import Map, Section
 from ipuopts.options.schema.nodes import Table, is_null, is_unresolved, to_python
 from ipuopts.options.schema.option import SETTING
 from ipuopts.sources.dotted import maps_in
-from ipuopts.sources.evidence import is_common, is_like_a_setter, is_setter, keys_in_file, says_inference, says_ipu
+from ipuopts.sources.evidence import is_common, is_like_a_setter, is_setter, says_inference, says_ipu
 from ipuopts.sources.files import SUFFIXES
 from ipuopts.sources.guesses import NESTED, TYPO, Guess, guess_of
 from ipuopts.sources.layer import SECTION, Layer, covers
 from ipuopts.sources.native import ARGUMENTS, leave_to_application, read_native
 from ipuopts.sources.objects import as_map
+from ipuopts.sources.text import keys_in_file
 from ipuopts.wording import listed, shown
 
 MOST_KEYS_GUESSED = 2000  # past that many names a source is data, such as a vocabulary, and only exact names count
@@ -84,7 +85,7 @@ class UnreadKeys:
             if not at and not self._may_matter(name, raw):
                 continue
             path = _joined(at, name)
-            if is_null(raw) or origin.spelling == "application_keys" or any(covers(one, path) for one in self.skipped):
+            if is_null(raw) or path in self.layer.application_keys or any(covers(one, path) for one in self.skipped):
                 continue
             # `train.ga: 4` is `train: {ga: 4}`, while the SDK's own names have dots in them.
             inner, _, last = name.rpartition(".") if is_common(name) else ("", "", name)
@@ -97,20 +98,18 @@ class UnreadKeys:
 
     def _may_matter(self, name: str, raw: object) -> bool:
         """Pass quickly over what most of a source is: a number or a word, under a name that is like no option's."""
-        if is_null(raw):
+        is_word = isinstance(raw, str) and "(" not in raw and not raw.endswith(SUFFIXES)
+        if (is_word or isinstance(raw, (int, float))) and "." not in name and is_common(name) and not self._guess(name):
             return False
+        return not is_null(raw)
+
+    def _guess(self, name: str, in_section: bool = False) -> Guess | None:
         if len(self._names) < MOST_KEYS_GUESSED:
             self._names.add(name)
-        is_plain = isinstance(raw, (int, float)) or (
-            isinstance(raw, str) and "(" not in raw and not raw.endswith(SUFFIXES)
-        )
-        return not (
-            is_plain and "." not in name and is_common(name) and not (name in self._names and guess_of(name, False))
-        )
+        return guess_of(name, in_section) if name in self._names or not is_common(name) else None
 
     def _as_option(self, key: _Key) -> Diagnostic | None:
-        is_judged = len(self._names) < MOST_KEYS_GUESSED or key.name in self._names or not is_common(key.name)
-        guess = guess_of(key.name, key.is_beside_options and says_ipu(key.parent)) if is_judged else None
+        guess = self._guess(key.name, key.is_beside_options and says_ipu(key.parent))
         if guess is None or not _is_borne_out(key, guess) or self._is_given(key, guess):
             return None
         severity, meant = _severity(key, guess), guess.flat_keys(key.path)[0]

@@ -172,7 +172,7 @@ class _Merge:
             elif hides_a_secret(raw):
                 warn(printable(f"{origin}: {key} held a secret, which was not saved, so args has no {key}"))
                 del extra[key]
-            elif origin.spelling == "application_keys":
+            elif key in layer.application_keys:
                 self.values.setdefault(key, to_python(raw))
             elif dest not in reported and dest not in SPELLINGS and key not in layer.also_read:
                 hint = suggestion(dest, [*self.script_keys, *OPTIONS])
