@@ -34,7 +34,8 @@ def render(diagnostics: Iterable[Diagnostic], colour: bool = False) -> str:
         label, rule = paint(found.severity + ":", found.severity), paint(f"[{found.rule}]", "faint")
         out.append(f"{place}{label} {printable(found.message)} {rule}")
         if found.file and found.line and found.severity != NOTE:
-            source, indent = _excerpt(lines.line(found.file, found.line), found.column or 1)
+            text = lines.line(found.file, found.line)
+            source, indent = _excerpt(text, found.column or len(text) - len(text.lstrip()) + 1)
             if source.strip():
                 out.append(paint(f"   {found.line} | ", "faint") + source)
                 out.append(
