@@ -13,6 +13,7 @@ import contextlib
 import errno
 import os
 import sys
+import traceback
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Sequence
@@ -141,7 +142,7 @@ class Enclosure:
                 self._confine_files()
             elif sys.platform == "darwin":
                 denial.deny_on_macos([os.sep], self._allows_network)
-            denial.deny_signals()
+            denial.deny_signals(denies_writes=self._means == "landlock")
         except OSError as error:
             raise CannotConfine(_no_means(f"confining it failed: {error}")) from None
 
@@ -219,15 +220,27 @@ def advice_on(errors: Sequence[BaseException]) -> str:
     if _entered is None:
         return ""
     for error in errors:
-        path = getattr(error, "filename", None)
         if os.strerror(errno.ENETUNREACH) in str(error):
             when = "after the first compile" if _entered.has_network_at_first else "from the start, on this system"
             return f"the network is refused {when}; if the script needs it, give --allow-network"
         signs = (*map(os.strerror, _DENIED_WRITES), "cannot be opened")  # native code has only words, as torch.save
         if any(sign in str(error) for sign in signs):
-            folder = as_the_user_sees(os.path.dirname(os.path.realpath(path))) if isinstance(path, str) else "DIR"
-            return (
-                "if that is a write, this system may be unable to send it to a scratch layer: have the script write to "
-                f"a new folder in the working folder, or let it really change files with --write {folder}"
-            )
+            return _advice_on_a_write(error)
     return ""
+
+
+def _advice_on_a_write(error: BaseException) -> str:
+    """Offer the narrowest folder, and never one that would make all of the script's other writes real."""
+    advice = (
+        "if that is a write, this system may be unable to send it to a scratch layer: "
+        "have the script use a new folder in the working folder"
+    )
+    path, folder = getattr(error, "filename", None), "DIR"
+    if isinstance(path, (str, os.PathLike)):
+        last = traceback.extract_tb(error.__traceback__)[-1:]
+        is_a_new_folder = any(frame.name == "makedirs" or "mkdir" in (frame.line or "") for frame in last)
+        path = as_the_user_sees(os.path.realpath(path))
+        folder = path if is_a_new_folder else os.path.dirname(path)
+        if is_within(as_the_user_sees(os.getcwd()), folder):
+            return advice
+    return f"{advice}, or let it really change files with --write {folder}"

@@ -49,12 +49,7 @@ def deny_writes(real_folders: Iterable[str]) -> None:
     rules = kernel.system_call("landlock_create_ruleset", struct.pack("Q", handled), 8, 0)
     for path, allowed in rights.items():
         with contextlib.suppress(OSError):  # then nothing is allowed there
-            place = os.open(path, os.O_PATH)
-            try:
-                rule = struct.pack("=Qi", allowed & handled, place)
-                kernel.system_call("landlock_add_rule", rules, _PATH_RULE, rule, 0)
-            finally:
-                os.close(place)
+            _allow(rules, path, allowed & handled)
     _restrict(rules, _ALL_THREADS if version >= _THREADS_VERSION else 0)
     kernel.filter_calls(_unseen_by_landlock(sees_truncation=bool(handled & _TRUNCATE)))
 
@@ -71,10 +66,26 @@ def _unseen_by_landlock(sees_truncation: bool) -> dict[str, int | kernel.ByArgum
     return actions if sees_truncation else {**actions, "truncate": deny}
 
 
-def deny_signals() -> None:
-    """Where the kernel can, keep this process from killing any that it has not started, as a script's `pkill` would."""
+def deny_signals(denies_writes: bool) -> None:
+    """Where the kernel can, keep this process from killing any that it has not started, as a script's `pkill` would.
+
+    Beside `deny_writes`, every ruleset must allow moving files between folders. Alone it must not name that right,
+    since a process with any rule on files may unmount nothing.
+    """
     if landlock_version() >= _SIGNALS_VERSION:
-        _restrict(kernel.system_call("landlock_create_ruleset", struct.pack("3Q", 0, 0, _SCOPE_SIGNALS), 24, 0), 0)
+        handled = _MOVE if denies_writes else 0
+        rules = kernel.system_call("landlock_create_ruleset", struct.pack("3Q", handled, 0, _SCOPE_SIGNALS), 24, 0)
+        if handled:
+            _allow(rules, os.sep, handled)
+        _restrict(rules, 0)
+
+
+def _allow(rules: int, path: str, rights: int) -> None:
+    place = os.open(path, os.O_PATH)
+    try:
+        kernel.system_call("landlock_add_rule", rules, _PATH_RULE, struct.pack("=Qi", rights, place), 0)
+    finally:
+        os.close(place)
 
 
 def _restrict(rules: int, flags: int) -> None:

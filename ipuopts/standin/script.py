@@ -214,4 +214,4 @@ def _last_line_of_the_user(stack: traceback.StackSummary) -> Origin:
 def _print(lines: Iterable[str]) -> None:
     """The script may have replaced or closed `sys.stderr`."""
     with contextlib.suppress(OSError), open(2, "w", errors="backslashreplace", closefd=False) as stream:
-        stream.writelines(lines)
+        stream.writelines(map(confinement.as_the_user_sees, lines))

@@ -138,6 +138,20 @@ def test_the_script_reads_back_what_it_wrote_and_the_machine_keeps_none_of_it(sy
     assert machine.changed == []
 
 
+@pytest.mark.parametrize("system", ["as-it-is", "user", *DENIALS])
+def test_a_checkpoint_is_renamed_into_another_folder(system, machine):
+    source = """
+        for name in "before", "after":
+            os.mkdir("part"); Path("part/model").touch(); Path("best").touch()
+            os.rename("part", f"out/{name}"); os.replace("best", f"out/{name}/best")
+            print(sorted(os.listdir(f"out/{name}")))
+            seal()
+    """
+    if system in DENIALS and denial.landlock_version() < 2:
+        pytest.skip("needs Linux 5.19")
+    assert (machine.run(system, source), machine.changed) == (["['best', 'model']"] * 2, [])
+
+
 OUTSIDE = """
     there = Path(os.environ["THERE"])
     print(attempt(lambda: there.write_text("zeros")), attempt(lambda: Path("../elsewhere/new").touch()))
