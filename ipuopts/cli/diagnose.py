@@ -32,6 +32,8 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.set and args.source is None:
         args.parser.error("--set needs a SOURCE")
+    if args.log.lower().endswith((".yaml", ".yml", ".toml")):
+        args.parser.error(f"{args.log} is a config; name the log first, and the config after it")
     task = Task(args.log, args.mode, log=args.log) if args.source is None else _task_of_source(args)
     task.result = result = _read(args, task.config.offline_target_ipu_version if task.config else None)
     if args.source is None and every_lever(result.outcome):

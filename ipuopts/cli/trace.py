@@ -33,6 +33,7 @@ from ipuopts.standin.watching import ScriptTrace, trace_script
 from ipuopts.wording import counted, listed, printable, suggestion
 
 _FILES_NAMED = 5
+_SELDOM_A_SCRIPTS = ("--compiles", "--strict", "--allow-network", "--budget-seconds", "--budget-calls")
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -105,6 +106,9 @@ def run(args: argparse.Namespace) -> int:
         tell(f"ipuopts trace did not start the script: {error}")
         return NOT_CHECKED
     write_report(args, _report(script, trace))
+    misplaced = [flag for flag in _SELDOM_A_SCRIPTS if any(word.split("=")[0] == flag for word in script.arguments)]
+    if misplaced:
+        tell(f"The script was given {listed(misplaced)}. Flags for ipuopts trace go before {script.target}.")
     if args.save and not _save(trace, args.save):
         return WRONG_USAGE
     if trace.signal is not None:

@@ -16,6 +16,7 @@ from typing import Mapping, NamedTuple, NoReturn, Sequence
 from ipuopts import notebooks
 
 _PYTHON = re.compile(r"python[\d.]*")
+_CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml")
 
 
 class Script(NamedTuple):
@@ -68,6 +69,10 @@ def _path_of(name: str) -> str:
     path = name if os.path.exists(name) else shutil.which(name)
     if path is None:
         raise UnreadableCommand(f"there is no script {name!r}; for a module, write -m before its name")
+    if path.lower().endswith(_CONFIG_SUFFIXES):  # `replicas: 2` is valid Python, so it would pass in silence
+        raise UnreadableCommand(
+            f"{name!r} is a config; name the script that reads it, or check the config alone: ipuopts check {name}"
+        )
     if path.endswith(".sh") or (path != name and not _starts_python(path)):
         raise UnreadableCommand(f"{name!r} is not a Python script; name the script that it runs")
     if path.endswith(notebooks.SUFFIX):

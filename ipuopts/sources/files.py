@@ -14,6 +14,7 @@ from ipuopts.sources.yaml_tree import Tree, parse_yaml
 from ipuopts.wording import shown
 
 CALLS = "poptorch_calls"
+_PROGRAM_SUFFIXES = (".py", ".ipynb")
 _YAML_SUFFIXES = (".yaml", ".yml", ".json", ".jsonc")
 SUFFIXES = (*_YAML_SUFFIXES, ".toml", ".config")
 
@@ -34,6 +35,9 @@ def parse_file(origin: Origin, read_bytes: ReadBytes | None = None, dialect: str
     is_toml = path.lower().endswith(".toml")
     if dialect == CALLS or (dialect is None and not is_toml and _is_call_per_line(text, path)):
         return Tree(text)
+    if dialect is None and path.endswith(_PROGRAM_SUFFIXES):
+        fix = f"name the config that it reads, or check the program itself: ipuopts trace {path}"
+        raise ConfigError.at(origin, "no-ipu-options", "this is a program, and not a config", fix=fix)
     tree = parse_toml(text, origin) if is_toml else parse_yaml(text, origin)
     place = origin.replace(line=1, column=1).at(tree.root)
     if tree.root is None:

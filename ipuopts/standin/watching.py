@@ -86,7 +86,14 @@ def _new_among(others: list[Diagnostic], of_compiles: list[Diagnostic]) -> list[
 
     firsts = {anywhere(found): found for found in reversed(others)}
     known = set(map(anywhere, of_compiles))
-    return [found for found in others if firsts[anywhere(found)] is found and anywhere(found) not in known]
+    confirmed = {(found.rule, found.key) for found in errors_in(of_compiles) if found.key}  # what a warning foresaw
+    return [
+        found
+        for found in others
+        if firsts[anywhere(found)] is found
+        and anywhere(found) not in known
+        and (found.severity == ERROR or (found.rule, found.key) not in confirmed)
+    ]
 
 
 def _presented(diagnostics: list[Diagnostic], ignored: Collection[str]) -> list[Diagnostic]:
@@ -206,6 +213,8 @@ def _what_was_missed(trace: ScriptTrace, script: Script, limits: Limits) -> list
     fix = ending.fix
     if has_finished:
         fix = f"give it the arguments that make it use its other models, or if it has none, give --compiles {count}"
+    elif ending.kind == "finished":
+        fix = "give it the arguments that make it call a poptorch.trainingModel or inferenceModel in its own process"
     file = ending.file or (None if script.is_module else script.target)
     found = Diagnostic.at(Origin("script", file, ending.line), rule, RULES[rule].severity, message, fix=fix)
     return [found.replace(details=tuple(details))]

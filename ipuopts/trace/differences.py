@@ -45,7 +45,10 @@ def _other_stages(config: Config, trace: Trace) -> Iterator[tuple[str, str, str]
     else:
         claim = f"{stated.key} gives stages on IPUs {shown(list(stated.path))}"
     if trace.blocks[-1].name is None:
-        yield stated.key, f"{claim}, but the model opens no block", "mark its stages, as ipuopts.prepare_model does"
+        fix = "mark its stages, as ipuopts.prepare_model does"
+        if stated.key == "ipus_per_replica":  # which does not say where a stage starts
+            fix += f" with layers_per_ipu: [{', '.join(['auto'] * stated.ipus)}]"
+        yield stated.key, f"{claim}, but the model opens no block", fix
     else:
         message = f"{claim}, but the model runs {counted(len(traced), 'stage')}, on IPUs {traced}"
         yield stated.key, message, f"change the model's blocks, or state stage_ipus: {traced}"

@@ -215,3 +215,14 @@ def test_a_folder_hides_no_slip_and_faults_no_stranger(cli, write):
 def test_the_python_export_spells_infinity(cli):
     source = cli("show", "resnet50", "--set", "popart.outlineThreshold=-.inf", "--format", "python").out
     assert "('outlineThreshold', float('-inf'))" in source
+
+
+@pytest.mark.parametrize(("name", "text"), [("train.py", "import torch\nfor x in y: z"), ("n.ipynb", '{"cells": []}')])
+def test_a_program_given_as_a_config_is_sent_to_trace(name, text, cli, write):
+    done = cli("check", write(text, name))
+    assert done.status == 1 and f"check the program itself: ipuopts trace {name}" in done.out
+
+
+def test_diagnose_says_that_the_log_comes_first(cli, write):
+    done = cli("diagnose", write("replicas: 2"), write("Out of memory", "train.log"))
+    assert done.status == 2 and "name the log first" in done.err

@@ -35,6 +35,11 @@ def test_a_console_script_is_found_on_the_path(write, monkeypatch, tmp_path):
         read_command(["submit"])
 
 
+def test_a_config_is_not_run_though_python_could(write):
+    with pytest.raises(UnreadableCommand, match=r"is a config; .* ipuopts check .*job\.yaml"):
+        read_command([str(write("replicas: 2", "job.yaml"))])
+
+
 def test_poprun_s_flags_become_its_first_instance(monkeypatch):
     words = "poprun --num-instances=4 --num-replicas 16 --ipus-per-replica 2 --remove-partition=no python3 train.py"
     for name, value in read_command([*words.split(), "--num-replicas", "1"]).variables.items():

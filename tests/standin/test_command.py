@@ -170,11 +170,41 @@ def test_a_careless_script_harms_nothing(system, write, python, tmp_path):
 
 
 @on_linux
-def test_a_denied_write_names_the_flag_that_allows_it(write, python, tmp_path):
-    write(f"open({str(tmp_path / 'results')!r}, 'w')", "project/train.py")
+@pytest.mark.parametrize(
+    ("source", "offered"),
+    [
+        ("open('../results/scores', 'w')", "results"),
+        ("import os; os.makedirs('../.tool/logs')", ".tool"),
+        ("import pathlib; pathlib.Path('../.tool').mkdir()", ".tool"),
+        ("open('../scores', 'w')", None),  # its folder holds the project, whose files would all be at risk
+    ],
+)
+def test_a_denied_write_names_the_narrowest_folder_that_allows_it(source, offered, write, python, tmp_path):
+    write(source.replace("..", str(tmp_path)), "project/train.py")
+    os.mkdir("results")
     os.chdir("project")
     done = python("-m", "ipuopts", "trace", "train.py", launcher=systems.launcher("docker", tmp_path))
-    assert done.status == 3 and f"--write {tmp_path}\n" in done.out
+    assert done.status == 3 and "use a new folder in the working folder" in done.out
+    assert f"--write {tmp_path / offered}\n" in done.out if offered else "--write" not in done.out
+    assert f'File "{tmp_path}/project/train.py"' in done.err  # and not its copy
+
+
+def test_a_flag_of_ours_after_the_script_is_pointed_out(trace):
+    _, out, err = trace("", "train.py", "--compiles=all", "--strict")
+    assert "was given --compiles and --strict. Flags for ipuopts trace go before train.py." in err
+    assert "fix: give it the arguments that make it call a poptorch.trainingModel" in out
+
+
+def test_a_count_of_ipus_with_no_split_is_one_finding_that_names_the_split(trace):
+    status, out, _ = trace(
+        "import ipuopts, poptorch, torch\n"
+        "config = {'ipus_per_replica': 2, 'device_iterations': 2}\n"
+        "model = ipuopts.prepare_model(torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)), config)\n"
+        "poptorch.inferenceModel(model, ipuopts.build_inference_options(config))(torch.ones(2, 2))\n",
+        "train.py",
+    )
+    assert status == 1 and out.count("[layout-differs-from-model]") == 1
+    assert "layers_per_ipu: [auto, auto]" in out
 
 
 def test_a_finding_in_a_notebook_names_its_cell_and_line_in_each_format(trace, write, monkeypatch):
