@@ -17,7 +17,7 @@ from ipuopts.rules.placing import diagnostic_of
 from ipuopts.rules.rule import ANY_TRACE, NEEDS, OPTIONS_ONLY, RULES, Finding, Rule
 from ipuopts.rules.verify import applied, with_verified_fixes
 from ipuopts.sources.dotted import find
-from ipuopts.sources.guesses import OTHER_SPELLING, options_lost
+from ipuopts.sources.guesses import KEY_RULES, options_lost
 from ipuopts.wording import listed, shown, suggestion
 
 _MOST_UNKNOWN_RULES = 20
@@ -76,7 +76,7 @@ def run_rules(job: Job) -> list[Diagnostic]:
 
 def _weighed(problem: Diagnostic, job: Job) -> Diagnostic:
     """An unread `pipeline` or `num_ipus` stays a warning only where the options are the same without it."""
-    meant = options_lost(problem)[:1] if problem.rule == OTHER_SPELLING and problem.severity == WARNING else ()
+    meant = options_lost(problem)[:1] if problem.rule in KEY_RULES and problem.severity == WARNING else ()
     if not meant or meant[0] not in LAYOUT_KEYS:
         return problem
     written = find(job.config.extra, str(problem.key))

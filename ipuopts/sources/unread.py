@@ -185,7 +185,7 @@ def _is_borne_out(key: _Key, guess: Guess) -> bool:
         return True
     if value is False and key.is_beside_options and key.origin.label == ARGUMENTS:  # a switch that nobody typed
         return False
-    if not key.is_beside_options and guess.is_ambiguous:
+    if not key.is_beside_options and guess.is_ambiguous and "ipu" not in key.name.lower():
         return False
     if not guess.counts_anywhere and (named_by(key.name.lower()) or not key.is_beside_options):
         return _is_the_jobs(key, guess)

@@ -141,6 +141,7 @@ def test_a_section_in_a_class_body_is_read_through_an_instance():
         ("REPLICAS: 2", "REPLICAS", "replicas"),
         ("sr: true", "sr", "enable_stochastic_rounding"),
         ("n_ipu: 16", "n_ipu", "ipus_per_replica"),
+        ("hardware: {num_ipus: 16}", "hardware.num_ipus", "ipus_per_replica"),
         ("PROFILE: true", "PROFILE", "profile"),
         ("trainer: {profile: true}", "trainer.profile", "profile"),
         ("train: {data: synthetic}", "train.data", "data"),
@@ -262,6 +263,11 @@ def test_a_childs_own_path_does_not_excuse_its_parents_option(write):
 def test_a_section_in_optimums_keys_keeps_its_faults():
     section = {"inference_device_iterations": 2, "ipus_per_replica": 2, "matmul_proportion": [0.2]}
     assert "optimum-list-length" in rules({"ipu_config": section}, "error")
+
+
+def test_a_section_in_optimums_keys_takes_overrides_in_them():
+    section = {"inference_device_iterations": 2, "layers_per_ipu": [1, 1], "gradient_accumulation_steps": 4}
+    assert load({"ipu_config": section}, n_ipu=8).replicas == 4
 
 
 def test_a_layers_eps_is_not_the_optimizers():
