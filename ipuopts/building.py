@@ -104,7 +104,10 @@ class Build:
         """Raise or warn of `diagnostics`, and say what else the script should know of this build."""
         report(diagnostics + (unknown_keys(self.config) if log.isEnabledFor(logging.INFO) else []))
         if self.falls_back:
-            warn("PopTorch is not installed, so these are ipuopts.offline options, which cannot compile")
+            warn(
+                "PopTorch is not installed, so these are ipuopts.offline options, which cannot compile. "
+                "Enable the Poplar SDK, or use the stand-in: ipuopts run SCRIPT, or ipuopts.use_stand_in()"
+            )
         if "engineOptions.autoReport.directory" in self.plan.entries_written:
             log.info("The profile will be in %s", self.plan.settings.popart["engineOptions"]["autoReport.directory"])
 

@@ -10,6 +10,7 @@ import warnings
 from typing import Any, Callable, Final, Iterable, Literal, Sequence
 
 from ipuopts.fixes import Fix, advice
+from ipuopts.notebooks import as_jupyter_shows
 from ipuopts.wording import printable
 
 Severity = Literal["error", "warning", "note"]
@@ -90,7 +91,7 @@ class Origin:
     def __str__(self) -> str:
         if self.file is None:
             return self.label
-        file = f"preset {os.path.basename(self.file)}" if self.label == "preset" else self.file
+        file = f"preset {os.path.basename(self.file)}" if self.label == "preset" else as_jupyter_shows(self.file)
         return file if self.line is None else f"{file}:{self.line}"
 
 
@@ -152,7 +153,8 @@ class Diagnostic:
     @property
     def place(self) -> str:
         """`file:line:column`, as far as it is known."""
-        return ":".join(str(part) for part in (self.file, self.line, self.column) if part is not None)
+        file = self.file and as_jupyter_shows(self.file)
+        return ":".join(str(part) for part in (file, self.line, self.column) if part is not None)
 
     @property
     def help(self) -> list[str]:

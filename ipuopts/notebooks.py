@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,14 @@ def cell_named(file: str | None) -> tuple[str, int] | None:
     """Return the notebook and the number of a cell, or None for an ordinary file."""
     name = _CELL.fullmatch(file or "")
     return (name[1], int(name[2])) if name else None
+
+
+def as_jupyter_shows(file: str) -> str:
+    """A running kernel gives each cell a temporary file, which its own tracebacks call `Cell In[4]`."""
+    shell = sys.modules["IPython"].get_ipython() if hasattr(sys.modules.get("IPython"), "get_ipython") else None
+    name_of = getattr(getattr(shell, "compile", None), "format_code_name", None)  # since IPython 8
+    words = name_of(file) if name_of else None
+    return " ".join(words) if words else file
 
 
 def code_cells(path: str) -> dict[int, str]:

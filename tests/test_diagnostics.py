@@ -1,9 +1,11 @@
 import pickle
+import sys
+from types import SimpleNamespace
 
 import pytest
 
 import ipuopts
-from ipuopts.diagnostics import fixes_of
+from ipuopts.diagnostics import Diagnostic, Origin, fixes_of
 from ipuopts.fixes import SetKey, advice, remove_keys, rename_key, set_key, unset_keys
 
 
@@ -43,3 +45,13 @@ def test_fixes_are_data_inside_and_text_outside(diagnostic):
 )
 def test_how_a_fix_reads(fix, text):
     assert str(fix) == text
+
+
+def test_in_a_jupyter_kernel_a_finding_names_its_cell_as_the_tracebacks_do(monkeypatch):
+    cells = {"ipykernel_7/327.py": ("Cell", "In[9]")}
+    shell = SimpleNamespace(compile=SimpleNamespace(format_code_name=cells.get))
+    monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: shell))
+    for file, shown in ("ipykernel_7/327.py", "Cell In[9]:3"), ("model.py", "model.py:3"):
+        place = Origin("script", file, 3)
+        assert str(place) == shown
+        assert str(Diagnostic.at(place, "a-rule", "error", "wrong")) == f"{shown}: error: wrong [a-rule]"

@@ -32,7 +32,13 @@ from ipuopts.cli.common import (
     tell,
 )
 from ipuopts.cli.parsers import add_source_flags, positive
-from ipuopts.cli.user_code import add_confinement_flags, add_script_arguments, confinement_of, script_of
+from ipuopts.cli.user_code import (
+    add_confinement_flags,
+    add_script_arguments,
+    confinement_of,
+    point_out_misplaced,
+    script_of,
+)
 from ipuopts.compile import formats, target
 from ipuopts.compile.levers import CHANGING_RESULTS, Changes
 from ipuopts.compile.progress import LogFolder, Progress
@@ -145,6 +151,7 @@ def _names_a_script(args: argparse.Namespace) -> bool:
 def _task_of_script(args: argparse.Namespace) -> Task:
     _refuse(args, ("model", *_OF_A_CONFIG), "is for a config; give a script its own flags, after its name")
     script = script_of(args)
+    point_out_misplaced(script, "--search", "--ipu-version")
     limits = {name: getattr(args, name) for name in ("budget_seconds", "budget_calls") if getattr(args, name)}
     compiles = None if args.compiles == "all" else args.compiles
     return Task(

@@ -21,7 +21,13 @@ from ipuopts.backends import is_installed
 from ipuopts.cli.common import FINDINGS, NOT_CHECKED, WRONG_USAGE, status_of, tell
 from ipuopts.cli.findings import FORMATS, Report, Subject, write_report
 from ipuopts.cli.parsers import positive
-from ipuopts.cli.user_code import add_confinement_flags, add_script_arguments, confinement_of, script_of
+from ipuopts.cli.user_code import (
+    add_confinement_flags,
+    add_script_arguments,
+    confinement_of,
+    point_out_misplaced,
+    script_of,
+)
 from ipuopts.processes.command import Script
 from ipuopts.processes.confinement import CannotConfine
 from ipuopts.report import text
@@ -33,7 +39,6 @@ from ipuopts.standin.watching import ScriptTrace, trace_script
 from ipuopts.wording import counted, listed, printable, suggestion
 
 _FILES_NAMED = 5
-_SELDOM_A_SCRIPTS = ("--compiles", "--strict", "--allow-network", "--budget-seconds", "--budget-calls")
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -106,9 +111,7 @@ def run(args: argparse.Namespace) -> int:
         tell(f"ipuopts trace did not start the script: {error}")
         return NOT_CHECKED
     write_report(args, _report(script, trace))
-    misplaced = [flag for flag in _SELDOM_A_SCRIPTS if any(word.split("=")[0] == flag for word in script.arguments)]
-    if misplaced:
-        tell(f"The script was given {listed(misplaced)}. Flags for ipuopts trace go before {script.target}.")
+    point_out_misplaced(script, "--strict")
     if args.save and not _save(trace, args.save):
         return WRONG_USAGE
     if trace.signal is not None:

@@ -14,6 +14,9 @@ from ipuopts.cli.common import NOT_CHECKED, WRONG_USAGE, tell
 from ipuopts.model.function import ModelError, ModelFunction, load_function
 from ipuopts.processes.command import Script, UnreadableCommand, read_command
 from ipuopts.processes.confinement import Confinement
+from ipuopts.wording import listed
+
+_SELDOM_A_SCRIPTS = ("--compiles", "--allow-network", "--budget-seconds", "--budget-calls")
 
 
 def add_script_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,6 +34,14 @@ def script_of(args: argparse.Namespace) -> Script:
     except UnreadableCommand as error:
         parser: argparse.ArgumentParser = args.parser
         parser.error(str(error))
+
+
+def point_out_misplaced(script: Script, *more_flags: str) -> None:
+    """A script that reads no arguments would drop a flag of ours in silence."""
+    given = {word.partition("=")[0] for word in script.arguments}
+    misplaced = [flag for flag in (*_SELDOM_A_SCRIPTS, *more_flags) if flag in given]
+    if misplaced:
+        tell(f"The script was given {listed(misplaced)}. Flags for ipuopts go before {script.target}.")
 
 
 def add_confinement_flags(parser: argparse.ArgumentParser) -> None:

@@ -53,6 +53,10 @@ def outcomes(done):
     return [(one["mode"], one["outcome"]) for one in done.data["results"]]
 
 
+def test_a_search_that_is_asked_of_the_script_is_pointed_out(whole):
+    assert "The script was given --search. Flags for ipuopts go before train.py." in whole.err
+
+
 def test_the_training_and_the_validation_model_are_each_compiled_once(whole):
     assert (whole.status, outcomes(whole)) == (0, [("train", "compiled"), ("inference", "compiled")]), whole.out
     assert [call["args"] for call in whole.compiles] == [[[24, 3]], [[24, 3]]]

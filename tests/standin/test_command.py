@@ -191,7 +191,7 @@ def test_a_denied_write_names_the_narrowest_folder_that_allows_it(source, offere
 
 def test_a_flag_of_ours_after_the_script_is_pointed_out(trace):
     _, out, err = trace("", "train.py", "--compiles=all", "--strict")
-    assert "was given --compiles and --strict. Flags for ipuopts trace go before train.py." in err
+    assert "was given --compiles and --strict. Flags for ipuopts go before train.py." in err
     assert "fix: give it the arguments that make it call a poptorch.trainingModel" in out
 
 
