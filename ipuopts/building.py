@@ -102,7 +102,8 @@ class Build:
 
     def report(self, diagnostics: list[Diagnostic]) -> None:
         """Raise or warn of `diagnostics`, and say what else the script should know of this build."""
-        report(diagnostics + (unknown_keys(self.config) if log.isEnabledFor(logging.INFO) else []))
+        # A script need not be told of its own arguments.
+        report(diagnostics + (unknown_keys(self.config, only_of_files=True) if log.isEnabledFor(logging.INFO) else []))
         if self.falls_back:
             warn(
                 "PopTorch is not installed, so these are ipuopts.offline options, which cannot compile. "

@@ -172,10 +172,11 @@ def _unknown_rules(config: Config) -> Iterator[Diagnostic]:
             yield Diagnostic.at(config.origin("ignore"), "unknown-rule", WARNING, message, "ignore")
 
 
-def unknown_keys(*configs: Config) -> list[Diagnostic]:
+def unknown_keys(*configs: Config, only_of_files: bool = False) -> list[Diagnostic]:
     """Return one note that lists the application's own keys, if there are any."""
     note = Diagnostic("unknown-keys", NOTE, "")
-    keys = {key: None for config in configs if reported([note], config.ignore) for key in application_entries(config)}
+    entries = [application_entries(config) for config in configs if reported([note], config.ignore)]
+    keys = {key: None for one in entries for key, (_, origin) in one.items() if origin.file or not only_of_files}
     if not keys:
         return []
     names = [shown(key) for key in list(keys)[:_MOST_KEYS_LISTED]]

@@ -39,6 +39,12 @@ def test_only_typed_flags_override():
     assert ipuopts.load(args).origin("micro_batch_size").label == "preset"
 
 
+def test_a_build_notes_the_applications_keys_of_a_file_and_not_the_scripts_flags(write, caplog):
+    caplog.set_level(logging.INFO, "ipuopts")
+    build(parse_args(script(), ["--config", write("replicas: 2\nepoch: 3"), "--tag", "mine"]))
+    assert "config.yaml: note: passed through to the application: epoch [unknown-keys]" in caplog.text
+
+
 def test_lists_maps_aliases_and_trailing_overrides():
     argv = "--replication-factor 2 --micro_batch_size=3 --popart outlineThreshold=4 --pipeline-splits a b"
     args = parse_args(argv=[*argv.split(), "global_batch_size=30", "engine_options.opt.useAutoloader=true"])
