@@ -28,13 +28,13 @@ def test_overrides():
 
 
 def test_the_optimizer_node(no_sdk):
-    torch = pytest.importorskip("torch")
+    torch, optim = pytest.importorskip("torch"), pytest.importorskip("ipuopts.optim")
     model = torch.nn.Linear(2, 2)
     sgd = hydra.utils.instantiate(
         compose("+ipu=resnet50", "+optimizer=from_config", "optimizer.lr=0.3").optimizer, model
     )
-    assert (type(sgd), sgd.defaults["lr"], sgd.defaults["momentum"]) == (torch.optim.SGD, 0.3, 0.9)
-    assert type(hydra.utils.instantiate(compose("+optimizer=adamw").optimizer, model=model)) is torch.optim.AdamW
+    assert (type(sgd), sgd.defaults["lr"], sgd.defaults["momentum"]) == (optim.SGD, 0.3, 0.9)
+    assert type(hydra.utils.instantiate(compose("+optimizer=adamw").optimizer, model=model)) is optim.AdamW
 
 
 def test_omegaconf_values_resolve_and_only_options_must():

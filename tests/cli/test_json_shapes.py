@@ -58,8 +58,8 @@ JSON_KEYS = {
         .log .error .levers[].key .levers[].value .levers[].effect .notes[] .diagnostics[]
     """,
     "trace": """
-        .compiles[].mode .compiles[].stage_ipus[] .compiles[].micro_batch_size .compiles[].options .diagnostics[]
-        .new_files[]
+        .compiles[].mode .compiles[].stage_ipus[] .compiles[].micro_batch_size .compiles[].options .diagnostics[].rule
+        .diagnostics[].severity .diagnostics[].message .new_files[]
     """,
     "check with edits": """
         .diagnostics[].rule .diagnostics[].severity .diagnostics[].message .diagnostics[].key .diagnostics[].file

@@ -73,8 +73,9 @@ def changes(cli, write, text):
         ("profile_dir: p", {"profile_dir": (True, False)}),
         ("optimizer: adamw", {"optimizer": (True, False)}),
         ("seed: 1\nlr: 1", {"seed": (False, False), "lr": (False, False)}),
-        ("weight_decay: 0.5\nbetas: [0.1, 0.2]", {"weight_decay": (False, False), "betas": (False, False)}),
-        ("loss_scaling: 2\nmax_grad_norm: 1", {"loss_scaling": (False, False), "max_grad_norm": (True, False)}),
+        # The preset's combined SGD stores the scaled decay in its executable.
+        ("weight_decay: 0.5\nbetas: [0.1, 0.2]", {"weight_decay": (True, False), "betas": (False, False)}),
+        ("loss_scaling: 2\nmax_grad_norm: 1", {"loss_scaling": (True, False), "max_grad_norm": (True, False)}),
         ("system: c600\nbroadcast_buffers: false", {"system": (True, False), "broadcast_buffers": (True, False)}),
         ("model_cache_path: c", {"model_cache_path": (False, False)}),
         ("compile_only: true", {"compile_only": (False, False)}),

@@ -62,9 +62,9 @@ def test_forward_sees_one_row_of_a_grouped_parameter(traced):
     [
         ("scale=2, x={'a': inputs}", None),
         ("{'a': inputs}", None),
-        ("{'a': inputs}, 3", "with 2 for scale, and this call passes 3"),
-        ("{'a': inputs.half()}", "with float32 [2, 4] for x['a'], and this call passes float16 [2, 4]"),
-        ("{'a': inputs, 'b': (inputs,)}", "with nothing for x['b'], and this call passes a tuple"),
+        ("{'a': inputs}, 3", "Value mismatch for scale: expected 2 but got 3"),
+        ("{'a': inputs.half()}", "Data type mismatch for x['a']: expected torch.float32 but got torch.float16"),
+        ("{'a': inputs, 'b': (inputs,)}", "Unexpected arguments: b. x has other items than at the compile"),
     ],
 )
 def test_later_calls_must_be_like_the_first(call, said, traced):
@@ -72,7 +72,7 @@ def test_later_calls_must_be_like_the_first(call, said, traced):
         f"run = poptorch.inferenceModel(lambda x, scale=2: x['a'] * scale); run(dict(a=inputs), 2); run({call})"
     )
     errors = list({found.message for found in done.diagnostics if found.severity == "error"})
-    assert errors == ([f"the model was compiled {said}"] if said else [])
+    assert errors == ([f"this call differs from the compiled one. {said}"] if said else [])
 
 
 def test_clipping_that_an_optimizer_lacks_is_a_finding(traced):
