@@ -132,7 +132,10 @@ def _ending_by(error: BaseException, session: Session) -> Ending:
     if findings:
         session.report(*findings)
         return Ending("refused")
-    _print(summary.format())
+    if not isinstance(error, SystemExit):  # as in Python; a traceback would bury what argparse has just said
+        _print(summary.format())
+    elif not isinstance(error.code, (int, type(None))):
+        _print([f"{error.code}\n"])
     lack = _lack_behind(error)
     if lack:
         return Ending("lacking", f"needs the SDK itself: {lack}", _ADVICE_ON_LACKS, place.file, place.line)

@@ -13,7 +13,7 @@ import time
 import weakref
 from typing import Any, Callable, Iterable, Iterator, NoReturn
 
-from ipuopts.diagnostics import NOTE, Diagnostic, Origin
+from ipuopts.diagnostics import ERROR, NOTE, Diagnostic, Origin, listeners
 from ipuopts.rules.run import identity, reported
 from ipuopts.standin.records import Compile, Ending, Limits
 
@@ -128,10 +128,12 @@ class _ComputingSession(Session):
         super().__init__(Limits(compiles=None, ignored=tuple(ignored)), lambda **event: None, _never, lambda: None)
         self.device = device
         self._shown: set[object] = set()
+        self.warned_of: set[tuple[str, str]] = set()  # the rule and message of what a builder has said
 
     def report(self, *diagnostics: Diagnostic) -> None:
         for found in diagnostics:
-            if found.severity != NOTE and identity(found) not in self._shown:
+            is_known = found.severity != ERROR and (found.rule, found.message) in self.warned_of
+            if found.severity != NOTE and not is_known and identity(found) not in self._shown:
                 self._shown.add(identity(found))
                 print(found, file=sys.stderr)
 
@@ -149,6 +151,13 @@ class _ComputingSession(Session):
 def compute_on(device: str, ignored: Iterable[str] = ()) -> None:
     """Have this process's executors compute, on a device of torch's. It does not import torch."""
     _ComputingSession(device, ignored).activate()
+    if _note_warning not in listeners:
+        listeners.append(_note_warning)
+
+
+def _note_warning(found: Diagnostic) -> None:
+    if isinstance(_current, _ComputingSession):
+        _current.warned_of.add((found.rule, found.message))
 
 
 def _never(ending: Ending) -> NoReturn:

@@ -58,6 +58,7 @@ def trace_script(script: Script, limits: Limits, confinement: Confinement) -> Sc
     trace.was_refused_network = process.was_refused_network
     if trace.sealed_at is not None and (len(trace.compiles) > 1 or trace.ending != Ending("enough")):
         trace.new_files = _files_written(confinement.writable, trace.sealed_at)
+    trace.compiles = [(one, _with_places(findings, trace.other_findings)) for one, findings in trace.compiles]
     others = _new_among(trace.other_findings, [found for _, findings in trace.compiles for found in findings])
     trace.other_findings = _presented(others + _what_was_missed(trace, script, limits), limits.ignored)
     trace.compiles = [
@@ -76,6 +77,16 @@ def _files_written(folders: Collection[str], since: float) -> list[str]:
                 if os.lstat(path).st_ctime >= since:
                     written.append(in_checkout(path))
     return sorted(set(written))
+
+
+def _with_places(of_a_compile: list[Diagnostic], others: list[Diagnostic]) -> list[Diagnostic]:
+    """What a compile finds in a Namespace or a dict has no place. It takes that of the first builder that said so."""
+    said = {(found.rule, found.message): found for found in reversed(others)}
+    placed = []
+    for found in of_a_compile:
+        first = found if found.file else said.get((found.rule, found.message), found)
+        placed.append(found.replace(file=first.file, line=first.line))
+    return placed
 
 
 def _new_among(others: list[Diagnostic], of_compiles: list[Diagnostic]) -> list[Diagnostic]:

@@ -59,6 +59,12 @@ def test_that_fails():
     assert done.status == 1 and "1 failed, 1 passed" in done.out and "::test_that_fails" in done.out
 
 
+def test_a_compile_does_not_repeat_a_builders_warning(run, write):
+    source = "import ipuopts, poptorch, torch\noptions = ipuopts.build_inference_options({'cache_dir': 'x'})\n"
+    done = run(write(source + "poptorch.inferenceModel(torch.nn.ReLU(), options)(torch.ones(1))", "s.py"))
+    assert (done.status, done.err.count("[other-spelling]")) == (0, 1)
+
+
 def test_a_notebook_learns(run, write):
     sources = "import ipuopts; assert ipuopts.use_stand_in()", TRAINING, "a, _, b = losses(); print(0 < b < a)\n1 / 0"
     done = run(write(json.dumps({"cells": [{"cell_type": "code", "source": one} for one in sources]}), "n.ipynb"))

@@ -195,6 +195,18 @@ def test_a_flag_of_ours_after_the_script_is_pointed_out(trace):
     assert "fix: give it the arguments that make it call a poptorch.trainingModel" in out
 
 
+def test_a_finding_in_the_scripts_arguments_is_at_the_builder(trace):
+    source = "import ipuopts, poptorch, torch\noptions = ipuopts.build_inference_options({'cache_dir': 'x'})\n"
+    _, out, _ = trace(source + "poptorch.inferenceModel(torch.nn.ReLU(), options)(torch.ones(1))", "train.py")
+    assert out.startswith("train.py:2: warning: cache_dir") and out.count("[other-spelling]") == 1
+
+
+def test_no_traceback_buries_the_scripts_own_usage_error(trace):
+    status, out, err = trace("import argparse\nargparse.ArgumentParser().parse_args()", "train.py", "--bad")
+    assert status == 3 and out.startswith("train.py:2: error: before any compile, the script exited with 2")
+    assert err.endswith("error: unrecognized arguments: --bad\n")
+
+
 def test_a_count_of_ipus_with_no_split_is_one_finding_that_names_the_split(trace):
     status, out, _ = trace(
         "import ipuopts, poptorch, torch\n"
@@ -316,8 +328,8 @@ def test_a_model_that_cannot_be_traced_is_an_error_in_junit(trace):
     ("source", "said", "line", "in_traceback"),
     [
         ("x = 1\nraise KeyError('lr')", "raised KeyError: 'lr'", 2, "raise KeyError('lr')"),
-        ("import sys\nsys.exit(0)", "exited with 0", 2, "sys.exit(0)"),
-        ("\nraise SystemExit('no data')", "exited with 'no data'", 2, "SystemExit: no data"),
+        ("import sys\nsys.exit(0)", "exited with 0", 2, ""),
+        ("\nraise SystemExit('no data')", "exited with 'no data'", 2, "no data\n"),
         ("\nx = (1 2)", "raised SyntaxError", 2, "x = (1 2)"),
         ("\neval('1 / 0')", "raised ZeroDivisionError", 2, "eval("),
         ("input()", "raised EOFError", 1, "input()"),
