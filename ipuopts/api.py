@@ -20,10 +20,7 @@ from ipuopts.diagnostics import (
     Origin,
     as_warnings,
     errors_in,
-    log,
     mode_named,
-    report,
-    warn,
 )
 from ipuopts.diff import comparing, ranks
 from ipuopts.diff.comparing import Change
@@ -32,6 +29,7 @@ from ipuopts.files import reading_once
 from ipuopts.redaction import hides_a_secret
 from ipuopts.report.export import complete, dump_yaml
 from ipuopts.report.overview import overview
+from ipuopts.reporting import log, report, warn
 from ipuopts.rules.checking import Checker
 from ipuopts.rules.run import check_job, examine, reading_problems
 from ipuopts.sdk.settings import Settings, is_options

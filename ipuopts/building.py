@@ -23,9 +23,10 @@ from ipuopts.config import Config, launch
 from ipuopts.config.internal import application_entries, application_value
 from ipuopts.config.launch import Launch
 from ipuopts.config.planning import plan_config
-from ipuopts.diagnostics import TRAIN, WARNING, Diagnostic, Mode, log, report, warn
+from ipuopts.diagnostics import TRAIN, WARNING, Diagnostic, Mode
 from ipuopts.options import OPTIONS
 from ipuopts.options.schema.plan import Plan
+from ipuopts.reporting import log, report, warn
 from ipuopts.rules.environment import VARIABLES
 from ipuopts.rules.job import Context, Job, job_of
 from ipuopts.rules.run import Examination, check_job, unknown_keys

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import logging
 import os
-import sys
-import warnings
-from typing import Any, Callable, Final, Iterable, Literal, Sequence
+from typing import Any, Final, Iterable, Literal, Sequence
 
 from ipuopts.fixes import Fix, advice
 from ipuopts.notebooks import as_jupyter_shows
@@ -208,33 +205,3 @@ def errors_in(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
 def as_warnings(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
     """For a function that goes on past an error, since it does not act on the value at fault."""
     return [found.replace(severity=WARNING) if found.severity == ERROR else found for found in diagnostics]
-
-
-log = logging.getLogger("ipuopts")
-listeners: list[Callable[[Diagnostic], None]] = []
-"""Each hears of every finding that a script is warned of, whichever warnings the script filters out."""
-
-
-def report(diagnostics: Iterable[Diagnostic]) -> None:
-    """Raise the errors, or else issue the warnings and log the notes."""
-    found = list(diagnostics)
-    if errors_in(found):
-        raise ConfigError(errors_in(found))
-    for diagnostic in found:
-        if diagnostic.severity == NOTE:
-            log.info("%s", diagnostic)
-        else:
-            warn(str(diagnostic), diagnostic)
-
-
-def warn(message: str, diagnostic: Diagnostic | None = None) -> None:
-    """Warn at the first caller outside this package."""
-    if diagnostic is not None:
-        for listener in listeners:
-            listener(diagnostic)
-    level, frame = 1, sys._getframe()
-    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("ipuopts."):
-        level, frame = level + 1, frame.f_back
-    warning = ConfigWarning(message)
-    warning.diagnostic = diagnostic
-    warnings.warn(warning, stacklevel=level)

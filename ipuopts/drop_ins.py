@@ -6,8 +6,9 @@ from typing import Any
 
 from ipuopts.building import prepare_build
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import INFERENCE, TRAIN, Mode, as_warnings, errors_in, report
+from ipuopts.diagnostics import INFERENCE, TRAIN, Mode, as_warnings, errors_in
 from ipuopts.options import tuning
+from ipuopts.reporting import report
 from ipuopts.rules.run import reading_problems
 
 _INFERENCE_KEYS = """model_cache_path data synthetic_data half_partial enable_fast_groupnorm profile profile_dir

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 import sys
-from pathlib import Path
 from typing import Any
 
 SUFFIX = ".ipynb"
@@ -39,7 +38,8 @@ def as_jupyter_shows(file: str) -> str:
 def code_cells(path: str) -> dict[int, str]:
     """Return the source of each cell of code, by its number."""
     try:
-        notebook = json.loads(Path(path).read_bytes())
+        with open(path, "rb") as file:
+            notebook = json.load(file)
         language = notebook.get("metadata", {}).get("kernelspec", {}).get("language", "python")
         cells = enumerate(notebook["cells"], 1)
         sources = {number: "".join(cell["source"]) for number, cell in cells if cell["cell_type"] == "code"}
@@ -57,7 +57,8 @@ def code_cells(path: str) -> dict[int, str]:
 def line_in_file(path: str, cell: int, line: int) -> int:
     """Return the line of the notebook's own text that holds a cell's line, which is where a review shows a finding."""
     try:
-        text = Path(path).read_text("utf-8-sig")
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read()
         sources: list[Any] = [one["source"] for one in json.loads(text)["cells"][:cell]]
     except (OSError, ValueError, KeyError):  # it has changed since it ran
         return 1

@@ -8,7 +8,6 @@ from __future__ import annotations
 import argparse
 import copy
 import dataclasses
-import pickle
 from types import SimpleNamespace
 from typing import Any, Iterable, Iterator, Mapping
 
@@ -76,6 +75,8 @@ def copied(value: Any, memo: dict[int, Any]) -> Any:
 
 def picklable(value: Any, within: tuple[int, ...] = ()) -> Any:
     """An open file or a lambda must not keep a config out of a checkpoint, so that part alone becomes its text."""
+    import pickle
+
     try:
         pickle.dumps(value)
     except (pickle.PicklingError, TypeError, AttributeError):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Mapping
 from typing import Iterable
 
@@ -74,6 +73,8 @@ def nearest(word: str, names: Iterable[str]) -> str | None:
     """Return the name that `word` most likely meant, if any is close."""
     by_lower = {name.lower(): name for name in names}
     word = word[:_LONGEST_SHOWN].lower()
+    import difflib
+
     matches = difflib.get_close_matches(word, by_lower, n=1, cutoff=0.6)
     endings = [name for name in by_lower if name.endswith(("." + word, "_" + word))]
     return by_lower[(endings + matches)[0]] if endings or matches else None

@@ -11,7 +11,7 @@ LAYERS = [
     "files notebooks redaction values wording",
     "fixes",
     "diagnostics",
-    "sdk",
+    "reporting sdk",
     "options offline",
     "sources",
     "formats",

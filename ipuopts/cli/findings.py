@@ -11,8 +11,6 @@ from ipuopts import notebooks
 from ipuopts.cli.common import FINE, NOT_CHECKED, status_of
 from ipuopts.diagnostics import Diagnostic
 from ipuopts.report import machine, text
-from ipuopts.report.junit import Case, junit
-from ipuopts.report.sarif import sarif
 
 FORMATS = ("text", "json", "github", "sarif", "junit")
 
@@ -54,6 +52,8 @@ def _for_machines(args: argparse.Namespace, report: Report) -> str:
     if args.format == "github":
         return machine.github(map(_in_its_file, report.diagnostics))
     if args.format == "sarif":
+        from ipuopts.report.sarif import sarif
+
         source = report.subjects[0].source if report.subjects else os.curdir
         return sarif(list(map(_in_its_file, report.diagnostics)), report.edits, source)
     return _junit(args.parser.prog, report.subjects, args.strict)
@@ -77,6 +77,8 @@ def _json_item(found: Diagnostic, report: Report) -> dict[str, Any]:
 
 
 def _junit(command: str, subjects: Sequence[Subject], strict: bool) -> str:
+    from ipuopts.report.junit import Case, junit
+
     cases = []
     for source, name, diagnostics in subjects:
         verdict = {FINE: "", NOT_CHECKED: "error"}.get(status_of(diagnostics, strict), "failure")

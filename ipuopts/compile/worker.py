@@ -31,9 +31,10 @@ from ipuopts.compile.results import (
     Result,
     ScriptWork,
 )
-from ipuopts.diagnostics import TRAIN, report
+from ipuopts.diagnostics import TRAIN
 from ipuopts.model.function import ModelError, load_function, make_model
 from ipuopts.options.optimizer import forces_running_mean
+from ipuopts.reporting import report
 from ipuopts.sdk.settings import MEAN_STRATEGY, RUNNING_MEAN
 from ipuopts.training.optimizers import build_optimizer
 from ipuopts.wording import listed

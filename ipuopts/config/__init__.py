@@ -8,17 +8,7 @@ from typing import Any, Mapping, NamedTuple
 
 from ipuopts.config.fields import ConfigFields
 from ipuopts.config.modes import layer_for_mode
-from ipuopts.config.notebook import as_html
-from ipuopts.diagnostics import (
-    DEFAULT,
-    LAUNCHER,
-    MODES,
-    Diagnostic,
-    Mode,
-    Origin,
-    mode_named,
-    warn,
-)
+from ipuopts.diagnostics import DEFAULT, LAUNCHER, MODES, Diagnostic, Mode, Origin, mode_named
 from ipuopts.options import OPTIONS, tuning
 from ipuopts.options.batch import accumulation
 from ipuopts.options.meta import FORMAT_VERSION, NATIVE
@@ -26,7 +16,6 @@ from ipuopts.options.pipeline import layout_of
 from ipuopts.options.schema.maps import Map
 from ipuopts.options.schema.nodes import to_python
 from ipuopts.options.session import is_profiled, is_synthetic
-from ipuopts.redaction import without_secrets
 from ipuopts.sources.layer import Layer, covers
 from ipuopts.sources.migrations import migrate
 from ipuopts.values import FrozenMap, copied, freeze, is_same, picklable, thaw
@@ -236,9 +225,13 @@ class Config(ConfigFields):
             f"{counted(self.total_ipus, 'IPU')} = {counted(self.replicas, 'replica')} x "
             f"{counted(self.ipus_per_replica, 'IPU')}"
         )
+        from ipuopts.config.notebook import as_html
+
         return as_html(self.name or "Config", summary, self.given, self.extra, self.origin)
 
     def __repr__(self) -> str:
+        from ipuopts.redaction import without_secrets
+
         return f"Config({', '.join(f'{key}={value!r}' for key, value in without_secrets(self.to_dict()).items())})"
 
 
@@ -246,6 +239,8 @@ def _for_pickle(key: str, raw: object) -> object:
     value = to_python(raw)
     kept = picklable(value)
     if kept is not value:
+        from ipuopts.reporting import warn
+
         warn(f"{shown(key)} holds something that cannot be pickled, such as a lambda; only that part's text is saved")
     return kept
 

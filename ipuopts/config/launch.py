@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import importlib.util
 import os
 import sys
@@ -73,6 +72,8 @@ def job_identity() -> str | None:
     run_id = environment.get("TORCHELASTIC_RUN_ID", "")
     if (len(run_id), run_id.count("-")) == (36, 4):
         parts.append(run_id)
+    import hashlib
+
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16] if any(parts) else None
 
 

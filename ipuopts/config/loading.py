@@ -23,7 +23,7 @@ from ipuopts.config.modes import keep_for_inference
 from ipuopts.config.translating import Source, Terms, add_mapped, spent, translate, translate_overrides
 from ipuopts.diagnostics import INFERENCE, WARNING, ConfigError, Mode, Origin
 from ipuopts.formats import optimum
-from ipuopts.formats.setter_calls import recover
+from ipuopts.formats.recovered import recover
 from ipuopts.options.meta import NATIVE
 from ipuopts.sdk.settings import Settings, is_options
 from ipuopts.sources import key_maps

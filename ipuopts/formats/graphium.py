@@ -11,16 +11,18 @@ accelerator:
 from __future__ import annotations
 
 import re
-from typing import Any, Iterator, Mapping, NamedTuple
+from typing import TYPE_CHECKING, Any, Iterator, Mapping, NamedTuple
 
 from ipuopts.diagnostics import ERROR, NOTE, ConfigError, Diagnostic, Origin
-from ipuopts.formats.setter_calls import Replay
 from ipuopts.options.schema.nodes import is_null, to_python
 from ipuopts.options.tuning import is_for_training
 from ipuopts.sources.files import open_linked
 from ipuopts.sources.layer import SECTION, Layer
 from ipuopts.sources.native import read_native
 from ipuopts.wording import shown
+
+if TYPE_CHECKING:
+    from ipuopts.formats.replay import Replay
 
 _ACCUMULATION = "gradient_accumulation"
 _HALF = "16-true"  # of Lightning's precisions, the one for which graphium uses float16
@@ -101,6 +103,8 @@ def read(content: Mapping[str, object], origin: Origin) -> Layer:
     """Read a whole config, or the file of one accelerator from graphium's Hydra folder."""
     layer = Layer()
     config = _with_overrides(_with_base(_Merged((_Given(content, origin),)), layer), layer)
+    from ipuopts.formats.replay import Replay
+
     replay = Replay.start(origin)
     _run_calls(replay, config, "ipu_config")
     _run_loader_calls(replay, config)

@@ -9,9 +9,10 @@ from ipuopts import backends, offline
 from ipuopts.building import unused_overrides
 from ipuopts.config.internal import require_read
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import Diagnostic, errors_in, log, mode_named, report
+from ipuopts.diagnostics import Diagnostic, errors_in, mode_named
 from ipuopts.model.names import unmatched_names
 from ipuopts.model.placement import place
+from ipuopts.reporting import log, report
 from ipuopts.rules.run import examine, reported
 
 if TYPE_CHECKING:

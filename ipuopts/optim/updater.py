@@ -11,11 +11,11 @@ from typing import Any, Collection, Iterator, Mapping
 import torch
 from torch import Tensor
 
-from ipuopts.diagnostics import warn
 from ipuopts.offline import MeanReductionStrategy, ReductionType
 from ipuopts.optim.arithmetic import Rounding, Trained, Update, complete_state
 from ipuopts.optim.scaling import AutomaticScale
 from ipuopts.optim.values import Group, OptimizerValues
+from ipuopts.reporting import warn
 from ipuopts.sdk.popart_keys import KEYS
 from ipuopts.sdk.settings import MEAN_STRATEGY, REDUCTION
 

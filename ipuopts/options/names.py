@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from functools import lru_cache
 from typing import Iterable, NamedTuple
@@ -77,6 +76,8 @@ def near_miss(key: str, names: Iterable[str] = _MISSPELLABLE) -> str | None:
         for name in names
         if abs(len(name) - len(word)) <= len(word) // 4 and len(letters.difference(name.lower())) <= 2
     }
+    import difflib
+
     close = difflib.get_close_matches(word, alike, n=1, cutoff=0.9)
     close = close or [name for name in alike if edits(word, name, _slips_allowed(name)) <= _slips_allowed(name)]
     return next((alike[name] for name in close if not _is_another_key(word, name)), None)

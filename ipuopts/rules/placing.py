@@ -15,7 +15,6 @@ from ipuopts.rules.job import Job, blank_config
 from ipuopts.rules.optimum import in_optimums_terms, is_fixed_by_optimum, is_optimums
 from ipuopts.rules.rule import Finding, Rule
 from ipuopts.rules.verify import applied
-from ipuopts.sdk.setters import calls_for
 from ipuopts.sdk.settings import Settings
 from ipuopts.wording import shown
 
@@ -113,6 +112,8 @@ def _as_calls(fix: Fix, job: Job) -> str:
         return ""
     held = job.plan.settings
     plan = plan_config(applied(blank_config(job.mode), fix), Settings(held.poptorch, held.popart), only=keys)
+    from ipuopts.sdk.setters import calls_for
+
     calls = calls_for(plan.settings, set(plan.poptorch_written), plan.popart_written)
     return " and ".join(f"options.{call}" for call in calls)
 

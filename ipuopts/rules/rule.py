@@ -72,7 +72,7 @@ Findings = Iterator[Finding]
 Check = Callable[[Job], Findings]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rule:
     """One thing that can be wrong, as `ipuopts explain` describes it."""
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-from ipuopts.offline import Options, groups
-from ipuopts.offline.store import Store
 from ipuopts.options.names import named_by
 from ipuopts.options.schema.option import SETTING
 from ipuopts.sdk import popart_keys, vocabulary
@@ -31,13 +29,17 @@ _INFERENCE_WORDS = frozenset("inference infer eval evaluation val valid validati
 MODE_WORDS = _TRAINING_WORDS | _INFERENCE_WORDS
 
 
-def _setters_of(*kinds: type) -> frozenset[str]:
-    return frozenset(name for kind in kinds for name in dir(kind) if re.match("[a-z]+[A-Z]", name)) - set(dir(Store))
-
-
 _SETTER_GROUPS = ("Training.", "Precision.", "Distributed.", "TensorLocations.", "Jit.", "_Popart.")
-_SETTERS = _setters_of(Options) | {"anchorMode"}
-_ANY_SETTERS = _SETTERS | _setters_of(*(kind for kind in vars(groups).values() if isinstance(kind, type)))
+
+
+@lru_cache(maxsize=None)
+def _setters(in_groups_too: bool) -> frozenset[str]:
+    from ipuopts.offline import Options, groups
+    from ipuopts.offline.store import Store
+
+    kinds = [Options, *(kind for kind in vars(groups).values() if in_groups_too and isinstance(kind, type))]
+    names = {name for kind in kinds for name in dir(kind) if re.match("[a-z]+[A-Z]", name)}
+    return frozenset({*names, "anchorMode"} - set(dir(Store)))
 
 
 @lru_cache(maxsize=4096)
@@ -66,12 +68,12 @@ def says_inference(path: str) -> bool:
 
 def is_setter(key: str) -> bool:
     """Say whether a key names a setter as PopTorch's own files do: `deviceIterations`, `Training.setAutomatic...`."""
-    return key in _SETTERS or key.startswith(_SETTER_GROUPS)
+    return key.startswith(_SETTER_GROUPS) or (not key.islower() and key in _setters(in_groups_too=False))
 
 
 def is_like_a_setter(key: str) -> bool:
     """The same, also without its group or its verb, as other frameworks' configs have `partialsType`."""
-    return is_setter(key) or not _ANY_SETTERS.isdisjoint((key, "set" + key[:1].upper() + key[1:]))
+    return is_setter(key) or not _setters(in_groups_too=True).isdisjoint((key, "set" + key[:1].upper() + key[1:]))
 
 
 def map_that_takes(key: str) -> str | None:
@@ -86,7 +88,7 @@ def is_common(key: str) -> bool:
     """Say whether any program may have a key of this name, so that it is no sign of an IPU option."""
     named = named_by(key) or named_by(key.lower())
     if named is None:
-        return key in _COMMON or not ((is_like_a_setter(key) and not key.islower()) or map_that_takes(key))
+        return key in _COMMON or not ((not key.islower() and is_like_a_setter(key)) or map_that_takes(key))
     return named.is_weak or named.option.role != SETTING or not _COMMON.isdisjoint((key, named.option.name))
 
 

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from ipuopts.diagnostics import ConfigError, Diagnostic, Origin
 from ipuopts.sources.text import ReadBytes, read_text
-from ipuopts.sources.toml_tree import parse_toml
 from ipuopts.sources.yaml_tree import Tree, parse_yaml
 from ipuopts.wording import shown
 
@@ -38,6 +36,8 @@ def parse_file(origin: Origin, read_bytes: ReadBytes | None = None, dialect: str
     if dialect is None and path.endswith(_PROGRAM_SUFFIXES):
         fix = f"name the config that it reads, or check the program itself: ipuopts trace {path}"
         raise ConfigError.at(origin, "no-ipu-options", "this is a program, and not a config", fix=fix)
+    if is_toml:
+        from ipuopts.sources.toml_tree import parse_toml
     tree = parse_toml(text, origin) if is_toml else parse_yaml(text, origin)
     place = origin.replace(line=1, column=1).at(tree.root)
     if tree.root is None:
@@ -63,6 +63,8 @@ def open_linked(name: str, named_at: Origin) -> Sheet | None:
     Its tool looks from the folder that it is started in. That is taken to be the config's folder, the nearest one
     above it that has the file, or else the current one.
     """
+    from pathlib import Path
+
     folders = Path(os.path.abspath(named_at.file)).parents if named_at.file else ()
     for folder in (*map(str, folders), ""):
         path = os.path.join(folder, name)

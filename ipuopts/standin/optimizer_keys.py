@@ -7,7 +7,7 @@ import logging
 import warnings
 from typing import Any, Iterator, Mapping
 
-from ipuopts import diagnostics
+from ipuopts import reporting
 from ipuopts.diagnostics import ConfigError
 from ipuopts.optim import values_of
 from ipuopts.trace.facts import facts_of_optimizer
@@ -117,13 +117,13 @@ def _built(model: Any, config: Mapping[str, Any]) -> Any:
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
     """What a trial build finds is none of the script's findings."""
-    listeners, level = diagnostics.listeners[:], diagnostics.log.level
-    diagnostics.listeners.clear()
-    diagnostics.log.setLevel(logging.ERROR)
+    listeners, level = reporting.listeners[:], reporting.log.level
+    reporting.listeners.clear()
+    reporting.log.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             yield
     finally:
-        diagnostics.listeners[:] = listeners
-        diagnostics.log.setLevel(level)
+        reporting.listeners[:] = listeners
+        reporting.log.setLevel(level)

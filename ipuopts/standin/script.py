@@ -18,7 +18,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Callable, Iterable, Iterator, NoReturn
 
 import ipuopts
-from ipuopts import diagnostics
+from ipuopts import reporting
 from ipuopts.diagnostics import ERROR, ConfigWarning, Diagnostic, Origin
 from ipuopts.model.callers import place_among, user_place
 from ipuopts.processes import confinement
@@ -111,14 +111,14 @@ def _hearing_findings(session: Session) -> Iterator[None]:
             advise(note)
         return not notes
 
-    diagnostics.listeners.append(advise)
-    diagnostics.log.addFilter(is_no_finding)
+    reporting.listeners.append(advise)
+    reporting.log.addFilter(is_no_finding)
     warnings.filterwarnings("ignore", r"(?s).*\bwarning: .* \[[\w-]+\]", ConfigWarning)
     try:
         yield
     finally:
-        diagnostics.listeners.remove(advise)
-        diagnostics.log.removeFilter(is_no_finding)
+        reporting.listeners.remove(advise)
+        reporting.log.removeFilter(is_no_finding)
 
 
 def _ending_by(error: BaseException, session: Session) -> Ending:

@@ -12,7 +12,7 @@ from typing import Any, Sequence
 from ipuopts.config import Config, launch
 from ipuopts.config.internal import application_entries, copy_layer, with_layer
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import DEFAULT, ERROR, ConfigError, Diagnostic, Origin, errors_in, warn
+from ipuopts.diagnostics import DEFAULT, ERROR, ConfigError, Diagnostic, Origin, errors_in
 from ipuopts.files import reading_once
 from ipuopts.options import OPTIONS, SPELLINGS
 from ipuopts.options.names import spelled
@@ -21,6 +21,7 @@ from ipuopts.options.schema.nodes import is_null, to_python
 from ipuopts.options.schema.option import FACT, META
 from ipuopts.redaction import hides_a_secret, without_secrets
 from ipuopts.report.text import render, wants_colour
+from ipuopts.reporting import warn
 from ipuopts.rules.run import reading_problems
 from ipuopts.sources.layer import Layer
 from ipuopts.sources.native import ARGUMENTS, read_native

@@ -11,19 +11,9 @@ from ipuopts.config import Config
 from ipuopts.config.internal import require_read, start_of
 from ipuopts.config.launch import works_alone
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import (
-    ERROR,
-    INFERENCE,
-    TRAIN,
-    WARNING,
-    ConfigError,
-    Diagnostic,
-    Origin,
-    errors_in,
-    mode_named,
-    report,
-)
+from ipuopts.diagnostics import ERROR, INFERENCE, TRAIN, WARNING, ConfigError, Diagnostic, Origin, errors_in, mode_named
 from ipuopts.fixes import set_key
+from ipuopts.reporting import report
 from ipuopts.rules.run import reported
 from ipuopts.training import seeding
 from ipuopts.wording import counted, listed

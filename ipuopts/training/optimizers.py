@@ -10,8 +10,9 @@ from ipuopts.building import unused_overrides
 from ipuopts.config import Config
 from ipuopts.config.internal import require_read
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import ERROR, TRAIN, WARNING, ConfigError, log, report
+from ipuopts.diagnostics import ERROR, TRAIN, WARNING, ConfigError
 from ipuopts.options.optimizer import KEYS, TAKES, clips_gradients
+from ipuopts.reporting import log, report
 from ipuopts.rules.run import examine
 
 if TYPE_CHECKING:

@@ -12,8 +12,9 @@ from types import ModuleType
 from ipuopts import backends
 from ipuopts.config import launch
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import TRAIN, ConfigError, Origin, log
+from ipuopts.diagnostics import TRAIN, ConfigError, Origin
 from ipuopts.options.schema.kinds import Int, Unreadable
+from ipuopts.reporting import log
 
 _SEEDS = 2**32  # numpy takes no more
 _draws = 0

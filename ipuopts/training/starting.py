@@ -10,11 +10,12 @@ from ipuopts.building import prepare_build, preview_build
 from ipuopts.config import Config
 from ipuopts.config.launch import Launch, under_launch, works_alone
 from ipuopts.config.loading import Loader
-from ipuopts.diagnostics import INFERENCE, NOTE, TRAIN, ConfigError, Diagnostic, Mode, errors_in, log, report, warn
+from ipuopts.diagnostics import INFERENCE, NOTE, TRAIN, ConfigError, Diagnostic, Mode, errors_in
 from ipuopts.redaction import without_secrets
 from ipuopts.report.export import complete
 from ipuopts.report.overview import batch_arithmetic, dropped, ipu_layout, overview
 from ipuopts.report.text import render, wants_colour
+from ipuopts.reporting import log, report, warn
 from ipuopts.training import resuming, run_folder
 from ipuopts.training.parsed import ParsedArguments, allow_arguments_in_torch_load
 from ipuopts.training.seeding import require_seeded_for

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Iterator
+from typing import TYPE_CHECKING, Iterator
 
 from ipuopts.diagnostics import ERROR, WARNING, Severity
 from ipuopts.fixes import Fix, advice, set_key
-from ipuopts.rules.bound.loads import C600, CANNOT_FIT, MIB, Bound, bound_of, own_seats, stated_chip
 from ipuopts.rules.job import Job
 from ipuopts.rules.rule import TRACE, Finding, Findings, rule
 from ipuopts.rules.traced.common import forward
 from ipuopts.wording import listed
 
+if TYPE_CHECKING:
+    from ipuopts.rules.bound.loads import Bound
+
 _TERMS = ("weights", "accumulators", "optimizer_state", "activations")
 
 
 @rule(
-    CANNOT_FIT,
+    "cannot-fit",
     ERROR,
     needs=TRACE,
     bad=forward("return (x @ x.t()).sum()", before="inputs = torch.zeros(20_000, 4)"),
@@ -27,6 +29,8 @@ def _cannot_fit(job: Job) -> Findings:
     the activations that are kept for the backward pass, and those of one op. This is the lower bound of `ipuopts fit`.
     Code, exchange buffers and temporary memory come on top, so a model that passes may still be too large.
     On the IPU Model, which computes in the host's memory, it is a warning."""
+    from ipuopts.rules.bound.loads import CANNOT_FIT, MIB, bound_of, own_seats
+
     bound = bound_of(job, job.trace, own_seats(job.trace))
     if bound.verdict == CANNOT_FIT and bound.largest is not None:
         load = bound.loads[bound.fullest_ipu]
@@ -42,6 +46,8 @@ def _cannot_fit(job: Job) -> Findings:
 
 def _fixes(bound: Bound) -> Iterator[Fix]:
     """Offer only what is enough to bring every IPU under the bound, with what costs the least speed first."""
+    from ipuopts.rules.bound.loads import C600, CANNOT_FIT, bound_of, stated_chip
+
     job = bound.job
     moves = {"enable_optimizer_rts": {"useReplicatedTensorSharding": 1}}
     if stated_chip(job) != C600:
