@@ -13,7 +13,8 @@ import time
 import weakref
 from typing import Any, Callable, Iterable, Iterator, NoReturn
 
-from ipuopts.diagnostics import ERROR, NOTE, Diagnostic, Origin, listeners
+from ipuopts.diagnostics import ERROR, NOTE, Diagnostic, Origin
+from ipuopts.reporting import listeners
 from ipuopts.rules.run import identity, reported
 from ipuopts.standin.records import Compile, Ending, Limits
 
