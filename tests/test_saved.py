@@ -1,4 +1,4 @@
-"""What users have saved keeps opening. The files in saved/ were written by earlier releases, and never change."""
+"""What users have saved keeps opening. The files in saved/ were written by each release, and never change."""
 
 import json
 import pickle
@@ -10,7 +10,7 @@ from records import build, differences
 import ipuopts
 
 HERE = Path(__file__).parent
-RELEASES = [HERE / "saved" / name for name in ("release-1.0.0", "release-1.1.0")]
+RELEASES = [HERE / "saved" / name for name in ("release-1.0.0", "release-1.1.0", "release-2.0.0")]
 CASES = [
     pytest.param(folder, name, options, id=f"{folder.name}-{name}")
     for folder in RELEASES
@@ -44,9 +44,10 @@ def test_saved_findings_options_and_maps_are_whole(folder):
     assert as_json(changes) == held.get("changes", [])
 
 
-def test_a_saved_prepared_model_keeps_its_stages_its_checkpoint_and_its_cast():
+@pytest.mark.parametrize("folder", RELEASES[1:], ids=lambda folder: folder.name)
+def test_a_saved_prepared_model_keeps_its_stages_its_checkpoint_and_its_cast(folder):
     torch = pytest.importorskip("torch")
-    model = torch.load(RELEASES[1] / "model.pt", weights_only=False)
+    model = torch.load(folder / "model.pt", weights_only=False)
     layout = {"stage_ipus": [0, 1, 0], "auto_stage": "auto_increment", "device_iterations": 3, "mode": "inference"}
     assert ipuopts.check_model(model, torch.ones(1, 2), layout, "inference") == []
     assert model.to("meta")(torch.ones(1, 2, device="meta")).dtype == torch.float16

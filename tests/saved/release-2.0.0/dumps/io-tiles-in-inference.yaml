@@ -1,0 +1,6 @@
+version: 2
+gradient_accumulation: 8
+layers_per_ipu: [2, 2]
+inference:
+  num_io_tiles: 32
+tuning: standard

@@ -1,0 +1,3 @@
+version: 2
+replicas: 2
+tuning: reference
