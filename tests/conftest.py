@@ -1,3 +1,5 @@
+import compileall
+import gc
 import importlib.util
 import os
 import subprocess
@@ -6,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+import warm
 
 from ipuopts import backends
 from ipuopts.cli import main
@@ -24,6 +27,17 @@ SDK_VARIABLES = (
     "PMI_",
     "HOROVOD_",
 )
+
+
+def pytest_configure(config):
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # the models are tiny, and other tests have the other cores
+    gc.set_threshold(50_000)  # or the collector goes through torch's modules again and again
+    if not hasattr(config, "workerinput"):  # with PYTHONDONTWRITEBYTECODE, every child would compile the package anew
+        compileall.compile_dir(ROOT / "ipuopts", quiet=1)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):
@@ -85,11 +99,34 @@ def python():
     """Run a child interpreter that imports this checkout."""
 
     def python(*argv, launcher=(), **variables):
-        path = os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
         command = [*launcher, sys.executable, *map(str, argv)]
-        done = subprocess.run(
-            command, env={**os.environ, "PYTHONPATH": path, **variables}, capture_output=True, text=True, timeout=300
-        )
+        done = subprocess.run(command, env=_environment(variables), capture_output=True, text=True, timeout=300)
         return Result(done.returncode, done.stdout, done.stderr)
 
     return python
+
+
+@pytest.fixture
+def warm_python():
+    """As `python`, but with torch imported already."""
+
+    def warm_python(*argv, **variables):
+        process = warm.Copy([sys.executable, *argv], subprocess.PIPE, subprocess.PIPE, _environment(variables))
+        try:
+            out, err = process.communicate(timeout=300)
+        finally:
+            process.kill()
+        return Result(process.returncode, out, err)
+
+    return warm_python
+
+
+@pytest.fixture
+def warm_workers(monkeypatch):
+    """The workers of a `trace` or a `compile` in this process have torch imported already."""
+    monkeypatch.setattr("ipuopts.processes.supervised.subprocess", warm.SUBPROCESS)
+
+
+def _environment(variables):
+    path = os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
+    return {**os.environ, "PYTHONPATH": path, **variables}

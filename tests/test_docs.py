@@ -33,7 +33,7 @@ def runs_something(page):
 
 
 @pytest.mark.parametrize("page", list(filter(runs_something, PAGES)), ids=lambda page: page.name)
-def test_examples(page, write, cli, python, capsys, no_sdk, monkeypatch):
+def test_examples(page, write, cli, warm_python, warm_workers, capsys, no_sdk, monkeypatch):
     text, scope = page.read_text(encoding="utf-8"), {"__name__": "docs"}
     for module in ("torch", "hydra", "transformers"):
         if re.search(rf"^\s*(import|from) (\w+, )*{module}\b|`{module}` installed", text, re.MULTILINE):
@@ -53,12 +53,12 @@ def test_examples(page, write, cli, python, capsys, no_sdk, monkeypatch):
                 command, _, expected = session.replace("\\\n", "").partition("\n")
                 program, *argv = shlex.split(command)
                 # `run` gives its whole process to the script.
-                result = python("-m", "ipuopts", *argv) if argv[0] == "run" else cli(*argv)
+                result = warm_python("-m", "ipuopts", *argv) if argv[0] == "run" else cli(*argv)
                 assert program == "ipuopts"
                 assert_matches(result.out + result.err, expected)
 
 
-def test_the_fine_tuning_recipe_learns(write, python):
+def test_the_fine_tuning_recipe_learns(write, warm_python):
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     for _, title, body, _ in BLOCK.findall((ROOT / "docs" / "recipes.md").read_text(encoding="utf-8")):
         if title:
@@ -71,7 +71,7 @@ def test_the_fine_tuning_recipe_learns(write, python):
     transformers.BertModel(config).save_pretrained("tiny")
 
     flags = ["--config", "finetune.yaml", "--model", "tiny", "lr=0.02", "seed=0"]
-    result = python("-m", "ipuopts", "run", "finetune.py", *flags, HF_HUB_OFFLINE="1")
+    result = warm_python("-m", "ipuopts", "run", "finetune.py", *flags, HF_HUB_OFFLINE="1")
     assert result.status == 0, result.err
     tuned = transformers.BertForSequenceClassification.from_pretrained("finetuned").float()
     scores = tuned(torch.tensor([[2, 7, 3]])).logits, tuned(torch.tensor([[2, 5, 1, 5, 6, 3]])).logits

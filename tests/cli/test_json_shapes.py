@@ -81,7 +81,7 @@ def shape(value, path=""):
 
 
 @pytest.mark.parametrize("command", JSON_COMMANDS)
-def test_json_shapes(command, cli, write, no_sdk):
+def test_json_shapes(command, cli, write, no_sdk, warm_workers):
     if command in ("fit", "trace"):
         pytest.importorskip("torch")
     write("Out of memory on tile 0: 826928 bytes used but tiles only have 638976 bytes of memory", "run.log")

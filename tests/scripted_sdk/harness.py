@@ -1,14 +1,12 @@
 """Runs `ipuopts compile` as a user would, with the scripted PopTorch on the path."""
 
-import atexit
-import functools
 import json
 import os
-import signal
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
+
+from warm import Copy
 
 SCRIPTED = Path(__file__).resolve().parent
 ROOT = SCRIPTED.parent.parent
@@ -24,38 +22,10 @@ def start_command(folder, *argv, path=(), warm=False, **variables):
     (folder / "record").mkdir(exist_ok=True)
     variables["SCRIPTED_LOG"] = str(folder / "record" / "compiles")
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [*path, SCRIPTED, ROOT])), **variables}
-    if warm:
-        return WarmCommand(["compile", *argv], str(folder), environment)
     command = [sys.executable, "-m", "ipuopts", "compile", *argv]
-    return subprocess.Popen(
+    return (Copy if warm else subprocess.Popen)(
         command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     )
-
-
-@functools.lru_cache(maxsize=None)
-def warm_server():
-    command, environment = [sys.executable, "-u", SCRIPTED / "warm.py"], {**os.environ, "PYTHONPATH": str(ROOT)}
-    server = subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-    atexit.register(server.communicate)
-    return server
-
-
-class WarmCommand:
-    """As much of `Popen` as the tests use. One runs at a time."""
-
-    def __init__(self, *request):
-        self._streams = [tempfile.NamedTemporaryFile("r") for _ in ("out", "err")]  # noqa: SIM115
-        print(json.dumps([*request, *(one.name for one in self._streams)]), file=warm_server().stdin, flush=True)
-        self.pid, self.returncode = int(warm_server().stdout.readline()), None
-
-    def communicate(self, timeout):
-        self.returncode = int(warm_server().stdout.readline())
-        with self._streams[0] as out, self._streams[1] as err:
-            return out.read(), err.read()
-
-    def kill(self):
-        if self.returncode is None:
-            os.kill(self.pid, signal.SIGKILL)
 
 
 class Run:
