@@ -43,7 +43,7 @@ def test_streams_files_and_status_are_those_of_python(ending, run, write, python
     assert (tmp_path / "made").read_text() == ("" if ending == "def f(:" else "real\n")
 
 
-def test_pytest_gives_its_own_status_and_a_spawned_process_computes_too(run, write):
+def test_pytest_gives_its_own_status_and_a_spawned_process_computes_too(warm_python, write):
     write(TRAINING, "net.py")
     tests = """\
 import multiprocessing, net
@@ -55,7 +55,7 @@ def test_that_fails():
     assert False
 """
     write(tests, "test_net.py")
-    done = run("-m", "pytest", "-q")
+    done = warm_python("-m", "ipuopts", "run", "-m", "pytest", "-q")
     assert done.status == 1 and "1 failed, 1 passed" in done.out and "::test_that_fails" in done.out
 
 
@@ -101,12 +101,12 @@ def test_without_torch_nothing_runs(cli, write, monkeypatch):
     assert cli("run", write("", "s.py")).status == 3
 
 
-def test_use_stand_in_leaves_an_sdk_alone_unless_forced_and_speaks_once(write, python):
+def test_use_stand_in_leaves_an_sdk_alone_unless_forced_and_speaks_once(write, warm_python):
     write("is_real = True", "poptorch.py")
     source = (
         "import ipuopts; print(ipuopts.use_stand_in()); import poptorch; print(poptorch.is_real)\n"
         "print(ipuopts.use_stand_in(force=True), ipuopts.use_stand_in())\n"
     )
-    done = python("-c", source + TRAINING + "a, _, b = losses(); print(b < a)")
+    done = warm_python("-c", source + TRAINING + "a, _, b = losses(); print(b < a)")
     assert (done.status, done.out) == (0, "False\nTrue\nTrue True\nTrue\n")
     assert done.err.count("no IPU is in use") == 1

@@ -40,7 +40,7 @@ VALIDATION = "poptorch.inferenceModel(model, poptorch.Options().deviceIterations
 
 
 @pytest.fixture
-def trace(write, capfd):
+def cold_trace(write, capfd):
     """Return the status, the standard output and the standard error, with what the script wrote to it."""
     from ipuopts.cli import main
 
@@ -55,14 +55,19 @@ def trace(write, capfd):
     return trace
 
 
-def test_it_stops_at_the_first_compile_even_beside_an_sdk(trace, write, monkeypatch):
+@pytest.fixture
+def trace(cold_trace, warm_workers):
+    return cold_trace
+
+
+def test_it_stops_at_the_first_compile_even_beside_an_sdk(cold_trace, write, monkeypatch):
     write("raise SystemExit('the SDK was imported')", "sdk/poptorch.py")
     monkeypatch.setenv("PYTHONPATH", "sdk")
     start = "import sys; sys.path.insert(0, 'sdk'); print('hello'); notes = open('notes', 'w'); notes.write('kept')\n"
     end = (
         "torch.ops.load_library('./absent.so')\ntry:\n    training(step)\nfinally:\n    torch.save(model, 'model.pt')\n"
     )
-    status, out, err = trace(
+    status, out, err = cold_trace(
         start + MODEL + end, "--write", ".", "--format", "json", "train.py", "4", "--s", "--strict"
     )
     (one,) = json.loads(out)["compiles"]
@@ -201,8 +206,8 @@ def test_a_finding_in_the_scripts_arguments_is_at_the_builder(trace):
     assert out.startswith("train.py:2: warning: cache_dir") and out.count("[other-spelling]") == 1
 
 
-def test_no_traceback_buries_the_scripts_own_usage_error(trace):
-    status, out, err = trace("import argparse\nargparse.ArgumentParser().parse_args()", "train.py", "--bad")
+def test_no_traceback_buries_the_scripts_own_usage_error(cold_trace):
+    status, out, err = cold_trace("import argparse\nargparse.ArgumentParser().parse_args()", "train.py", "--bad")
     assert status == 3 and out.startswith("train.py:2: error: before any compile, the script exited with 2")
     assert err.endswith("error: unrecognized arguments: --bad\n")
 
@@ -272,9 +277,9 @@ def test_a_saved_config_outlives_the_temporary_file_of_its_trace(trace):
     assert ipuopts.load("out/train.yaml").popart["saveInitializersToFile"] == "<tempfile>"
 
 
-def test_the_report_does_not_follow_a_progress_bar_on_its_line(trace, write):
+def test_the_report_does_not_follow_a_progress_bar_on_its_line(cold_trace, write):
     write("import sys; sys.stderr.write('Epoch 0: 0%')", "tqdm.py")
-    err = trace("import tqdm\n" + MODEL + "training(step)", "--format", "github", "train.py", "4")[2]
+    err = cold_trace("import tqdm\n" + MODEL + "training(step)", "--format", "github", "train.py", "4")[2]
     assert err.startswith("Epoch 0: 0%\nCompile 1")
 
 

@@ -32,7 +32,9 @@ RUN = ("-m", "ipuopts", "run", "train.py")
 
 
 @pytest.mark.parametrize("launcher", ["mpirun", "torchrun"])
-def test_two_ranks_give_the_weights_of_one_process_with_all_the_replicas(launcher, python, write, stand_ins):
+def test_two_ranks_give_the_weights_of_one_process_with_all_the_replicas(
+    launcher, python, warm_python, write, stand_ins
+):
     from ipuopts.standin import session
 
     if launcher == "mpirun" and not shutil.which("mpirun"):
@@ -42,7 +44,7 @@ def test_two_ranks_give_the_weights_of_one_process_with_all_the_replicas(launche
         done = python(*RUN, "two", launcher=["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2"])
     else:
         torchrun = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--master_addr=127.0.0.1"]
-        done = python(*torchrun, f"--master_port={free_port()}", *RUN, "two")
+        done = warm_python(*torchrun, f"--master_port={free_port()}", *RUN, "two")
     assert done.status == 0, done.err
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, "argv", ["train.py", "one"])

@@ -125,7 +125,7 @@ def free_port():
 
 
 @pytest.mark.parametrize("launcher", ["mpirun", "torchrun"])
-def test_two_real_processes(launcher, python, write, cli):
+def test_two_real_processes(launcher, python, warm_python, write, cli):
     pytest.importorskip("torch")
     argv = [
         write(WORKER, "worker.py"),
@@ -143,7 +143,7 @@ def test_two_real_processes(launcher, python, write, cli):
         result = python(*argv, launcher=["mpirun", *flags, *["--allow-run-as-root"] * (os.geteuid() == 0)])
     else:
         flags = ["--nproc_per_node=2", "--master_addr=127.0.0.1", f"--master_port={free_port()}"]
-        result = python("-m", "torch.distributed.run", *flags, *argv, GLOO_SOCKET_IFNAME="lo")
+        result = warm_python("-m", "torch.distributed.run", *flags, *argv, GLOO_SOCKET_IFNAME="lo")
     assert result.status == 0, result.err
     first, second = (json.loads(Path(f"report-{rank}").read_text()) for rank in (0, 1))
     assert first[:4] == second[:4] == [first[0], first[0], 64, 2]

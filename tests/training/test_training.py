@@ -187,10 +187,10 @@ def test_real_optimizers(name, model):
 
 
 @pytest.mark.skipif(importlib.util.find_spec("poptorch") is not None, reason="with PopTorch the example takes IPUs")
-def test_the_example_learns_and_reruns_from_its_saved_config(python, write):
+def test_the_example_learns_and_reruns_from_its_saved_config(python, warm_python, write):
     script = ROOT / "examples" / "train.py"
     first = python(script, "--run-dir", "run", "--steps", "30", "hidden=32")
     assert first.status == 0, first.err
     losses = [float(loss) for loss in re.findall(r"loss (\S+)", first.out)]
     assert (len(losses), losses[-1] < losses[0] / 2, "no IPU is in use" in first.err) == (4, True, True)
-    assert python(script, "--config", "run/config.yaml").out == first.out
+    assert warm_python(script, "--config", "run/config.yaml").out == first.out
