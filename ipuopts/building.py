@@ -27,8 +27,9 @@ from ipuopts.diagnostics import TRAIN, WARNING, Diagnostic, Mode
 from ipuopts.options import OPTIONS
 from ipuopts.options.schema.plan import Plan
 from ipuopts.reporting import log, report, warn
+from ipuopts.rules.assembling import job_of
 from ipuopts.rules.environment import VARIABLES
-from ipuopts.rules.job import Context, Job, job_of
+from ipuopts.rules.job import Context, Job
 from ipuopts.rules.run import Examination, check_job, unknown_keys
 from ipuopts.sdk.calls import Call
 from ipuopts.sdk.setters import calls_for

@@ -19,8 +19,9 @@ from ipuopts.diagnostics import WARNING, ConfigError, errors_in
 from ipuopts.fit.measuring import MemoryBound, measure
 from ipuopts.model.function import MODEL_HELP, ModelError, validate
 from ipuopts.report.machine import as_json
+from ipuopts.rules.assembling import job_of
 from ipuopts.rules.bound.loads import CANNOT_FIT
-from ipuopts.rules.job import Job, job_of
+from ipuopts.rules.job import Job
 from ipuopts.rules.run import check_job, reading_problems
 from ipuopts.wording import counted, listed
 

@@ -41,7 +41,9 @@ class Wrapped:
         modes = [module.training for module in self.model.modules()]
         attributes = getattr(self.optimizer, "__dict__", {})
         variant = {name: attributes[name] for name in attributes if name.endswith(_OF_A_VARIANT)}
-        return self.model, weights, modes, type(self.optimizer), variant
+        hooks = [hook for module in self.model.modules() for hook in module._forward_pre_hooks.values()]
+        blocks = [(hook._user_id, hook._ipu_id) for hook in hooks if hasattr(hook, "_ipu_id")]  # BeginBlock's
+        return self.model, weights, modes, blocks, type(self.optimizer), variant
 
 
 class Host(Protocol):

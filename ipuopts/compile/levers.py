@@ -13,7 +13,7 @@ from ipuopts.compile.results import OUT_OF_MEMORY, STREAM_TOO_LARGE, ModelFacts,
 from ipuopts.config import Config
 from ipuopts.options.memory import EXCHANGE_TARGET
 from ipuopts.options.pipeline import CHECKPOINTS, LAYERS, PLACEMENT_KEYS, SPLITS, THE_LAYERS, divided_stages
-from ipuopts.rules.job import job_of
+from ipuopts.rules.assembling import job_of
 from ipuopts.sdk.hardware import SYSTEMS
 from ipuopts.sdk.settings import ALL, DEFAULT_PROPORTION, EVERY_N
 

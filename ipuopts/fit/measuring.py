@@ -10,9 +10,10 @@ from ipuopts.fit import report
 from ipuopts.fit.placing import Subject, lower_bound
 from ipuopts.fit.suggest import Suggestion
 from ipuopts.fit.suggest import suggest as suggestion_for
+from ipuopts.rules.assembling import job_of
 from ipuopts.rules.bound.costs import Load
 from ipuopts.rules.bound.loads import Bound, Verdict, bound_of
-from ipuopts.rules.job import Job, job_of
+from ipuopts.rules.job import Job
 from ipuopts.rules.run import check_job
 
 if TYPE_CHECKING:

@@ -11,8 +11,9 @@ from ipuopts.model.names import is_for_another_model, unmatched_names
 from ipuopts.model.outline import Outline, Part, Step, Tensor
 from ipuopts.model.placement import place, split_key, split_modules, split_weights, wrong_order
 from ipuopts.options.pipeline import CHECKPOINTS, LAYERS, PINS, SPLITS
+from ipuopts.rules.assembling import job_of
 from ipuopts.rules.bound.loads import Bound, bound_of, own_seats
-from ipuopts.rules.job import Job, job_of
+from ipuopts.rules.job import Job
 from ipuopts.sdk.graph import Op, Trace, Value
 from ipuopts.sdk.layout import Seat
 

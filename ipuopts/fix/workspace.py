@@ -16,8 +16,9 @@ from ipuopts.diagnostics import ERROR, NOTE, ConfigError, Diagnostic, Mode, Orig
 from ipuopts.fix.file_text import Position, TextEdit, edited
 from ipuopts.fix.heirs import possible_heirs
 from ipuopts.options.meta import NATIVE
+from ipuopts.rules.assembling import job_of
 from ipuopts.rules.checking import Checker
-from ipuopts.rules.job import Job, job_of
+from ipuopts.rules.job import Job
 from ipuopts.rules.run import run_rules
 from ipuopts.sources.presets import FOLDER as PRESET_FOLDER
 

@@ -20,7 +20,7 @@ from ipuopts.options.meta import FORMAT_VERSION
 from ipuopts.options.schema.kinds import unboxed
 from ipuopts.options.schema.nodes import plain_value
 from ipuopts.redaction import without_secrets
-from ipuopts.rules.job import job_of
+from ipuopts.rules.assembling import job_of
 from ipuopts.sdk.hardware import MOST_IPUS_PER_PROCESS, fewest_processes, rounded_up
 from ipuopts.sdk.setters import calls_for
 from ipuopts.sdk.settings import TEMPORARY_FILE, Settings

@@ -9,7 +9,8 @@ from ipuopts.config import Config
 from ipuopts.config.finding import Unrelated, configs_found, configs_named, files_in
 from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import ERROR, INFERENCE, TRAIN, ConfigError, Diagnostic, Mode
-from ipuopts.rules.job import Context, blank_config, job_of
+from ipuopts.rules.assembling import blank_config, job_of
+from ipuopts.rules.job import Context
 from ipuopts.rules.run import examine, identity, once_each, reading_problems, unknown_keys
 from ipuopts.sdk.settings import Settings, is_options
 from ipuopts.sources.presets import preset_path

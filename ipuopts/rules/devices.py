@@ -191,6 +191,7 @@ def _both_modes(job: Job) -> Findings:
     for_training = rounded_up(training.replicas * training.ipus_per_replica)
     for_inference = job.processes * rounded_up(job.ipus)
     if max(for_training, for_inference) <= available < for_training + for_inference:
-        message = f"training takes {for_training} IPUs and inference {for_inference}, but a {system} has {available}"
+        together = for_training + for_inference
+        message = f"training and inference together need {together} IPUs, and a {system} has {available}"
         fix = advice("call detachFromDevice() on one model before the other runs")
         yield Finding(message, "system", "replicas", fix=fix)

@@ -11,7 +11,8 @@ from ipuopts.diagnostics import DEFAULT, HELD, NOTE, TUNING, WARNING, Diagnostic
 from ipuopts.fixes import Fix, SetKey, Step, advice
 from ipuopts.options import OPTIONS, SPELLINGS
 from ipuopts.options.pipeline import PLACEMENT_KEYS
-from ipuopts.rules.job import Job, blank_config
+from ipuopts.rules.assembling import blank_config
+from ipuopts.rules.job import Job
 from ipuopts.rules.optimum import in_optimums_terms, is_fixed_by_optimum, is_optimums
 from ipuopts.rules.rule import Finding, Rule
 from ipuopts.rules.verify import applied

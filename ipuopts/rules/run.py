@@ -12,7 +12,8 @@ from ipuopts.fixes import set_key
 from ipuopts.options import OPTIONS
 from ipuopts.options.pipeline import LAYOUT_KEYS
 from ipuopts.options.schema.plan import Plan
-from ipuopts.rules.job import STATIC, Context, Job, job_of
+from ipuopts.rules.assembling import job_of
+from ipuopts.rules.job import STATIC, Context, Job
 from ipuopts.rules.placing import diagnostic_of
 from ipuopts.rules.rule import ANY_TRACE, NEEDS, OPTIONS_ONLY, RULES, Finding, Rule
 from ipuopts.rules.verify import applied, with_verified_fixes

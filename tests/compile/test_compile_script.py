@@ -112,6 +112,19 @@ for trains_bias, optimizer in [(False, "SGD"), (False, "SGD"), (True, "SGD"), (T
     assert [call["optimizer"][0] for call in run_script(tmp_path, script).compiles] == ["SGD", "SGD", "AdamW"]
 
 
+def test_one_line_is_compiled_again_if_its_blocks_have_moved(tmp_path):
+    script = f"""{START}
+class Mark:  # as PopTorch's BeginBlock leaves on a module
+    _user_id = "first"
+    def __call__(self, module, inputs): pass
+mark = Mark()
+net.register_forward_pre_hook(mark)
+for mark._ipu_id in (0, 0, 1):
+    poptorch.inferenceModel(net, plain)(x, x)
+"""
+    assert len(run_script(tmp_path, script).compiles) == 2
+
+
 def test_a_failure_ends_the_script_even_if_it_catches_everything(tmp_path):
     script = f"""{START}
 options.modelName("tile")

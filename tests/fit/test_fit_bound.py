@@ -6,7 +6,7 @@ import ipuopts
 from ipuopts.fit import report
 from ipuopts.fit.placing import Subject, lower_bound
 from ipuopts.model.outline import Outline, Part, Tensor
-from ipuopts.rules.job import job_of
+from ipuopts.rules.assembling import job_of
 
 N = 10_000
 ADAM = {"optimizer": "adam", "gradient_accumulation": 8}

@@ -10,7 +10,7 @@ import ipuopts
 from ipuopts.fit import report
 from ipuopts.fit.placing import lower_bound
 from ipuopts.fit.suggest import suggest
-from ipuopts.rules.job import job_of
+from ipuopts.rules.assembling import job_of
 
 pytest.importorskip("torch")
 

@@ -11,7 +11,7 @@ from ipuopts.fit.partition import Cost, Item, Problem, Slot, most_even, smallest
 from ipuopts.fit.placing import Subject, lower_bound
 from ipuopts.fit.suggest import suggest as suggestion_for
 from ipuopts.model.outline import Outline, Part, Tensor
-from ipuopts.rules.job import job_of
+from ipuopts.rules.assembling import job_of
 from ipuopts.rules.run import check_job
 
 MILLION = 10**6
