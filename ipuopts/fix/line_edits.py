@@ -10,6 +10,7 @@ from ipuopts.fix.file_text import Position, TextEdit
 from ipuopts.values import thaw
 
 _LITERAL = re.compile(r"""\[[^\[\]]*\]|"[\w .-]*"|'[\w .-]*'|(?<![\w.])(?:\d[\d_.]*|[Tt]rue|[Ff]alse)(?!\w)""")
+_UP_TO_A_COMMENT = re.compile(r"""(?:[^"'#]|"[^"]*"|'[^']*')*(?=#)""")
 
 
 def replacements(line: str, at: Position, value: object) -> Iterator[list[TextEdit]]:
@@ -22,8 +23,8 @@ def replacements(line: str, at: Position, value: object) -> Iterator[list[TextEd
 
 def deletion(line: str, at: Position) -> list[TextEdit]:
     """Delete a line, but for its comment."""
-    comment = re.search(r"(?<!\S)#", line)
-    end = Position(at.line, comment.start() + 1) if comment else Position(at.line + 1, 1)
+    code = _UP_TO_A_COMMENT.match(line)
+    end = Position(at.line, code.end() + 1) if code else Position(at.line + 1, 1)
     return [TextEdit(Position(at.line, 1), end)]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from typing import Collection, Iterable, Iterator, Mapping, NamedTuple
+from typing import Iterable, Iterator, Mapping, NamedTuple
 
 from ipuopts.config import Config
 from ipuopts.diagnostics import ERROR, NOTE, Diagnostic, changes_of, errors_in
@@ -25,6 +25,11 @@ class Attempt(NamedTuple):
     finding: Diagnostic
     fix: Fix
     may_be_unsafe: bool
+
+    @property
+    def problem(self) -> Diagnostic | None:
+        """The finding, if it is a reader's. That is mended where it stands, whichever config has inherited it."""
+        return None if self.finding.mode else self.finding
 
 
 class Repair(NamedTuple):
@@ -101,8 +106,9 @@ def _one_pass(workspace: Workspace, unsafe: bool) -> Fixing:
     }
     applied: list[Repair] = []
     withheld: list[Repair] = []
-    while waiting := {name: queue[0] for name, queue in queues.items() if queue}:
-        batch = _unrelated(workspace, waiting)
+    spent: set[object] = set()
+    while waiting := _next_attempts(queues, spent):
+        batch = _unrelated(workspace, {name: _edited_for(workspace, name, one) for name, one in waiting.items()})
         while True:
             try:
                 fixing = _tried(workspace, {name: waiting[name] for name in batch})
@@ -111,6 +117,7 @@ def _one_pass(workspace: Workspace, unsafe: bool) -> Fixing:
                 batch = batch[: len(batch) // 2]
         for name in batch:
             del queues[name][0]
+        spent.update(_as_edit(waiting[name]) for name in batch if waiting[name].problem)
         for name, checked in fixing.result.configs.items():
             if name in queues and checked.jobs is not workspace.configs[name].jobs:
                 queues[name] = _attempts(checked, workspace, unsafe)
@@ -121,6 +128,18 @@ def _one_pass(workspace: Workspace, unsafe: bool) -> Fixing:
     for repair in withheld:
         firsts.setdefault(identity(repair.finding), repair)
     return Fixing(workspace, applied, list(firsts.values()))
+
+
+def _next_attempts(queues: Mapping[str, list[Attempt]], spent: set[object]) -> dict[str, Attempt]:
+    """Many configs can inherit one unreadable key. Its fix is the same edit for them all, so it is tried once."""
+    for queue in queues.values():
+        while queue and queue[0].problem and _as_edit(queue[0]) in spent:
+            del queue[0]
+    return {name: queue[0] for name, queue in queues.items() if queue}
+
+
+def _as_edit(attempt: Attempt) -> object:
+    return identity(attempt.finding), str(attempt.fix), attempt.may_be_unsafe
 
 
 def _attempts(checked: Checked, workspace: Workspace, unsafe: bool) -> list[Attempt]:
@@ -139,27 +158,29 @@ def _attempts(checked: Checked, workspace: Workspace, unsafe: bool) -> list[Atte
     return attempts
 
 
-def _unrelated(workspace: Workspace, names: Collection[str]) -> list[str]:
+def _unrelated(workspace: Workspace, edited: Mapping[str, set[Entry]]) -> list[str]:
     """Return those of the configs that can be edited together: none builds on another of them, and bases go first."""
-    lineages = {name: workspace.lineage(name) for name in names}
+    lineages = {name: workspace.lineage(name) for name in edited}
     taken: set[Entry] = set()
     unrelated = []
-    for name in sorted(names, key=lambda name: len(lineages[name])):
+    for name in sorted(edited, key=lambda name: len(lineages[name])):
         if lineages[name].isdisjoint(taken):
             unrelated.append(name)
-        taken |= _edited_for(workspace, name)
+        taken |= edited[name]
     return unrelated
 
 
-def _edited_for(workspace: Workspace, name: str) -> set[Entry]:
+def _edited_for(workspace: Workspace, name: str, attempt: Attempt) -> set[Entry]:
     """A fix goes into the config's own entry, but what is unreadable is mended where it stands."""
-    problems = [one for one in workspace.configs[name].config.diagnostics if one.severity != NOTE and changes_of(one)]
+    # They are looked up anew, since other edits may have moved the attempt's own finding.
+    found = workspace.configs[name].config.diagnostics if attempt.problem else ()
+    problems = [one for one in found if one.message == attempt.finding.message]
     return {workspace.entry_of(name), *map(workspace.entry_at, problems)}
 
 
 def _tried(before: Workspace, attempts: Mapping[str, Attempt]) -> Fixing:
     """Make one attempt for each of these configs, and keep those that hold."""
-    tasks = {name: Task(one.fix.steps, None if one.finding.mode else one.finding) for name, one in attempts.items()}
+    tasks = {name: Task(one.fix.steps, one.problem) for name, one in attempts.items()}
     after, failed = write_all(before, tasks)
     attempts = {name: attempt for name, attempt in attempts.items() if name not in failed}
     heirs = _heirs_reached(before, after, attempts)
@@ -187,18 +208,18 @@ def _shares(heir: Checked, attempt: Attempt) -> bool:
     return fault_of(attempt.finding) in map(fault_of, heir.faults)
 
 
-def _heirs_reached(before: Workspace, after: Workspace, names: Collection[str]) -> dict[str, list[str]]:
+def _heirs_reached(before: Workspace, after: Workspace, attempts: Mapping[str, Attempt]) -> dict[str, list[str]]:
     """Return the other configs that each one's edit has changed."""
-    editors = {entry: name for name in names for entry in _edited_for(before, name)}
-    moved = {after.entry_of(name): name for name in names}
-    heirs: dict[str, list[str]] = {name: [] for name in names}
+    editors = {entry: name for name, attempt in attempts.items() for entry in _edited_for(before, name, attempt)}
+    moved = {after.entry_of(name): name for name in attempts}
+    heirs: dict[str, list[str]] = {name: [] for name in attempts}
     for heir, checked in after.configs.items():
         if heir not in heirs and checked.jobs is not before.configs[heir].jobs:
             causes = {editors[entry] for entry in before.lineage(heir) if entry in editors}
             causes |= {moved[entry] for entry in after.lineage(heir) if entry in moved}
-            if not causes and len(names) > 1:
+            if not causes and len(attempts) > 1:
                 raise Interference
-            for name in causes or names:
+            for name in causes or attempts:
                 heirs[name].append(heir)
     return heirs
 
@@ -214,7 +235,7 @@ def _with_values_kept(before: Workspace, after: Workspace, names: list[str]) -> 
 
     editable = [name for name in dict.fromkeys(names) if before.entry_of(name).real_path in before.contents]
     tried: set[str] = set()
-    while batch := _unrelated(after, [name for name in differing() if name not in tried]):
+    while batch := _unrelated(after, {name: {after.entry_of(name)} for name in differing() if name not in tried}):
         tasks = {name: Task(_steps_back(before.configs[name].config, after.configs[name].config)) for name in batch}
         try:
             after, _ = write_all(after, tasks)

@@ -48,15 +48,15 @@ class Located(NamedTuple):
     member: Member
 
 
-def parse_spans(text: str) -> Node | None:
-    """Return the text's top-level map, or None if the text is something else, such as TOML or setter calls."""
+def parse_spans(text: str) -> list[Node]:
+    """Return the top-level map of each document. A text that is something else, as TOML is, has none."""
     lines = text.split("\n")
     try:
         events = yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
-        root = _node(next(event for event in events if isinstance(event, yaml.NodeEvent)), events, lines)
-    except (yaml.YAMLError, StopIteration):
-        return None
-    return root if root.kind == "map" else None
+        roots = [_node(event, events, lines) for event in events if isinstance(event, yaml.NodeEvent)]
+    except yaml.YAMLError:
+        return []
+    return [root for root in roots if root.kind == "map"]
 
 
 def members_at(root: Node, position: Position) -> list[Located]:

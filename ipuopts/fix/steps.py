@@ -187,7 +187,7 @@ def _unsetting(draft: _Draft, name: str, keys: list[str]) -> _Change:
 
     def alternatives(text: _Text) -> Alternatives:
         at = _own_position(workspace, config, "unset")
-        written = text.pairs_at(at)[-1].member.value if at and text.yaml else None
+        written = text.pairs_at(at)[-1].member.value if at and text.documents else None
         names = [item.text for _, item in written.members] or written.text.replace(",", " ").split() if written else []
         return _settings(workspace, config, text, SetKey("unset", names + keys))
 
@@ -201,49 +201,52 @@ def _unsetting(draft: _Draft, name: str, keys: list[str]) -> _Change:
 
 
 class _Text(NamedTuple):
-    """One file, and the ways to edit it. `yaml` is None for TOML and for setter calls."""
+    """One file, and the ways to edit it. TOML and setter calls have no `documents`."""
 
     real_path: str
     lines: list[str]
-    yaml: YamlText | None
+    documents: list[YamlText]
+
+    def document_at(self, at: Position) -> YamlText:
+        return next((one for one in self.documents if at <= one.root.end), self.documents[-1])
 
     def line(self, at: Position) -> str:
         return self.lines[at.line - 1]
 
     def pairs_at(self, at: Position) -> list[Located]:
         """Return the members that hold a position, down to the innermost `key: value`."""
-        path = members_at(self.yaml.root, at) if self.yaml else []
+        path = members_at(self.document_at(at).root, at) if self.documents else []
         while path and path[-1].member.key is None:
             path.pop()
         return path
 
     def replacements(self, at: Position, value: object, whole_pair: bool = False) -> Alternatives:
-        if self.yaml:
+        if self.documents:
             nodes = [located.member.value for located in self.pairs_at(at)]
             for node in nodes[-1:] if whole_pair else [node for node in nodes if node.start == at][:1]:
-                yield self.yaml.replace(node, value)
+                yield self.document_at(at).replace(node, value)
                 if isinstance(value, bool):  # an alias such as state_onchip means the opposite
-                    yield self.yaml.replace(node, not value)
+                    yield self.document_at(at).replace(node, not value)
         yield from line_edits.replacements(self.line(at), at, value)
 
     def deletions(self, at: Position, inside: Position | None = None) -> Alternatives:
         """`inside` is the start of an entry that must stay, even if it is left empty."""
-        if self.yaml is None:
+        if not self.documents:
             yield line_edits.deletion(self.line(at), at)
             return
-        path = members_at(self.yaml.root, at)
+        path = members_at(self.document_at(at).root, at)
         path = [located for located in path if inside is None or located.container.start >= inside]
         # The innermost member may be an item of the value, or the call that gives it.
         for depth in range(len(path), 0, -1):
-            yield self.yaml.delete(path[:depth])
+            yield self.document_at(at).delete(path[:depth])
 
 
 def _parsed(real_path: str, data: bytes) -> _Text | None:
     text = read_text(real_path, lambda _: data)
     if any(mark in text for mark in "\x85\u2028\u2029"):  # only YAML ends a line there, so positions would be off
         return None
-    lines, root = text.split("\n"), parse_spans(json_as_yaml(text))
-    return _Text(real_path, lines, root and YamlText(lines, root))
+    lines = text.split("\n")
+    return _Text(real_path, lines, [YamlText(lines, root) for root in parse_spans(json_as_yaml(text))])
 
 
 def _own_position(workspace: Workspace, config: Config, key: str) -> Position | None:
@@ -265,21 +268,23 @@ def _additions(workspace: Workspace, config: Config, text: _Text, key: str, valu
     """Yield ways to add a key: beside the config's own options, which may be in a section, or else to its entry."""
     own = [_own_position(workspace, config, name) for name in config.given if "." not in name]
     neighbours = sorted(filter(None, own), reverse=True)
-    if text.yaml is None:
+    if not text.documents:
         for at in neighbours:
             yield from line_edits.toml_additions(text.line(at), at, key, value)
         return
     start = position_of(start_of(config))
-    nodes = [text.yaml.root, *(located.member.value for located in members_at(text.yaml.root, start))]
-    entry = [node for node in nodes if node.start == start][:1] or [text.yaml.root]
+    root = text.document_at(start).root
+    nodes = [root, *(located.member.value for located in members_at(root, start))]
+    entry = [node for node in nodes if node.start == start][:1] or [root]
     beside = [located.container for at in neighbours for located in text.pairs_at(at)[-1:]]
     for container in {node.start: node for node in (*beside, *entry)}.values():
+        document = text.document_at(container.start)
         for target, rest in _places_for(container, key):
             left_empty = [
                 old for name, old in target.members if name and canonical_key(name.text) == canonical_key(rest)
             ]
-            yield from (text.yaml.replace(old, value) for old in left_empty if old.text in NULLS and not old.members)
-            yield text.yaml.add(target, rest, value)
+            yield from (document.replace(old, value) for old in left_empty if old.text in NULLS and not old.members)
+            yield document.add(target, rest, value)
 
 
 def _places_for(container: Node, key: str) -> Iterator[tuple[Node, str]]:

@@ -66,9 +66,10 @@ class Workspace:
     """Those files, by real path."""
     files: dict[str, ConfigFile]
     """Those files, and the others that build on them."""
+    real_path: Callable[[str], str]
+    """Gives one path for all the links to a file."""
     sees_every_heir: bool = True
     """False if the project is too large to search for those others."""
-    real_path: Callable[[str], str] = dataclasses.field(default_factory=lambda: lru_cache(None)(os.path.realpath))
 
     @cached_property
     def configs(self) -> dict[str, Checked]:
@@ -140,14 +141,28 @@ def open_workspace(sources: Iterable[str], overrides: Mapping[str, Any], mode: M
         path = start_of(config).file
         if path and os.path.isfile(path) and Path(PRESET_FOLDER).resolve() not in Path(path).resolve().parents:
             asked.setdefault(path, []).append(str(config.name))
-    contents = {os.path.realpath(path): Path(path).read_bytes() for path in asked}
-    workspace = Workspace(overrides, mode, asked, contents, {})
+    real_path = _one_path_per_file()
+    contents = {real_path(path): Path(path).read_bytes() for path in asked}
+    workspace = Workspace(overrides, mode, asked, contents, {}, real_path)
     read = {path: workspace.read(path) for path in asked}
     has_faults = any(checked.faults for file in read.values() for checked in file.configs.values())
-    heirs = possible_heirs(contents) if has_faults else []
+    heirs = possible_heirs(contents, real_path) if has_faults else []
     others = {path: workspace.read(path) for path in heirs or ()}
     read.update({path: file for path, file in others.items() if not file.reads.isdisjoint(contents)})
     return dataclasses.replace(workspace, files=read, sees_every_heir=heirs is not None)
+
+
+def _one_path_per_file() -> Callable[[str], str]:
+    """Return `os.path.realpath`, extended to hard links: the first that is asked about stands for them all."""
+    firsts: dict[tuple[int, int], str] = {}
+
+    @lru_cache(maxsize=None)
+    def real_path(path: str) -> str:
+        path = os.path.realpath(path)
+        status = os.stat(path) if os.path.isfile(path) else None
+        return firsts.setdefault((status.st_dev, status.st_ino), path) if status and status.st_nlink > 1 else path
+
+    return real_path
 
 
 def _is_stream(source: str) -> bool:

@@ -18,7 +18,7 @@ _COMMENT = re.compile(r"(?<!\S)(#|//)")
 
 
 class YamlText(NamedTuple):
-    """A text, and its top-level map."""
+    """A text, and the top-level map of one of its documents."""
 
     lines: list[str]
     root: Node
@@ -115,9 +115,21 @@ class YamlText(NamedTuple):
                 end = Position(end.line, end.column + comma.end())
             elif first > 0 and previous_end.line == start.line:
                 start = previous_end
-            elif first > 0 and self.lines[previous_end.line - 1][previous_end.column - 1 :].startswith(","):
-                edits.append(TextEdit(previous_end, Position(previous_end.line, previous_end.column + 1)))
+            elif apart := self._comma_after(previous_end if first > 0 else end):
+                if apart.line == start.line:
+                    start = apart
+                else:
+                    edits.append(TextEdit(apart, Position(apart.line, apart.column + 1)))
         return edits + [self._delete_in_line(container, line, start, end) for line in range(start.line, end.line + 1)]
+
+    def _comma_after(self, end: Position) -> Position | None:
+        """Return the comma that follows a member, which may stand on a later line."""
+        for number in range(end.line, len(self.lines) + 1):
+            line = self.lines[number - 1]
+            rest = line[end.column - 1 if number == end.line else 0 :].lstrip()
+            if rest and not _COMMENT.match(rest):
+                return Position(number, len(line) - len(rest) + 1) if rest.startswith(",") else None
+        return None
 
     def _delete_in_line(self, container: Node, number: int, start: Position, end: Position) -> TextEdit:
         """Delete one line's share of a span. A comment stays, and a line that is left empty goes."""
