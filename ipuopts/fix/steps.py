@@ -11,6 +11,7 @@ from typing import Callable, Iterator, Mapping, NamedTuple, cast
 
 from ipuopts.config import Config
 from ipuopts.config.internal import start_of
+from ipuopts.config.translating import sections_in
 from ipuopts.diagnostics import Diagnostic, Origin
 from ipuopts.fix import line_edits
 from ipuopts.fix.file_text import Position, TextEdit
@@ -19,6 +20,7 @@ from ipuopts.fix.workspace import Workspace, position_of
 from ipuopts.fix.yaml_edits import YamlText
 from ipuopts.fixes import RemoveKey, RenameKey, SetKey, Step, UnsetKeys
 from ipuopts.options.names import canonical_key
+from ipuopts.options.optimizer import KEYS as OPTIMIZER_KEYS
 from ipuopts.options.schema.nodes import NULLS
 from ipuopts.sources.layer import covers
 from ipuopts.sources.native import read_native
@@ -265,7 +267,7 @@ def _settings(workspace: Workspace, config: Config, text: _Text, step: SetKey) -
 
 
 def _additions(workspace: Workspace, config: Config, text: _Text, key: str, value: object) -> Alternatives:
-    """Yield ways to add a key: beside the config's own options, which may be in a section, or else to its entry."""
+    """Yield ways to add a key: to the config's IPU section, beside its own options, or else to its entry."""
     own = [_own_position(workspace, config, name) for name in config.given if "." not in name]
     neighbours = sorted(filter(None, own), reverse=True)
     if not text.documents:
@@ -275,9 +277,16 @@ def _additions(workspace: Workspace, config: Config, text: _Text, key: str, valu
     start = position_of(start_of(config))
     root = text.document_at(start).root
     nodes = [root, *(located.member.value for located in members_at(root, start))]
-    entry = [node for node in nodes if node.start == start][:1] or [root]
+    entry = next((node for node in nodes if node.start == start), root)
+    # The script may hand over only that section, and would then never see a key beside it.
+    paths = [] if key in OPTIMIZER_KEYS else list(sections_in(config.extra))[:1]
+    sections = [node for path in paths for node, rest in _places_for(entry, f"{path}.") if not rest]
+    if paths and not sections and _is_composed(entry):
+        outermost, *inner = paths[0].split(".")
+        nested = functools.reduce(lambda inside, name: {name: inside}, reversed(inner), {key: value})
+        yield text.document_at(start).add(entry, outermost, nested)
     beside = [located.container for at in neighbours for located in text.pairs_at(at)[-1:]]
-    for container in {node.start: node for node in (*beside, *entry)}.values():
+    for container in {node.start: node for node in (*sections, *beside, entry)}.values():
         document = text.document_at(container.start)
         for target, rest in _places_for(container, key):
             left_empty = [
@@ -285,6 +294,11 @@ def _additions(workspace: Workspace, config: Config, text: _Text, key: str, valu
             ]
             yield from (document.replace(old, value) for old in left_empty if old.text in NULLS and not old.members)
             yield document.add(target, rest, value)
+
+
+def _is_composed(entry: Node) -> bool:
+    """Hydra merges a section into the one that is inherited, where YAML's `<<` would replace it."""
+    return any(name and name.text == "defaults" and value.kind == "list" for name, value in entry.members)
 
 
 def _places_for(container: Node, key: str) -> Iterator[tuple[Node, str]]:

@@ -104,7 +104,11 @@ def _inference_accumulation(job: Job) -> Findings:
     """inferenceModel() refuses any accumulation but 1."""
     if job.accumulation != 1:
         message = f"inference needs gradient_accumulation of 1, not {job.accumulation}"
-        yield Finding(message, job.key("gradient_accumulation"), fix=set_key("gradient_accumulation", 1))
+        key, fix = job.key("gradient_accumulation"), set_key("gradient_accumulation", 1)
+        if job.context.by_hand and TRAIN in job.source.modes and job.origin(key).label != "script":
+            # The config's value is right for training, so it must stay.
+            fix = advice("these are the options for training; give inference its own, from build_inference_options")
+        yield Finding(message, key, fix=fix)
 
 
 @rule(

@@ -63,7 +63,9 @@ def compose(tree: Tree, origin: Origin, read_bytes: ReadBytes | None) -> Tree:
                 content = table_like({key: content}, content)
             written.append((content, path))
     composed.pop("hydra", None)
-    return Tree(_placed(composed, written, written[0]), [*files.problems, *files.unread])
+    whole = _placed(composed, written, written[0])
+    placed_like(whole, root).file = str(origin.file)  # the config starts in its own file, whichever is merged last
+    return Tree(whole, [*files.problems, *files.unread])
 
 
 def _composed(files: _Files) -> tuple[dict[Any, Any], list[Any]]:

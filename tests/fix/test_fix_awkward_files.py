@@ -67,3 +67,24 @@ def test_a_typo_that_many_entries_inherit_is_tried_once(cli, write, monkeypatch)
     paths, read = [], Workspace.read
     monkeypatch.setattr(Workspace, "read", lambda self, path: paths.append(path) or read(self, path))
     assert readings(2) == readings(8)
+
+
+@pytest.mark.parametrize("section", ["  layers_per_ipu: [1, 1]\n", "  extends: base.yaml\n"])
+def test_a_key_is_added_to_the_ipu_section(section, cli, write):
+    write("layers_per_ipu: [1, 1]\n", "base.yaml")
+    cli("check", write(f"ipu:\n{section}optimizer: sgd\n"), *UNSAFE)
+    assert Path("config.yaml").read_text() == f"ipu:\n{section}  gradient_accumulation: 3\noptimizer: sgd\n"
+
+
+def test_a_value_of_a_hydra_group_is_overridden_in_its_section(cli, write):
+    pytest.importorskip("hydra")
+    write(IGNORED, "ipu/big.yaml")
+    cli("check", write("defaults: [ipu: big, _self_]\n"), "--fix")
+    assert Path("config.yaml").read_text() == "defaults: [ipu: big, _self_]\nipu: {recompute_mode: none}\n"
+
+
+def test_a_file_that_hydra_merges_last_is_not_edited_unless_it_is_named(cli, write):
+    pytest.importorskip("hydra")
+    write(IGNORED, "base.yaml")
+    cli("check", write("defaults: [_self_, base]\nseed: 1\n"), "--fix")
+    assert Path("base.yaml").read_text() == IGNORED
