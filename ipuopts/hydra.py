@@ -21,9 +21,13 @@ def register(group: str = "ipu", optimizer_group: str = "optimizer") -> None:
     )
     store = ConfigStore.instance()
     # Last to first, so that a model's name alone ends up meaning its first entry.
-    for config in reversed(presets() + presets(bases=True)):
-        for name in (str(config.name), str(config.name).partition(":")[0]):
-            store.store(group=group, name=name, node=_node(config), provider="ipuopts")
+    named = {
+        name: config
+        for config in reversed(presets() + presets(bases=True))
+        for name in (str(config.name), str(config.name).partition(":")[0])
+    }
+    for name, config in named.items():
+        store.store(group=group, name=name, node=_node(config), provider="ipuopts")
     target = {"_target_": "ipuopts.build_optimizer", "_recursive_": False, "source": f"${{oc.select:{group},null}}"}
     store.store(group=optimizer_group, name="from_config", node={**target, "lr": None}, provider="ipuopts")
     for name in TAKES:

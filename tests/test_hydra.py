@@ -4,10 +4,14 @@ from records import build, differences, rules
 hydra = pytest.importorskip("hydra")
 
 
-def compose(*overrides):
+@pytest.fixture(scope="module", autouse=True)
+def registered():
     from ipuopts.hydra import register
 
     register()
+
+
+def compose(*overrides):
     with hydra.initialize(version_base=None):
         return hydra.compose(overrides=list(overrides))
 

@@ -25,6 +25,11 @@ def run(write, python):
     return lambda *words: python("-m", "ipuopts", "run", *words)
 
 
+@pytest.fixture
+def warm_run(write, warm_python):
+    return lambda *words: warm_python("-m", "ipuopts", "run", *words)
+
+
 @pytest.mark.parametrize(
     "ending", ["", "sys.exit(7)", "sys.exit('no data')", "open('absent')", "os.kill(os.getpid(), 9)", "def f(:"]
 )
@@ -43,7 +48,7 @@ def test_streams_files_and_status_are_those_of_python(ending, run, write, python
     assert (tmp_path / "made").read_text() == ("" if ending == "def f(:" else "real\n")
 
 
-def test_pytest_gives_its_own_status_and_a_spawned_process_computes_too(warm_python, write):
+def test_pytest_gives_its_own_status_and_a_spawned_process_computes_too(warm_run, write):
     write(TRAINING, "net.py")
     tests = """\
 import multiprocessing, net
@@ -55,19 +60,19 @@ def test_that_fails():
     assert False
 """
     write(tests, "test_net.py")
-    done = warm_python("-m", "ipuopts", "run", "-m", "pytest", "-q")
+    done = warm_run("-m", "pytest", "-q")
     assert done.status == 1 and "1 failed, 1 passed" in done.out and "::test_that_fails" in done.out
 
 
-def test_a_compile_does_not_repeat_a_builders_warning(run, write):
+def test_a_compile_does_not_repeat_a_builders_warning(warm_run, write):
     source = "import ipuopts, poptorch, torch\noptions = ipuopts.build_inference_options({'cache_dir': 'x'})\n"
-    done = run(write(source + "poptorch.inferenceModel(torch.nn.ReLU(), options)(torch.ones(1))", "s.py"))
+    done = warm_run(write(source + "poptorch.inferenceModel(torch.nn.ReLU(), options)(torch.ones(1))", "s.py"))
     assert (done.status, done.err.count("[other-spelling]")) == (0, 1)
 
 
-def test_a_notebook_learns(run, write):
+def test_a_notebook_learns(warm_run, write):
     sources = "import ipuopts; assert ipuopts.use_stand_in()", TRAINING, "a, _, b = losses(); print(0 < b < a)\n1 / 0"
-    done = run(write(json.dumps({"cells": [{"cell_type": "code", "source": one} for one in sources]}), "n.ipynb"))
+    done = warm_run(write(json.dumps({"cells": [{"cell_type": "code", "source": one} for one in sources]}), "n.ipynb"))
     assert (done.status, done.out) == (1, "True\n")
     assert 'n.ipynb:cell 3", line 2, in <module>\n    1 / 0' in done.err and "notebook.py" not in done.err
 

@@ -31,7 +31,7 @@ poptorch.trainingModel(model, ipuopts.build_train_options(config), optimizer)(x.
 
 
 @pytest.fixture
-def run(write, capfd, monkeypatch):
+def run(write, capfd, monkeypatch, warm_workers):
     monkeypatch.syspath_prepend(".")
     write(MODEL, "net.py")
     write(SCRIPT, "train.py")

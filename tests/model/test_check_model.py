@@ -213,11 +213,11 @@ def test_the_command(cli, write, function, status, found):
     assert result.status == status
 
 
-def test_the_stand_in_serves_where_the_sdk_is_installed_but_not_enabled(python, write, monkeypatch):
+def test_the_stand_in_serves_where_the_sdk_is_installed_but_not_enabled(warm_python, write, monkeypatch):
     write(NET, "net.py")
     write("raise ImportError('libpoplar.so: cannot open shared object file')", "sdk/poptorch/__init__.py")
     monkeypatch.setenv("PYTHONPATH", "sdk")
-    assert python("-m", "ipuopts", "check", write("replicas: 1\n"), "--model", "net.py:good").status == 0
+    assert warm_python("-m", "ipuopts", "check", write("replicas: 1\n"), "--model", "net.py:good").status == 0
 
 
 def test_the_command_excuses_a_base_entry_and_refuses_a_missing_function(cli, write):

@@ -1,3 +1,4 @@
+import multiprocessing
 import sys
 import textwrap
 from typing import NamedTuple
@@ -76,7 +77,11 @@ def traced(stand_ins, write, monkeypatch):
         assert may_fail or endings[0].kind in ("finished", "refused", "enough"), endings[0]
         return Traced(compiles, diagnostics, endings[0])
 
-    return traced
+    yield traced
+    # The command would end a loader's workers. Left to the collector, each holds up some later test for five seconds.
+    for worker in multiprocessing.active_children():
+        worker.terminate()
+        worker.join()
 
 
 @pytest.fixture(params=["cpu", "cuda"])

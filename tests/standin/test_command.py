@@ -354,8 +354,8 @@ def test_no_compile_is_never_a_pass(source, said, line, in_traceback, trace):
 
 @pytest.mark.parametrize("wait", ["time.sleep(600)", "ctypes.PyDLL(None).system(b'sleep 600')"], ids=["python", "C"])
 def test_a_script_that_hangs_shows_where(wait, trace):
-    status, out, err = trace(f"import ctypes, time\n\n{wait}", "--timeout", "4", "train.py")
-    assert status == 3 and "was still running after 4 s" in out and "give it longer: --timeout 16\n" in out
+    status, out, err = trace(f"import ctypes, time\n\n{wait}", "--timeout", "2", "train.py")
+    assert status == 3 and "was still running after 2 s" in out and "give it longer: --timeout 8\n" in out
     assert 'train.py", line 3' in err
 
 
