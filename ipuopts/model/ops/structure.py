@@ -70,5 +70,6 @@ def map_tensors(value: Any, function: Callable[[torch.Tensor], Any]) -> Any:
 def _parser_of(value: object) -> ICustomArgParser | None:
     ours = next((_PARSERS[kind] for kind in type(value).__mro__ if kind in _PARSERS), None)
     # With the SDK installed, a script registers its parsers there, and `prepare_model`'s hooks must honour them.
-    of_poptorch = getattr(sys.modules.get("poptorch._utils"), "getCustomParser", None)
+    # Not by name, since the stand-in would make an exception for each argument of each op.
+    of_poptorch = getattr(sys.modules.get("poptorch._utils"), "__dict__", {}).get("getCustomParser")
     return ours or (of_poptorch(value) if of_poptorch else None)
