@@ -19,6 +19,7 @@ from ipuopts.values import thaw
 # An offer is tried alone, so the work is findings times bytes. This much takes a few seconds.
 _MOST_BYTES_REREAD = 2**18
 _LEAST_LIKENESS_OF_A_TYPO = 0.8
+_HOW_TO_READ = ("extends", "key_map", "dialect", "application_keys", "ignore", "mode")  # overrides that give no value
 
 
 class Attempt(NamedTuple):
@@ -299,5 +300,7 @@ def _repair(
 def _doubts(workspace: Workspace, fix: Fix) -> Iterator[str]:
     if not all(isinstance(step, SetKey) for step in fix.steps):
         yield "what the file says, since it takes a key away"
+    elif any(key.partition(".")[0] not in _HOW_TO_READ for key in workspace.overrides):
+        yield "the file as it is read without --set, which may not have this fault"
     elif not workspace.sees_every_heir:
         yield "any file that extends this one, and the project has too many files to look for those"

@@ -50,6 +50,14 @@ def test_a_file_that_shares_the_fault_shares_the_fix(cli, write):
     assert cli("check", write(IGNORED, "base.yaml"), "--fix", "--strict").status == 0
 
 
+def test_a_fault_that_only_an_override_brings_is_no_reason_to_change_the_file(cli, write):
+    text = "gradient_accumulation: 4\nrecompute_mode: auto\n"
+    assert "without --set" in cli("check", write(text), "--fix", "--set", "layers_per_ipu=[1, 1]").err
+    assert Path("config.yaml").read_text() == text
+    cli("check", write(IGNORED), "--fix", "--set", "ignore=unknown-keys")
+    assert Path("config.yaml").read_text() == MENDED
+
+
 def test_no_fix_is_safe_where_the_heirs_cannot_be_looked_for(cli, write, monkeypatch):
     monkeypatch.setattr(heirs, "_MOST_FILES_LISTED", 0)
     assert "too many files" in cli("check", write(IGNORED), "--fix").err
