@@ -100,8 +100,8 @@ def main() -> int:
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         os.environ["PYTHONPYCACHEPREFIX"] = folder
         as_json = [*COMMAND, "resnet50", "--format", "json"]
-        overhead, check, baseline = compared([*COMMAND, "resnet50"], BASELINE, 60)
-        json_overhead, json_check, json_baseline = compared(as_json, BASELINE, 60)
+        overhead, check, baseline = compared([*COMMAND, "resnet50"], BASELINE, 150)
+        json_overhead, json_check, json_baseline = compared(as_json, BASELINE, 150)
         memory = max(peak_mib([*COMMAND, "resnet50"]), peak_mib(as_json))
         growth, large, small = compared(*([*COMMAND, entries_file(folder, count)] for count in (10_000, 1_000)), 3)
         refused = Path(folder, "refused.yaml")

@@ -1,7 +1,7 @@
 """Seeded configs that are rich in faults: the rules' failing examples, mixed."""
 
 from ipuopts.config.loading import OVERRIDE, Loader
-from ipuopts.rules import RULES
+from ipuopts.rules.every import RULES
 from ipuopts.rules.rule import CONFIG
 from ipuopts.sources.yaml_tree import parse_value
 from ipuopts.values import thaw

@@ -14,7 +14,7 @@ from ipuopts.options import OPTIONS
 from ipuopts.options.schema.maps import Map
 from ipuopts.options.schema.option import KEPT
 from ipuopts.report.reference import option_facts
-from ipuopts.rules import RULES
+from ipuopts.rules.every import RULES
 from ipuopts.rules.rule import NEEDS
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -20,7 +20,7 @@ from ipuopts.options.maps import POPART
 from ipuopts.options.names import spelled
 from ipuopts.report.reference import explain_option, explain_rule
 from ipuopts.report.text import table
-from ipuopts.rules import RULES
+from ipuopts.rules.every import RULES
 from ipuopts.rules.rule import NEEDS
 from ipuopts.sdk.popart_keys import KEYS
 from ipuopts.wording import shown, suggestion

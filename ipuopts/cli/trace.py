@@ -31,7 +31,7 @@ from ipuopts.cli.user_code import (
 from ipuopts.processes.command import Script
 from ipuopts.processes.confinement import CannotConfine
 from ipuopts.report import text
-from ipuopts.rules import RULES
+from ipuopts.rules.every import RULES
 from ipuopts.rules.rule import NO_VERDICT
 from ipuopts.standin.records import Compile, Limits
 from ipuopts.standin.saving import save_configs

@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from ipuopts.compile.results import INVALID_OPTIONS, UNSUPPORTED_OP, Outcome
-from ipuopts.rules import RULES
+from ipuopts.rules.every import RULES
 
 _VARIABLE = "keep the kind of optimizer, and pass each value that changes to its constructor"
 # Each row is a rule, a pattern for the words of the SDK or of torch, and the way out. The first match counts.

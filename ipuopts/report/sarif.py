@@ -15,7 +15,7 @@ from ipuopts.diagnostics import Diagnostic
 from ipuopts.report.machine import as_json, full_message, in_checkout
 from ipuopts.report.reference import explain_rule
 from ipuopts.report.text import SourceLines
-from ipuopts.rules import RULES
+from ipuopts.rules.every import RULES
 from ipuopts.rules.rule import Rule
 
 _LONGEST_DESCRIPTION = 1024  # GitHub's limit

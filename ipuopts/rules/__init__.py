@@ -1,4 +1,4 @@
-"""Every rule. A module's docstring is its topic."""
+"""The rules on options. A module's docstring is its topic."""
 
 from __future__ import annotations
 
@@ -24,10 +24,6 @@ from ipuopts.rules import (  # noqa: F401
     scheduling,
     session,
     reading,
-    traced,
 )
 
 # isort: on
-from ipuopts.rules.rule import RULES
-
-__all__ = ["RULES"]

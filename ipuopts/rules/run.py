@@ -128,9 +128,10 @@ def reported(diagnostics: Iterable[Diagnostic], ignore: Collection[str]) -> list
     """Return the findings that `ignore` leaves. It names rules, or `all`, and cannot silence a firm rule's errors."""
     if not ignore:
         return list(diagnostics)
+    from ipuopts.rules import every
 
     def is_silenced(found: Diagnostic) -> bool:
-        rule = RULES.get(found.rule)  # a pickled config may hold a finding of a rule that is gone
+        rule = every.RULES.get(found.rule)  # a pickled config may hold a finding of a rule that is gone
         is_named = any(name in ignore for name in ("all", found.rule, *(rule.formerly if rule else ())))
         return is_named and not (found.severity == ERROR and (rule is None or rule.firm))
 
@@ -166,10 +167,14 @@ def reading_problems(config: Config) -> Iterator[Diagnostic]:
 
 
 def _unknown_rules(config: Config) -> Iterator[Diagnostic]:
-    unknown = [name for name in config.ignore if name != "all" and name not in RULES and name not in NEEDS]
+    if not config.ignore:
+        return
+    from ipuopts.rules import every
+
+    unknown = [name for name in config.ignore if name != "all" and name not in every.RULES and name not in NEEDS]
     for name in unknown[:_MOST_UNKNOWN_RULES]:
-        if not any(name in rule.formerly for rule in RULES.values()):
-            message = f"ignore names {shown(name)}, which is no rule{suggestion(name, [*RULES, *NEEDS])}"
+        if not any(name in rule.formerly for rule in every.RULES.values()):
+            message = f"ignore names {shown(name)}, which is no rule{suggestion(name, [*every.RULES, *NEEDS])}"
             yield Diagnostic.at(config.origin("ignore"), "unknown-rule", WARNING, message, "ignore")
 
 

@@ -15,7 +15,8 @@ from ipuopts.processes.command import Script
 from ipuopts.processes.confinement import Confinement
 from ipuopts.processes.supervised import POLL_SECONDS, Supervised, noting_signals
 from ipuopts.report.machine import in_checkout
-from ipuopts.rules.rule import RULES, SCRIPT_NOT_TRACED
+from ipuopts.rules.every import RULES
+from ipuopts.rules.rule import SCRIPT_NOT_TRACED
 from ipuopts.rules.run import identity, once_each, reported
 from ipuopts.rules.traced.scripts import ENDED_EARLY
 from ipuopts.standin import script as scripts

@@ -17,8 +17,9 @@ from ipuopts.model.ops.recording import type_on_ipu
 from ipuopts.model.ops.structure import map_tensors, tensors_in
 from ipuopts.rules.assembling import blank_config, job_of
 from ipuopts.rules.environment import VARIABLES
+from ipuopts.rules.every import RULES
 from ipuopts.rules.job import Context, Fact, Job
-from ipuopts.rules.rule import NOT_TRACED, RULES
+from ipuopts.rules.rule import NOT_TRACED
 from ipuopts.rules.run import check_job, once_each, reported
 from ipuopts.rules.traced.agreement import LAYOUT_DIFFERS
 from ipuopts.sdk.graph import Trace

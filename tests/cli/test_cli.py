@@ -14,7 +14,7 @@ from records import build, differences
 import ipuopts
 from ipuopts.cli.parsers import COMMANDS
 from ipuopts.options import OPTIONS
-from ipuopts.rules import RULES
+from ipuopts.rules.every import RULES
 
 BAD = "pipeline_splits: [a, b, c]\ngradient_accumulation: 4\n"
 HOSTILE = '<&>"\'%0A\n::error::x,\x1b[31m\u202e$(touch ran)`touch ran`"""\\'

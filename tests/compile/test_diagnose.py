@@ -3,7 +3,7 @@ import json
 import pytest
 
 from ipuopts.compile import refusals
-from ipuopts.rules import RULES
+from ipuopts.rules.every import RULES
 
 TILE = "Out of memory on tile {}: {} bytes used but tiles only have 638976 bytes of memory"
 NOISE = "UserWarning: pin_memory is not supported here\nGraph compilation:  10%|#   | 10/100 [00:01<00:09]\r"

@@ -345,5 +345,5 @@ def test_hugging_face_models(name):
 
 
 def test_the_rules_and_the_types_need_no_torch():
-    code = "import sys, ipuopts.rules as r; assert 'no-loss' in r.RULES; sys.exit('torch' in sys.modules)"
+    code = "import sys, ipuopts.rules.every as r; assert 'no-loss' in r.RULES; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

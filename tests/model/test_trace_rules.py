@@ -9,7 +9,7 @@ torch = pytest.importorskip("torch")
 from ipuopts import offline  # noqa: E402
 from ipuopts.model import ops  # noqa: E402
 from ipuopts.report.reference import example_lines  # noqa: E402
-from ipuopts.rules import RULES  # noqa: E402
+from ipuopts.rules.every import RULES  # noqa: E402
 from ipuopts.rules.rule import MODEL  # noqa: E402
 from ipuopts.trace.checking import check_model  # noqa: E402
 

@@ -6,7 +6,7 @@ import pytest
 
 from ipuopts.diagnostics import Diagnostic
 from ipuopts.report.sarif import sarif
-from ipuopts.rules import RULES
+from ipuopts.rules.every import RULES
 
 
 def results(cli, *sources):

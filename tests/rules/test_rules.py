@@ -16,10 +16,9 @@ from ipuopts.config.loading import Loader
 from ipuopts.diagnostics import fixes_of
 from ipuopts.fixes import RenameKey, SetKey, UnsetKeys
 from ipuopts.report.reference import example_environment, example_lines
-from ipuopts.rules import RULES
+from ipuopts.rules.every import RULES
 from ipuopts.rules.rule import BY_HAND, CONFIG, MODEL, NEEDS, SCRIPT
 
-RULES = RULES
 STATIC = {name: rule for name, rule in RULES.items() if rule.form not in (MODEL, SCRIPT)}  # the others need torch
 
 

@@ -9,7 +9,8 @@ import pytest
 import ipuopts
 from ipuopts.options import OPTIONS
 from ipuopts.options.memory import LOCATION_FIELDS
-from ipuopts.rules import RULES, job
+from ipuopts.rules import job
+from ipuopts.rules.every import RULES
 from ipuopts.sdk import vocabulary
 from ipuopts.sdk.popart_keys import ENUMS, KEYS
 from ipuopts.sdk.settings import TYPES
@@ -26,7 +27,7 @@ MEMBERS = {member for members in ENUMS.values() for member in members}
 WORDS = set(
     """and or even odd inputs outputs list layout replica IPU stage proportion integer true half float fifo greedy
     random full cellAndTanh exe_cache ipu1 ipu2 ipu21 activation minElements
-    nan false preset arguments shared_cache checkpoint_output_dir gradient velocity g""".split()
+    nan false preset script arguments shared_cache checkpoint_output_dir gradient velocity g""".split()
 )
 KNOWN = {part for name in SETTINGS | ENTRIES | CHOICES | MEMBERS | WORDS for part in name.split(".")}
 

@@ -3,7 +3,7 @@
 import pytest
 
 from ipuopts.report.reference import example_lines
-from ipuopts.rules import RULES
+from ipuopts.rules.every import RULES
 from ipuopts.rules.rule import SCRIPT
 
 LOSS = "model.forward = lambda x: F.mse_loss(model.second(model.first(x)), x)\n"
