@@ -12,7 +12,8 @@ BERT_SIZES = {
 def _bert(task, size, config):
     import transformers
 
-    model = getattr(transformers, task)(transformers.BertConfig(**BERT_SIZES[size]))
+    # With a padding token and no mask, transformers 4 reads the tokens' values, which PopTorch refuses.
+    model = getattr(transformers, task)(transformers.BertConfig(pad_token_id=None, **BERT_SIZES[size]))
     return model.half(), (torch.zeros(config.micro_batch_size, config.extra.get("sequence", 128), dtype=torch.long),)
 
 
@@ -60,7 +61,8 @@ def t5_base(config):
 def whisper_tiny(config):
     import transformers
 
-    model = transformers.WhisperForConditionalGeneration(transformers.WhisperConfig())
+    model = transformers.WhisperForConditionalGeneration(transformers.WhisperConfig(encoder_layers=4, decoder_layers=4))
+    model.eval()  # in training, transformers 4 draws whether to drop each layer
     return _seq2seq(model, config, "input_features", torch.zeros(config.micro_batch_size, 80, 3000))
 
 
