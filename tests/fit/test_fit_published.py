@@ -197,9 +197,12 @@ def test_mt5_small_with_its_state_on_chip_cannot_fit():
     assert offloaded.verdict == "not-ruled-out"
 
 
-@pytest.mark.parametrize(("function", "layers"), [("t5_base", [2, 7, 7, 8]), ("whisper_tiny", [4, 4])])
-def test_an_encoder_and_a_decoder_are_one_run_and_get_their_tied_weights_together(function, layers):
-    config = {**ADAMW, "layers_per_ipu": layers}
+# In float16, transformers 4's Whisper tests its values for infinities, which PopTorch refuses.
+@pytest.mark.parametrize(
+    ("function", "layers", "precision"), [("t5_base", [2, 7, 7, 8], "16.16"), ("whisper_tiny", [4, 4], "32.32")]
+)
+def test_an_encoder_and_a_decoder_are_one_run_and_get_their_tied_weights_together(function, layers, precision):
+    config = {**ADAMW, "layers_per_ipu": layers, "precision": precision}
     bound = bound_of(function, config)
     assert "which a pipeline refuses" in " ".join(report.warnings_of(subject(function, 1, 128), bound))
     changes = suggestion_for(function, config).split.changes
