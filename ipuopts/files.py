@@ -12,7 +12,7 @@ from typing import Callable, Iterator
 def write_atomically(path: str, data: bytes) -> None:
     """Replace the file's content. A symlink is followed, and an existing file keeps its permissions."""
     target = os.path.realpath(path)
-    with _written_beside(target, data) as scratch:
+    with written_beside(target, data) as scratch:
         os.replace(scratch, target)
 
 
@@ -20,7 +20,7 @@ def create_atomically(path: str, data: bytes) -> bool:
     """Write a new file. If the name is taken, even while this is writing, change nothing and return false."""
     if os.path.lexists(path):
         return False
-    with _written_beside(path, data) as scratch:
+    with written_beside(path, data) as scratch:
         try:
             os.link(scratch, path)
         except OSError:
@@ -31,7 +31,8 @@ def create_atomically(path: str, data: bytes) -> bool:
 
 
 @contextlib.contextmanager
-def _written_beside(target: str, data: bytes) -> Iterator[str]:
+def written_beside(target: str, data: bytes) -> Iterator[str]:
+    """Write the data to a scratch file beside the target, give its path, and remove it if it is then still there."""
     scratch = os.path.join(os.path.dirname(target), f".{os.urandom(16).hex()}.part")
     try:
         with open(scratch, "xb") as file:

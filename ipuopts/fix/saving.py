@@ -7,9 +7,10 @@ import errno
 import os
 import shutil
 import sys
-import tempfile
 from pathlib import Path
 from typing import Iterator, Mapping
+
+from ipuopts.files import written_beside
 
 if sys.platform != "win32":
     import fcntl
@@ -28,7 +29,12 @@ def save(old: Mapping[str, bytes], new: Mapping[str, bytes]) -> None:
         for path in new:
             if Path(path).read_bytes() != old[path]:
                 raise ChangedMeanwhile(path)
-        copies = {path: held.enter_context(_written_beside(path, data)) for path, data in new.items()}
+        copies = {}
+        for path, data in new.items():
+            try:
+                copies[path] = held.enter_context(written_beside(path, data))
+            except OSError as error:  # the user knows the file, and not its copy
+                raise OSError(error.errno, error.strerror, path) from None
         for path, copy in copies.items():
             if _can_stand_for(copy, path):
                 os.replace(copy, path)
@@ -49,22 +55,6 @@ def _locked(path: str) -> Iterator[None]:
     with open(path, "r+b") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
-
-
-@contextlib.contextmanager
-def _written_beside(path: str, data: bytes) -> Iterator[str]:
-    descriptor, copy = tempfile.mkstemp(".fixed", f".{os.path.basename(path)}.", os.path.dirname(path))
-    try:
-        try:
-            with open(descriptor, "wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(descriptor)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, path) from None
-        yield copy
-    finally:
-        Path(copy).unlink(missing_ok=True)
 
 
 def _can_stand_for(copy: str, path: str) -> bool:

@@ -14,9 +14,7 @@ from ipuopts.options.schema.plan import Plan
 from ipuopts.rules.job import STATIC, Context, Fact, Job
 from ipuopts.sdk.hardware import MOST_IPUS_PER_PROCESS, fewest_processes
 from ipuopts.sdk.popart_keys import EXPLICIT_IR_FLAGS
-from ipuopts.sdk.settings import (
-    Settings,
-)
+from ipuopts.sdk.settings import Settings
 from ipuopts.sdk.value_types import well_typed
 from ipuopts.sources.layer import Layer
 
