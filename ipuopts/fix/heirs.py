@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Callable, Collection
 
 from ipuopts.fix.file_text import lines_of
+from ipuopts.sources.files import SUFFIXES
 
 _MOST_FILES_LISTED = 100_000
 _LARGEST_FILE = 2**20
-_SUFFIXES = (".yaml", ".yml", ".json", ".toml")
 _FOLDERS_OF_TOOLS = (".git", "node_modules", "site-packages")
 _MARKS_OF_A_TOOLS_FOLDER = {"pyvenv.cfg", "CACHEDIR.TAG"}
 _BUILDS_ON_OTHERS = re.compile(r"\b(extends|defaults)\b")
@@ -61,7 +61,7 @@ def _files_in(project: Path) -> list[str] | None:
         listed += len(names)
         if listed > _MOST_FILES_LISTED:
             return None
-        for path in (os.path.join(folder, name) for name in sorted(names) if name.lower().endswith(_SUFFIXES)):
+        for path in (os.path.join(folder, name) for name in sorted(names) if name.lower().endswith(SUFFIXES)):
             if os.path.isfile(path) and os.access(path, os.R_OK) and os.path.getsize(path) <= _LARGEST_FILE:
                 found.append(os.path.relpath(path))
     return found

@@ -45,6 +45,13 @@ def test_a_file_that_was_not_named_keeps_what_it_inherits(folder, cli, write):
     assert (Path("configs/base.yaml").read_text(), ipuopts.load(heir).recompute_mode) == (MENDED, "auto")
 
 
+@pytest.mark.parametrize("name", ["heir.json", "heir.jsonc", "heir.yml"])
+def test_an_heir_is_found_under_any_suffix_of_a_config(name, cli, write):
+    write('{"extends": "base.yaml", "layers_per_ipu": [2]}', name)
+    assert f"changes in {name}" in cli("check", write(IGNORED, "base.yaml"), "--fix").err
+    assert Path("base.yaml").read_text() == IGNORED
+
+
 def test_a_file_that_shares_the_fault_shares_the_fix(cli, write):
     write("extends: base.yaml\nseed: 1\n", "heir.yaml")
     assert cli("check", write(IGNORED, "base.yaml"), "--fix", "--strict").status == 0
